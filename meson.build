@@ -1,0 +1,81 @@
+project(
+  'mxd',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=c++20',
+    'optimization=2',
+    'debug=false',
+    'b_ndebug=true',
+    'warning_level=2',
+    'werror=true',
+    'default_library=static',
+    # Parsing Asio, protobuf and GoogleTest once for twelve files makes the build several times faster.
+    'unity=on',
+    'unity_size=12',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+fs = import('fs')
+pkgconfig = import('pkgconfig')
+python = find_program('python3')
+
+add_project_arguments(
+  '-DMX_VERSION="@0@"'.format(meson.project_version()),
+  cpp.get_supported_arguments(
+    '-Wno-missing-field-initializers',  # designated initializers leave the rest to their defaults
+    '-Wno-subobject-linkage',  # a unity build makes every source file look like a header
+    '-Wno-restrict',  # GCC 12 reports std::string concatenation (GCC bug 105329)
+    '-Wno-tsan',  # fences are paired with atomics that ThreadSanitizer does see
+  ),
+  language: 'cpp',
+)
+add_project_link_arguments(cpp.get_supported_link_arguments('-fuse-ld=mold'), language: 'cpp')
+
+sanitized = get_option('b_sanitize') != 'none'
+root_include = include_directories('.')
+
+threads_dep = dependency('threads')
+protobuf_dep = dependency('protobuf')
+cpp.has_header('asio.hpp', required: true)  # Debian ships no pkg-config file for it
+asio_dep = declare_dependency(dependencies: threads_dep)
+fmt_dep = dependency('fmt')
+openssl_dep = dependency('openssl')
+cli11_dep = dependency('CLI11')
+json_dep = dependency('nlohmann_json')
+dpdk_dep = dependency('libdpdk', required: get_option('dpdk'), include_type: 'system')
+
+# For the programs only, never for the SDK. The sanitizers bring allocators of their own.
+mimalloc_dep = sanitized ? declare_dependency() : declare_dependency(
+  dependencies: cpp.find_library('mimalloc'),
+  link_args: ['-Wl,--undefined=mi_version'],
+)
+
+if get_option('tests')
+  gtest_dep = dependency('gtest')
+  gtest_main_dep = dependency('gtest_main')
+endif
+
+# Each folder adds its executables to this list.
+programs = []
+
+subdir('proto')
+foreach folder : ['dataplane/tcp', 'dataplane', 'dataplane/transport/dpdk', 'client/http', 'client', 'client/cluster',
+                  'client/device', 'client/stream', 'control', 'control/cli', 'client/examples', 'bench', 'bench/micro']
+  skip = folder.endswith('dpdk') and not dpdk_dep.found()
+  skip = skip or (folder.startswith('bench') and not get_option('benchmarks'))
+  if not skip and fs.exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach
+if get_option('tests')
+  subdir('test')
+endif
+
+bin_folder = meson.project_build_root() / 'bin'
+run_command('mkdir', '-p', bin_folder, check: true)
+foreach program : programs
+  run_command('ln', '-sfr', program.full_path(), bin_folder, check: true)
+endforeach

@@ -1,0 +1,15 @@
+// Makes users' bytes safe to show in a log line or on a terminal. Any thread.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace mx::proto {
+
+// Valid UTF-8 on one line: control characters, and the bytes of anything that is not UTF-8, become \n or \xNN.
+std::string printable(std::string_view bytes);
+
+// The same in double quotes, cut to 200 bytes: for naming a value in an error.
+std::string in_quotes(std::string_view bytes);
+
+}  // namespace mx::proto
