@@ -1,0 +1,20 @@
+// Parses the head of an HTTP/1.x request (RFC 9112). A pure function; any thread.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace mx::http {
+
+inline constexpr std::size_t kMaxHeadBytes = 8192;
+
+struct RequestHead {
+  enum class Kind { kIncomplete, kGet, kOtherMethod, kMalformed, kTooLarge };
+  Kind kind;
+  std::string_view target;  // for kGet: a part of the input
+};
+
+// `received` is all that the connection has sent so far. More input never changes a result other than kIncomplete.
+RequestHead parse_request_head(std::string_view received);
+
+}  // namespace mx::http
