@@ -6,8 +6,6 @@
 namespace mx::proto {
 namespace {
 
-constexpr std::size_t kLargeParsedBytes = 64 * kKiB;
-
 bool holds_whole_varints(std::string_view packed) {
   const char* const end = packed.data() + packed.size();
   std::uint64_t ignored = 0;
@@ -33,76 +31,117 @@ void visit_written_fields(const Envelope& envelope, Number number, Bytes bytes) 
   if (envelope.include_original) number(22, 1);
 }
 
-}  // namespace
+enum WireType : std::uint32_t { kVarint, kFixed64, kBytes, kGroupStart, kGroupEnd, kFixed32 };
 
-const char* detail::scan_rare_field(const char* at, const char* end, Envelope& envelope) {
-  std::uint64_t tag = 0;
-  const char* value = read_varint(at, end, tag);
-  if (value == nullptr || tag < 8 || tag > UINT32_MAX) return nullptr;
-  // A padded tag could hide a field that the caller tests by its first byte.
-  if (static_cast<std::size_t>(value - at) != varint_bytes(tag)) return nullptr;
+struct WireField {
+  std::uint32_t tag = 0;
+  std::uint64_t number = 0;
+  std::string_view bytes;
+};
 
-  switch (tag & 7) {
-    case 0: {
-      std::uint64_t number = 0;
-      value = read_varint(value, end, number);
-      if (tag == number_tag(11)) envelope.has_confirm = true;
-      if (tag == number_tag(21)) envelope.report_delivery_error = number != 0;
-      if (tag == number_tag(22)) envelope.include_original = number != 0;
-      return value;
-    }
-    case 2: {
-      std::string_view bytes;
-      value = read_bytes(value, end, bytes);
-      if (tag == bytes_tag(20)) return nullptr;
-      if (tag == bytes_tag(10)) {
-        envelope.batch = bytes;
-        envelope.has_batch = true;
-      } else if (tag == bytes_tag(11)) {
-        if (!holds_whole_varints(bytes)) return nullptr;
-        envelope.has_confirm |= !bytes.empty();
-      }
-      return value;
-    }
-    case 1:
+// Returns the byte after the field, or null. A group is skipped whole; an end of group is returned as a field.
+const char* read_field(const char* at, const char* end, WireField& field, int depth = 0) {
+  const char* value = read_varint(at, end, field.number);
+  field.tag = static_cast<std::uint32_t>(field.number);  // libprotobuf reads five bytes and keeps 32 bits
+  if (value == nullptr || value - at > 5 || field.tag < number_tag(1)) return nullptr;
+  switch (field.tag & 7) {
+    case kVarint:
+      return read_varint(value, end, field.number);
+    case kBytes:
+      return detail::read_bytes(value, end, field.bytes);
+    case kFixed64:
       return end - value >= 8 ? value + 8 : nullptr;
-    case 5:
+    case kFixed32:
       return end - value >= 4 ? value + 4 : nullptr;
+    case kGroupStart:
+      if (depth == kMaxNesting) return nullptr;
+      for (WireField inner; (value = read_field(value, end, inner, depth + 1)) != nullptr;) {
+        if ((inner.tag & 7) == kGroupEnd) return inner.tag == field.tag + 1 ? value : nullptr;
+      }
+      return nullptr;
+    case kGroupEnd:
+      return value;
     default:
       return nullptr;
   }
+}
+
+// Stores any field but `type` and the override rules. False when it is not valid.
+bool store_field(const WireField& field, Envelope& envelope) {
+  switch (field.tag) {
+      // clang-format off
+    case number_tag(1): envelope.id = field.number; return true;
+    case number_tag(2): envelope.sender = field.number; return true;
+    case number_tag(3): envelope.to = field.number; return true;
+    case bytes_tag(5): envelope.message = field.bytes; return true;
+    case number_tag(7): envelope.references = field.number; return true;
+    case bytes_tag(8): envelope.workflow = field.bytes; return true;
+    case bytes_tag(9): envelope.key = field.bytes; envelope.has_key = true; return true;
+    case bytes_tag(10): envelope.batch = field.bytes; envelope.has_batch = true; return true;
+    case number_tag(11): envelope.has_confirm = true; return true;
+    case bytes_tag(11): envelope.has_confirm |= !field.bytes.empty(); return holds_whole_varints(field.bytes);
+    case number_tag(21): envelope.report_delivery_error = field.number != 0; return true;
+    case number_tag(22): envelope.include_original = field.number != 0; return true;
+    default: return (field.tag & 7) != kGroupEnd;
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+const char* detail::scan_rare_field(const char* at, const char* end, Envelope& envelope) {
+  WireField field;
+  at = read_field(at, end, field);
+  return at != nullptr && field.tag != number_tag(4) && field.tag != bytes_tag(20) && store_field(field, envelope)
+             ? at
+             : nullptr;
+}
+
+bool read_number_field(std::string_view message, std::uint32_t number, std::uint64_t& value) {
+  bool found = false;
+  const char* const end = message.data() + message.size();
+  for (const char* at = message.data(); at != end;) {
+    WireField field;
+    at = read_field(at, end, field);
+    if (at == nullptr || (field.tag & 7) == kGroupEnd) return false;
+    if (field.tag != number_tag(number)) continue;
+    value = field.number;
+    found = true;
+  }
+  return found;
 }
 
 EnvelopeParser::EnvelopeParser() : parsed_(std::make_unique<multiplexer::MultiplexerMessage>()) {}
 EnvelopeParser::~EnvelopeParser() = default;
 
 bool EnvelopeParser::parse(std::string_view body, Envelope& envelope) {
-  multiplexer::MultiplexerMessage& parsed = *parsed_;
-  holds_large_message_ |= body.size() > kLargeParsedBytes;
-  // The partial form, because the other writes to standard error when `type` is missing.
-  if (!parsed.ParsePartialFromArray(body.data(), static_cast<int>(body.size())) || !parsed.has_type()) return false;
-  envelope = {
-      .id = parsed.id(),
-      .sender = parsed.sender(),
-      .to = parsed.to(),
-      .references = parsed.references(),
-      .message = parsed.message(),
-      .workflow = parsed.workflow(),
-      .key = parsed.key(),
-      .batch = parsed.batch(),
-      .type = parsed.type(),
-      .has_key = parsed.has_key(),
-      .has_batch = parsed.has_batch(),
-      .has_confirm = parsed.confirm_size() > 0,
-      .has_override_rules = parsed.override_rrules_size() > 0,
-      .report_delivery_error = parsed.report_delivery_error(),
-      .include_original = parsed.include_original_packet_in_report(),
-  };
-  return true;
+  envelope = {};
+  parsed_->Clear();
+  bool has_type = false;
+  const char* const end = body.data() + body.size();
+  for (const char* at = body.data(); at != end;) {
+    WireField field;
+    const char* const start = std::exchange(at, read_field(at, end, field));
+    if (at == nullptr || !store_field(field, envelope)) return false;
+    if (field.tag == bytes_tag(20) && !add_override_rule({start, at}, envelope)) return false;
+    if (field.tag == number_tag(4)) {
+      envelope.type = static_cast<std::uint32_t>(field.number);
+      has_type = true;
+    }
+  }
+  return has_type;
 }
 
-void EnvelopeParser::trim() {
-  if (std::exchange(holds_large_message_, false)) parsed_ = std::make_unique<multiplexer::MultiplexerMessage>();
+bool EnvelopeParser::add_override_rule(std::string_view field, Envelope& envelope) {
+  envelope.has_override_rules = true;
+  if (parsed_->override_rrules().size() == static_cast<int>(kMaxOverrideRules) ||
+      field.size() > kMaxOverrideRuleBytes) {
+    envelope.override_rules_over_limit = true;
+    return true;
+  }
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const std::uint8_t*>(field.data()),
+                                               static_cast<int>(field.size()));
+  return parsed_->MergePartialFromCodedStream(&input);
 }
 
 std::size_t envelope_bytes(const Envelope& envelope) {

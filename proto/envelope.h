@@ -13,7 +13,7 @@ class MultiplexerMessage;
 
 namespace mx::proto {
 
-// An absent number is 0. The views point into the body, or into the EnvelopeParser that filled them.
+// An absent number is 0. The views point into the body.
 struct Envelope {
   std::uint64_t id = 0;
   std::uint64_t sender = 0;
@@ -28,6 +28,7 @@ struct Envelope {
   bool has_batch = false;
   bool has_confirm = false;
   bool has_override_rules = false;
+  bool override_rules_over_limit = false;  // those beyond the limit were not checked, so do not pass the body on
   bool report_delivery_error = false;
   bool include_original = false;
 };
@@ -47,7 +48,7 @@ const char* scan_rare_field(const char* at, const char* end, Envelope& envelope)
 
 }  // namespace detail
 
-// Scans the common encodings into a fresh `envelope`. False means "ask libprotobuf", not "invalid".
+// Scans the common encodings into a fresh `envelope`. False means "ask EnvelopeParser", not "invalid".
 [[gnu::always_inline]] inline bool scan_envelope(std::string_view body, Envelope& envelope) {
   const char* at = body.data();
   const char* const end = at + body.size();
@@ -79,7 +80,8 @@ const char* scan_rare_field(const char* at, const char* end, Envelope& envelope)
   return has_type;
 }
 
-// The scan, with libprotobuf behind it for groups, override rules and anything odd.
+// The scan, with a general walk behind it for groups, override rules and anything odd. It accepts what libprotobuf
+// accepts, but builds only the override rules: a parsed 128 MiB of tiny fields would take gigabytes and seconds.
 class EnvelopeParser {
  public:
   EnvelopeParser();
@@ -90,18 +92,18 @@ class EnvelopeParser {
     return scan_envelope(body, envelope) || parse(body, envelope);
   }
 
-  // The whole message, after a read that set `has_override_rules`.
+  // A message that holds the override rules alone, after a read that set `has_override_rules`.
   const multiplexer::MultiplexerMessage& parsed() const { return *parsed_; }
-
-  // Lets go of a large parsed message, which ends the life of the last envelope's views.
-  void trim();
 
  private:
   bool parse(std::string_view body, Envelope& envelope);
+  bool add_override_rule(std::string_view field, Envelope& envelope);
 
   std::unique_ptr<multiplexer::MultiplexerMessage> parsed_;
-  bool holds_large_message_ = false;
 };
+
+// The last value of one varint field of any message. False when the field is absent or the message is not valid.
+bool read_number_field(std::string_view message, std::uint32_t number, std::uint64_t& value);
 
 // Writes the fields in libprotobuf's order, leaving out zeros and empty views, but never `type`. `has_confirm` and
 // `has_override_rules` are not written.

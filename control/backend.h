@@ -1,0 +1,60 @@
+// Sets up one kind of network access and makes a transport for each shard on it. Main thread, unless stated.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dataplane/transport/transport.h"
+
+namespace mx::control {
+
+using HostAndPort = std::pair<std::string, std::uint16_t>;
+
+struct ListenOptions {
+  HostAndPort plain;  // port 0 picks one
+  std::optional<HostAndPort> tls;
+  unsigned shards = 1;
+};
+
+struct DpdkOptions {
+  std::string eal_arguments;
+  std::optional<std::uint16_t> port;
+  unsigned prefix_length = 24;
+  std::string gateway;  // empty for none
+};
+
+// One series on /metrics. Series of one name stand together.
+struct BackendMetric {
+  std::string name;  // a counter if it ends in _total, else a gauge
+  std::string help;
+  std::vector<std::pair<std::string, std::string>> labels;
+  double value = 0;
+};
+
+// Outlives its transports. Setting one up throws std::runtime_error with a text that says what to do.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For the log, such as "io_uring".
+  virtual std::string description() const = 0;
+  // With the port that was picked.
+  virtual proto::SocketAddress address(dataplane::Listener listener) const = 0;
+  // Once for each shard, counting from 0, before any of them starts.
+  virtual std::unique_ptr<dataplane::Transport> make_transport(unsigned shard) = 0;
+  // Control thread, while the shards run.
+  virtual std::vector<BackendMetric> metrics() const { return {}; }
+};
+
+enum class KernelTransport : std::uint8_t { kAuto, kUring, kEpoll };
+
+std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, KernelTransport transport);
+
+// Leaves the calling thread's CPU affinity as it found it. Defined only when built with MX_HAVE_DPDK.
+std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options);
+
+}  // namespace mx::control

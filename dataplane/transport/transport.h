@@ -1,0 +1,92 @@
+// What a shard needs of the network: byte streams that it polls and writes in batches. Every call is made on the
+// shard's thread unless it says otherwise, and none blocks but wait().
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "dataplane/clock.h"
+#include "proto/network.h"
+
+namespace mx::dataplane {
+
+// Chosen by the transport: small and dense, since it indexes arrays. It may be used again after close().
+using StreamId = std::uint32_t;
+
+enum class Listener : std::uint8_t { kPlain, kTls };
+
+// A transport gives one stream about this much input in one poll, so that a flood cannot starve the others.
+inline constexpr std::size_t kReadBudgetBytes = 128 * 1024;
+
+// Called from inside Transport::poll() only. A callback may call any method of the transport but poll(), wait() and
+// send(), for any stream. No event comes for a stream after its close().
+class StreamEvents {
+ public:
+  virtual void on_open(StreamId stream, const proto::SocketAddress& remote, Listener listener) = 0;
+  // The bytes are all taken, and are valid during the call only.
+  virtual void on_data(StreamId stream, std::string_view bytes) = 0;
+  // No more input: end of stream, or a failure. Comes once, after all data. The stream stays until close().
+  virtual void on_end(StreamId stream, bool failed) = 0;
+  // After a short send: it is worth trying again.
+  virtual void on_writable(StreamId stream) = 0;
+
+ protected:
+  ~StreamEvents() = default;
+};
+
+struct Send {
+  StreamId stream = 0;
+  std::span<iovec> parts;
+  std::size_t bytes = 0;  // of all parts
+
+  // The results. Less than `bytes` without `failed` means blocked, and on_writable() will follow.
+  std::size_t taken = 0;
+  bool failed = false;  // on_end() follows, or came already
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // The first call on the shard's thread. The transport is made and destroyed on another.
+  virtual void start(StreamEvents& events) = 0;
+
+  // Delivers what has happened and runs the transport's own timers. Returns whether there was anything to do.
+  virtual bool poll(Instant now) = 0;
+
+  // Sleeps until poll() may have work, wake() is called or the time is up. It may return early. It is called after a
+  // poll() that returned false, so anything that close() or shutdown_output() left to do since must be done first.
+  virtual void wait(Duration timeout) = 0;
+
+  // Any thread. Ends the current wait(), or else the next.
+  virtual void wake() = 0;
+
+  // Writes what each stream takes now, and fills in the results. A stream appears at most once, and the transport
+  // keeps no pointer into the parts.
+  virtual void send(std::span<Send> sends) = 0;
+
+  // Back-pressure. What was already received may still be delivered after pause().
+  virtual void pause(StreamId stream) = 0;
+  virtual void resume(StreamId stream) = 0;
+
+  // End of stream, after what was taken. Input goes on.
+  virtual void shutdown_output(StreamId stream) = 0;
+  // Like close(2): what was taken is still sent if it can be, unless there is unread input.
+  virtual void close(StreamId stream) = 0;
+
+  // Whether the other side has acknowledged everything that was taken.
+  virtual bool all_acknowledged(StreamId stream) = 0;
+  // Whether the connection is known to be closed or reset from the other side, read or not.
+  virtual bool is_dead(StreamId stream) = 0;
+
+  // Closes the listeners.
+  virtual void stop_accepting() = 0;
+
+  // Any thread.
+  virtual std::uint64_t accept_failures() const = 0;
+};
+
+}  // namespace mx::dataplane
