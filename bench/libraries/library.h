@@ -1,0 +1,35 @@
+// Two clients of one system, built on its own library: a sender, and a receiver that takes events or echoes requests.
+// Called on the generator thread; the receiver runs on the library's threads.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "bench/workload.h"
+
+namespace mxbench {
+
+// Connected, and known to the broker, once constructed. Failures are exceptions.
+class Library {
+ public:
+  // Runs on one thread of the library's, for each event's payload. Does not throw.
+  using EventHandler = std::function<void(std::string_view payload)>;
+
+  Library() = default;
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  virtual ~Library() = default;
+
+  virtual void publish(std::string_view payload) = 0;
+  // Returns once all that was published has left the sender, and is confirmed if the workload asks for that.
+  virtual void flush() = 0;
+  // Returns the reply's payload.
+  virtual std::string request(std::string_view payload) = 0;
+};
+
+std::unique_ptr<Library> make_mxd_library(const Workload& workload, Library::EventHandler on_event);
+std::unique_ptr<Library> make_nats_library(const Workload& workload, Library::EventHandler on_event);
+
+}  // namespace mxbench

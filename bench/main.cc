@@ -1,0 +1,235 @@
+// mxbench's command line. The main thread is the generator thread.
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <map>
+
+#include "bench/report.h"
+#include "bench/rules.h"
+#include "bench/runs.h"
+#include "bench/servers.h"
+#include "multiplexer/endpoint.h"
+#include "proto/text.h"
+
+namespace mxbench {
+namespace {
+
+struct Flags {
+  Workload workload;
+  std::string address = "127.0.0.1";
+  std::string consumer_address;
+  std::string monitor_address;
+  std::optional<pid_t> broker_pid;
+  std::string transport = "kernel";
+  DpdkOptions dpdk;
+  std::string tls_ca;
+  bool json = false;
+  std::uint32_t unused_types = 0;
+  bool spin = false;
+  ProxyKind proxy_kind = ProxyKind::kAll;
+};
+
+template <typename Value>
+CLI::Option* add_choice(CLI::App& command, const std::string& name, Value& value, const std::string& help,
+                        const std::map<std::string, Value>& choices) {
+  const auto store = [&value, choices](const std::string& text) { value = choices.at(text); };
+  return command.add_option_function<std::string>(name, store, help)->check(CLI::IsMember(choices));
+}
+
+CLI::Option* add_count(CLI::App& command, const std::string& name, std::uint32_t& value, const std::string& help,
+                       std::uint32_t least, std::uint32_t most) {
+  return command.add_option(name, value, help)->check(CLI::Range(least, most));
+}
+
+// CLI::Range lets NaN through.
+CLI::Validator between(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    double value = 0;
+    const bool valid = CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
+    return valid ? std::string() : fmt::format("{} is not a number from {} to {}", text, least, most);
+  };
+  return {check, fmt::format("in [{} - {}]", least, most)};
+}
+
+void add_seconds(CLI::App& command, const std::string& name, Seconds& value, const std::string& help, double least) {
+  command
+      .add_option_function<double>(
+          name, [&value](double seconds) { value = Seconds(seconds); }, fmt::format("{} ({})", help, value.count()))
+      ->check(between(least, 86'400));
+}
+
+CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::string& help, Flags& flags) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  Workload& workload = flags.workload;
+  add_choice(command, "--system", workload.system, "What listens at the address (mxd)",
+             {{"mxd", System::kMxd},
+              {"nats", System::kNats},
+              {"redis", System::kRedis},
+              {"zeromq", System::kZeromq},
+              {"relay", System::kRelay}});
+  command.add_option("-M,--address", flags.address, "HOST:PORT (127.0.0.1, and the system's usual port)");
+  command.add_option("--consumer-address", flags.consumer_address, "Where receivers connect, if elsewhere");
+  command.add_option("--size", workload.payload_bytes, "Bytes of payload (100)")->check(CLI::Range(16, 64 << 20));
+  add_seconds(command, "--seconds", workload.duration, "How long to measure", 0.001);
+  add_seconds(command, "--warmup", workload.warmup, "Seconds to run before measuring", 0);
+  add_seconds(command, "--patience", workload.patience, "Seconds without progress after which the run fails", 0.001);
+  auto* library = command.add_flag("--library", workload.library, "Use the SDK, or libnats, instead of raw sockets");
+  add_count(command, "--idle", workload.idle, "Connections that stay idle meanwhile", 0, 1'000'000)->excludes(library);
+  add_count(command, "--spacers", workload.spacers, "Idle connections between senders and receivers, to pick shards", 0,
+            1024)
+      ->excludes(library);
+  command.add_option("--broker-pid", flags.broker_pid, "Report the CPU time and memory of this local process")
+      ->check(CLI::Range(1, std::numeric_limits<pid_t>::max()));
+  command.add_option("--monitor-address", flags.monitor_address, "Report busy time from this mxd monitor, HOST:PORT");
+  command.add_option("--tls-ca", flags.tls_ca, "Speak TLS and trust this PEM file")->excludes(library);
+  command.add_option("--transport", flags.transport, "The generator's own TCP (kernel)")
+      ->check(CLI::IsMember({"kernel", "dpdk"}))
+      ->excludes(library);
+  command.add_option("--dpdk-args", flags.dpdk.eal_arguments, "EAL arguments");
+  command.add_option("--dpdk-address", flags.dpdk.local_address, "The IPv4 address that the generator's stack owns");
+  command.add_option("--dpdk-prefix-length", flags.dpdk.prefix_length, "Of its subnet (24)")->check(CLI::Range(0, 32));
+  command.add_flag("--json", flags.json, "Print the result as JSON");
+  return command;
+}
+
+void add_stream_options(CLI::App& command, Workload& workload) {
+  auto* library = command.get_option("--library");
+  command.add_flag("--batch", workload.batch, "Let the SDK batch")->needs(library);
+  command.add_flag("--confirm", workload.confirm, "Use the SDK's confirmed sends")->needs(library);
+  add_count(command, "--window", workload.window, "Most events in flight (1600 KiB of them, 16384 at most)", 1,
+            1 << 22);
+  auto* keys = add_count(command, "--keys", workload.keys, "Give the events keys: this many, recurring", 1, 1 << 22);
+  auto* whom = add_choice(command, "--whom", workload.whom, "Which consumers get each event (all)",
+                          {{"all", Whom::kAll}, {"any", Whom::kAny}, {"owner", Whom::kOwner}});
+  for (auto* raw_only : {
+           keys,
+           whom,
+           add_count(command, "--consumers", workload.consumers, "Consumers that read (1)", 1, 10'000),
+           command.add_option("--rate", workload.rate, "Offer this many events a second, and report their latency")
+               ->check(between(1, 1e9)),
+           command.add_flag("--new-keys", workload.new_keys, "Give each event a key of its own")->excludes(keys),
+           add_count(command, "--patterns", workload.patterns, "Key patterns of each consumer", 1, 1'000'000),
+           command.add_option("--stalled", workload.stalled, "Further consumers that never read")
+               ->check(CLI::Range(0, 10'000))
+               ->excludes(whom),
+       }) {
+    raw_only->excludes(library);
+  }
+}
+
+Address to_address(const std::string& text, std::uint16_t default_port) {
+  const auto endpoint = multiplexer::parse_endpoint(text, default_port);
+  return {endpoint.first.empty() ? "127.0.0.1" : endpoint.first, endpoint.second};
+}
+
+void resolve_addresses(Flags& flags) {
+  static const std::map<System, std::uint16_t> usual_ports = {{System::kMxd, 1980},
+                                                              {System::kNats, 4222},
+                                                              {System::kRedis, 6379},
+                                                              {System::kZeromq, 5559},
+                                                              {System::kRelay, 1990}};
+  Workload& workload = flags.workload;
+  workload.address = to_address(flags.address, usual_ports.at(workload.system));
+  workload.consumer_address = workload.address;
+  if (workload.system == System::kZeromq) {
+    ++workload.consumer_address.port;
+  }
+  if (!flags.consumer_address.empty()) {
+    workload.consumer_address = to_address(flags.consumer_address, workload.consumer_address.port);
+  }
+}
+
+std::unique_ptr<Link> make_plain_link(const Flags& flags) {
+  if (flags.transport == "kernel") {
+    return make_socket_link();
+  }
+#ifdef MXBENCH_DPDK
+  return make_dpdk_link(flags.dpdk);
+#else
+  throw std::runtime_error("this mxbench was built without DPDK");
+#endif
+}
+
+Result run_workload(const Flags& flags) {
+  const Workload& workload = flags.workload;
+  if ((workload.patterns > 0 || workload.whom == Whom::kOwner) && !workload.keyed()) {
+    throw std::runtime_error("--patterns and --whom owner need --keys or --new-keys");
+  }
+  std::optional<Address> monitor;
+  if (!flags.monitor_address.empty()) {
+    const auto endpoint = multiplexer::parse_endpoint(flags.monitor_address);
+    monitor = to_address(flags.monitor_address, endpoint.second);
+  }
+  Meter meter(flags.broker_pid, monitor);
+  if (workload.library) {
+    return run_through_library(workload, meter);
+  }
+  const auto link = flags.tls_ca.empty() ? make_plain_link(flags) : make_tls_link(make_plain_link(flags), flags.tls_ca);
+  return workload.shape == Shape::kStream ? run_stream(workload, *link, meter)
+                                          : run_round_trips(workload, *link, meter);
+}
+
+void lift_descriptor_limit() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+int run_command_line(int argc, char** argv) {
+  Flags flags;
+  CLI::App app(
+      "Measures a running broker, and checks that all it was sent arrives. scripts/bench runs the whole suite.",
+      "mxbench");
+  app.set_version_flag("--version", "mxbench " MX_VERSION);
+  app.require_subcommand(1);
+  add_stream_options(add_run_command(app, "stream", "Send events from one producer to its consumers", flags),
+                     flags.workload);
+  auto& round_trip = add_run_command(app, "round-trip", "Send requests to one answerer and time the replies", flags);
+  add_count(round_trip, "--askers", flags.workload.askers, "Each keeps one request in flight (1)", 1, 10'000)
+      ->excludes("--library");
+  auto& rules = *app.add_subcommand("rules", "Print the rules that an mxd needs for mxbench");
+  add_count(rules, "--unused-types", flags.unused_types, "Add this many types that nobody sends", 0, 100'000);
+  auto& relay = *app.add_subcommand("relay", "Serve a bare byte relay, the limit for any broker on kernel sockets");
+  relay.add_option("--address", flags.address, "HOST:PORT (127.0.0.1:1990)");
+  relay.add_flag("--spin", flags.spin, "Poll instead of sleeping");
+  auto& proxy = *app.add_subcommand("zeromq-proxy", "Serve a ZeroMQ proxy");
+  proxy.add_option("--address", flags.address, "HOST:PORT for senders (127.0.0.1:5559)");
+  proxy.add_option("--consumer-address", flags.consumer_address, "HOST:PORT for receivers (the next port)");
+  add_choice(proxy, "--for", flags.proxy_kind, "The workload that it will carry (all)",
+             {{"all", ProxyKind::kAll}, {"any", ProxyKind::kAny}, {"round-trip", ProxyKind::kRoundTrip}});
+  CLI11_PARSE(app, argc, argv);
+
+  if (rules) {
+    fmt::print("{}", make_rules(flags.unused_types));
+    return 0;
+  }
+  if (relay || proxy) {
+    flags.workload.system = relay ? System::kRelay : System::kZeromq;
+  }
+  resolve_addresses(flags);
+  lift_descriptor_limit();
+  if (relay) {
+    serve_relay(flags.workload.address, flags.spin);
+  }
+  if (proxy) {
+    serve_zeromq_proxy(flags.proxy_kind, flags.workload.address, flags.workload.consumer_address);
+  }
+  flags.workload.shape = round_trip ? Shape::kRoundTrip : Shape::kStream;
+  const Result result = run_workload(flags);
+  fmt::print("{}\n", flags.json ? to_json(result) : to_text(flags.workload, result));
+  return 0;
+}
+
+}  // namespace
+}  // namespace mxbench
+
+int main(int argc, char** argv) {
+  try {
+    return mxbench::run_command_line(argc, argv);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "mxbench: {}\n", mx::proto::printable(error.what()));
+    return 1;
+  }
+}

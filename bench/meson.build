@@ -1,0 +1,49 @@
+# No implicit include folder: this one's link.h would hide the system's.
+generator_deps = [wire_dep, fmt_dep, openssl_dep, dependency('libcurl')]
+
+generator_lib = static_library(
+  'mxbench_generator',
+  'connections.cc',
+  'drivers/driver.cc',
+  'drivers/mxd.cc',
+  'drivers/nats.cc',
+  'drivers/redis.cc',
+  'drivers/relay.cc',
+  'drivers/zeromq.cc',
+  'ledger.cc',
+  'meter.cc',
+  'round_trips.cc',
+  'rules.cc',
+  'socket_link.cc',
+  'sockets.cc',
+  'stream.cc',
+  'tls_link.cc',
+  dependencies: generator_deps,
+  implicit_include_directories: false,
+  override_options: ['unity_size=16'],
+)
+generator_dep = declare_dependency(link_with: generator_lib, dependencies: generator_deps)
+
+mxbench_sources = files('libraries/nats.cc', 'relay.cc', 'through_library.cc', 'zeromq_proxy.cc')
+mxbench_deps = [generator_dep, mimalloc_dep, dependency('libnats'), dependency('libzmq')]
+mxbench_args = []
+
+# Parsing flags and printing results is not worth the optimiser's time.
+mxbench_main_lib = static_library(
+  'mxbench_main',
+  'main.cc',
+  'report.cc',
+  cpp_args: mxbench_args,
+  dependencies: [wire_dep, fmt_dep, cli11_dep, json_dep],
+  implicit_include_directories: false,
+  override_options: ['optimization=0'],
+)
+
+programs += executable(
+  'mxbench',
+  mxbench_sources,
+  link_whole: mxbench_main_lib,
+  dependencies: mxbench_deps,
+  implicit_include_directories: false,
+  install: true,
+)

@@ -1,0 +1,43 @@
+// The ways to run a workload. Each warms up, measures, and throws unless every message arrived. Generator thread.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "bench/link.h"
+#include "bench/meter.h"
+#include "bench/workload.h"
+
+namespace mxbench {
+
+Result run_stream(const Workload& workload, Link& link, Meter& meter);
+Result run_round_trips(const Workload& workload, Link& link, Meter& meter);
+// Either shape, through the system's client library.
+Result run_through_library(const Workload& workload, Meter& meter);
+
+// The most messages that a stream keeps in flight. It depends on the payload alone, so it is equal for all systems.
+inline std::uint32_t window_of(const Workload& workload) {
+  constexpr std::size_t kWindowBytes = std::size_t{1600} * 1024;
+  return workload.window > 0
+             ? workload.window
+             : static_cast<std::uint32_t>(std::clamp<std::size_t>(kWindowBytes / workload.payload_bytes, 2, 16384));
+}
+
+// Calls `phase(duration, result)` to warm up and again to measure. A phase ends with nothing in flight, so the
+// broker's CPU time is for exactly the messages that are counted.
+template <typename Phase>
+void warm_up_and_measure(const Workload& workload, Meter& meter, Result& result, Phase phase) {
+  Result discarded;
+  phase(workload.warmup, discarded);
+  meter.start();
+  const auto start = Clock::now();
+  phase(workload.duration, result);
+  result.elapsed = Clock::now() - start;
+  meter.stop(result);
+}
+
+inline std::uint64_t to_nanoseconds(Seconds duration) {
+  return static_cast<std::uint64_t>(std::max(duration.count(), 0.0) * 1e9);
+}
+
+}  // namespace mxbench
