@@ -1,0 +1,24 @@
+// Lets SIGINT and SIGTERM end a long command in good order. The main thread waits; any thread may wake it.
+#pragma once
+
+#include <chrono>
+
+namespace mx::cli {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline constexpr Deadline kNever = Deadline::max();
+
+// kNever for 0, which is what a flag of seconds holds when it was not given.
+Deadline deadline_in(double seconds);
+bool has_passed(Deadline deadline);
+
+// From now on the first such signal only sets interrupted(). A second one ends the process.
+void catch_interrupts();
+bool interrupted();
+
+// Returns at the deadline, at a signal, or once wake_main_thread() has been called since the last return.
+void wait_until(Deadline deadline);
+void wake_main_thread();
+
+}  // namespace mx::cli
