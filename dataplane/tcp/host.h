@@ -1,0 +1,42 @@
+// What the connections of one stack share. The stack's thread.
+#pragma once
+
+#include <vector>
+
+#include "dataplane/tcp/application.h"
+#include "dataplane/tcp/counters.h"
+#include "dataplane/tcp/neighbors.h"
+#include "dataplane/tcp/packet_writer.h"
+#include "dataplane/tcp/stream_buffer.h"
+
+namespace mx::tcp {
+
+struct Host {
+  Host(const Config& settings, Link& link, Application& user, Counters& tallies);
+
+  // Answers a segment that belongs to no connection, or to none that it fits (RFC 9293 3.10.7.1).
+  void send_reset_for(const Segment& segment);
+  // Sends a segment that nobody will send again if the link is full.
+  void send_reply(const Segment& segment);
+
+  // Our answer to a SYN's offer: an option is in it only if the SYN had it too.
+  SynOptions answer_to(const SynOptions& offer) const;
+  // The clock of the timestamps option (RFC 7323 5.4).
+  std::uint32_t milliseconds() const { return static_cast<std::uint32_t>(now / std::chrono::milliseconds(1)); }
+
+  const Config config;
+  // The least shift that lets the window field express the receive buffer (RFC 7323 2.2).
+  const std::uint8_t window_shift;
+  Application& application;
+  Counters& counters;
+  PacketWriter writer;
+  Neighbors neighbors;
+  BlockPool pool;
+  Time now{};
+  // Connections that the next flush must look at, each at most once.
+  std::vector<Connection*> touched;
+  std::size_t half_open = 0;
+  std::size_t in_time_wait = 0;
+};
+
+}  // namespace mx::tcp

@@ -1,0 +1,81 @@
+// A TCP/IP host for one address: packets and time in, packets out. One for each shard, on that shard's thread.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "dataplane/tcp/connection.h"
+#include "dataplane/tcp/host.h"
+
+namespace mx::tcp {
+
+// A turn is `receive` for each packet, `advance`, the application's own work, then `flush`. Packets come before
+// timers, so that an ACK which waited for us is not taken for a loss. Time must not go back or be negative.
+class Stack {
+ public:
+  Stack(const Config& config, Link& link, Application& application, Counters& counters)
+      : host_(config, link, application, counters) {}
+
+  void listen(std::uint16_t port) { listening_ports_.push_back(port); }
+  // Refuses new connections from now on, and resets those still in their handshake.
+  void stop_listening();
+  // Starts a handshake, which ends in `on_open` or `on_failure`. Null when no port or table entry is free.
+  // A `local_port` of 0 picks one.
+  Connection* connect(const Endpoint& remote, Time now, std::uint16_t local_port = 0);
+  // For the end of the program: gives up every connection, resetting those that would leave a peer waiting.
+  void abort_all();
+
+  // Takes an Ethernet frame, whatever it holds.
+  void receive(std::string_view frame, Time now, bool tcp_checksum_verified = false);
+  // Runs the timers that are due.
+  void advance(Time now);
+  // Sends what the windows allow, as far as the link takes it.
+  void flush(Time now);
+
+  // The stack needs no turn before this, unless a packet comes or the application does something.
+  Time next_deadline() const;
+  // In any state.
+  std::size_t connections() const { return connections_.size(); }
+  std::size_t buffered_bytes() const { return host_.pool.lent_bytes(); }
+  std::size_t neighbors() const { return host_.neighbors.size(); }
+
+ private:
+  struct Timer {
+    Time at;
+    std::uint64_t flow_key;
+    Connection* connection;
+
+    auto operator<=>(const Timer&) const = default;
+  };
+
+  void on_segment(const Segment& segment);
+  void on_segment_for_listener(const Segment& segment);
+  void send_cookie(const Segment& syn);
+  void on_arp(const Arp& arp);
+
+  bool listens_on(std::uint16_t port) const;
+  Connection* find(const Flow& flow);
+  Connection& create(const Flow& flow);
+  void destroy(Connection& connection);
+  void schedule(Connection& connection, Time at);
+
+  Host host_;
+  std::vector<std::uint16_t> listening_ports_;
+  std::vector<std::unique_ptr<Connection>> connections_;
+  // A closed connection may stay here until it is destroyed or its flow is used again.
+  absl::flat_hash_map<std::uint64_t, Connection*> flows_;
+  // One entry for each connection, at or before its deadline. A deadline that moves later, as most do with every
+  // segment, leaves the entry alone: it fires, finds nothing due, and is set again.
+  std::set<Timer> timers_;
+  // Whether some active open may be waiting for ARP.
+  bool resolving_ = false;
+  Time cookie_sent_at_ = kLongAgo;
+  std::uint32_t ports_tried_ = 0;
+};
+
+}  // namespace mx::tcp
