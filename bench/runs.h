@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ctime>
 
 #include "bench/link.h"
 #include "bench/meter.h"
@@ -30,9 +31,14 @@ void warm_up_and_measure(const Workload& workload, Meter& meter, Result& result,
   Result discarded;
   phase(workload.warmup, discarded);
   meter.start();
+  const std::clock_t cpu_at_start = std::clock();
   const auto start = Clock::now();
   phase(workload.duration, result);
   result.elapsed = Clock::now() - start;
+  // A library sleeps when it has no work. The raw generator spins, so its phases time their own work, by a clock that
+  // also runs while another program has the core.
+  const Seconds cpu(static_cast<double>(std::clock() - cpu_at_start) / CLOCKS_PER_SEC);
+  result.generator_busy = workload.library ? cpu : result.generator_busy * (cpu / result.elapsed);
   meter.stop(result);
 }
 

@@ -1,9 +1,15 @@
 // A Link over kernel sockets, polled with epoll. Generator thread only.
+#include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <csignal>
+#include <functional>
 #include <stdexcept>
 #include <vector>
 
@@ -18,16 +24,24 @@ class SocketLink final : public Link {
   Id connect(const Address& address) override {
     const auto id = static_cast<Id>(sockets_.size());
     sockets_.push_back(connect_to(address));
+    if (fcntl(sockets_.back().get(), F_SETFL, O_NONBLOCK) != 0) {
+      throw_errno("fcntl");
+    }
     watch(EPOLL_CTL_ADD, id);
     return id;
   }
 
   std::size_t send(Id id, std::string_view bytes) override {
-    return transferred(::send(sockets_[id].get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL));
+    if (std::less_equal()(repeated_.data(), bytes.data()) &&
+        std::less()(bytes.data(), repeated_.data() + repeated_.size())) {
+      off_t offset = bytes.data() - repeated_.data();
+      return transferred(sendfile(sockets_[id].get(), repeated_file_.get(), &offset, bytes.size()));
+    }
+    return transferred(::send(sockets_[id].get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
   }
 
   std::size_t receive(Id id, std::span<char> buffer) override {
-    const ssize_t result = recv(sockets_[id].get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    const ssize_t result = recv(sockets_[id].get(), buffer.data(), buffer.size(), 0);
     if (result == 0) {
       throw std::runtime_error("the broker closed a connection");
     }
@@ -43,6 +57,15 @@ class SocketLink final : public Link {
   }
 
   void mute(Id id) override { watch(EPOLL_CTL_DEL, id); }
+
+  // sendfile() passes the file's pages on by reference, so the generator copies each byte once where a broker copies it
+  // twice. If the file cannot be written, send() still works.
+  void expect_repeats(std::string_view bytes) override {
+    std::signal(SIGPIPE, SIG_IGN);  // sendfile() has no MSG_NOSIGNAL.
+    if (pwrite(repeated_file_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes)) {
+      repeated_ = bytes;
+    }
+  }
 
  private:
   static constexpr int kMaxEvents = 256;
@@ -65,6 +88,8 @@ class SocketLink final : public Link {
   }
 
   Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
+  Descriptor repeated_file_{memfd_create("frames", MFD_CLOEXEC), "memfd_create"};
+  std::string_view repeated_;  // What that file holds.
   std::vector<Descriptor> sockets_;
   std::array<epoll_event, kMaxEvents> events_{};
   std::array<Id, kMaxEvents> readable_{};

@@ -25,6 +25,7 @@ class FrameRing {
     }
   }
 
+  [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] std::size_t frame_bytes() const { return frame_bytes_; }
 
   // The frames of up to `count` messages from number `first` on; fewer where the ring ends.
@@ -80,6 +81,9 @@ class Stream final : private Connections::Reader {
     const Link::Id first_consumer = connections_.open(Role::kConsumer, workload_.consumers + stalled);
     for (std::uint32_t index = 0; index < stalled; ++index) {
       link_.mute(first_consumer + workload_.consumers + index);
+    }
+    if (!workload_.new_keys) {
+      link_.expect_repeats(ring_.bytes());
     }
     probe();
     Result result;

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <ctime>
 #include <mutex>
 #include <stdexcept>
 
@@ -69,7 +68,6 @@ class LibraryRun {
   }
 
   void run_phase(Seconds duration, Result& result) {
-    const std::clock_t cpu_at_start = std::clock();
     const auto end = Clock::now() + std::chrono::duration_cast<Clock::duration>(duration);
     const std::uint64_t first = sent_;
     if (workload_.shape == Shape::kStream) {
@@ -79,7 +77,6 @@ class LibraryRun {
     }
     result.messages = sent_ - first;
     result.deliveries = result.messages * (workload_.shape == Shape::kStream ? 1 : 2);
-    result.generator_busy = Seconds(static_cast<double>(std::clock() - cpu_at_start) / CLOCKS_PER_SEC);
   }
 
  private:

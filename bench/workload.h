@@ -64,10 +64,10 @@ struct Result {
 
   std::optional<Seconds> idle_connect_time;
 
-  // Whether the generator had no time to spare while the broker had some, or is not known to have had none.
+  // Whether the generator worked most of the time, and more than a broker that had time to spare (or may have had).
   [[nodiscard]] bool generator_was_limit() const {
-    const Seconds saturated = 0.9 * elapsed;
-    return generator_busy >= saturated && broker_busy.value_or(broker_cpu.value_or(Seconds{})) < saturated;
+    const Seconds broker = broker_busy.value_or(broker_cpu.value_or(Seconds{}));
+    return generator_busy > 0.6 * elapsed && generator_busy > broker && broker < 0.9 * elapsed;
   }
 };
 

@@ -1,0 +1,147 @@
+"""Every workload of the suite, as the flags of a broker and of mxbench."""
+
+from dataclasses import dataclass, replace
+
+SYSTEM_NAMES = {"mxd": "mxd", "nats": "NATS", "redis": "Redis", "zeromq": "ZeroMQ", "relay": "byte relay"}
+TWIN = "-again"
+
+# Figures, named as in mxbench's JSON.
+RATE = "messages_per_second"
+DELIVERIES = "deliveries_per_second"
+CPU = "broker_cpu_ns_per_message"
+BUSY = "broker_busy_ns_per_message"
+RSS = "broker_rss_bytes"
+IDLE_RSS = "rss_bytes_per_idle_connection"
+CONNECT = "idle_connect_seconds"
+P50 = "p50_us"
+P99 = "p99_us"
+PERCENTILES = (P50, "p90_us", P99, "p99.9_us", "p99.99_us")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One system, set up one way."""
+
+    name: str
+    label: str
+    system: str = "mxd"
+    load: str = ""  # More flags for mxbench.
+    broker: str = ""  # More flags for the broker.
+    baseline: bool = False  # Runs twice a round, which shows how far a thing differs from itself.
+    # The rest is for mxd.
+    shards: int = 1
+    second_core: bool = False  # The second shard runs on another core than the first.
+    unused_types: int = 0
+    scraped: bool = False
+    tls: bool = False
+    memif: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    load: str  # mxbench's command and flags.
+    figures: tuple[str, ...]  # The columns of its table.
+    cases: tuple[Case, ...]
+    length: float = 1  # In units of --seconds.
+
+    def cases_with_twins(self) -> tuple[Case, ...]:
+        return self.cases + tuple(replace(case, name=case.name + TWIN) for case in self.cases if case.baseline)
+
+
+def peer(system: str, load: str = "", baseline: bool = False) -> Case:
+    return Case(system, SYSTEM_NAMES[system], system, load, baseline=baseline)
+
+
+# The CPU time of a broker that polls says nothing, so costs are compared with polling off.
+NO_POLLING = "--busy-poll 0"
+MXD = peer("mxd")
+MXD_SLEEPING = Case("mxd-sleeping", "mxd, `--busy-poll 0`", broker=NO_POLLING)
+MXD_POLLING = Case("mxd-polling", "mxd, `--busy-poll always`", broker="--busy-poll always")
+NATS, REDIS, ZEROMQ, RELAY = peer("nats"), peer("redis"), peer("zeromq"), peer("relay")
+NATS_BASELINE = peer("nats", baseline=True)
+RELAY_POLLING = Case("relay-polling", "byte relay, polling", "relay", broker="--spin", baseline=True)
+CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ)
+
+MANY_PATTERNS = "--keys 10000 --patterns 10000"
+COSTS = (RATE, CPU, RSS)
+LATENCIES = (*PERCENTILES, CPU, RSS)
+
+
+def costed(name: str, label: str, load: str = "", broker: str = "", baseline: bool = False) -> Case:
+    return Case(name, label, load=load, broker=f"{NO_POLLING} {broker}", baseline=baseline)
+
+
+def with_and_without_tls(name: str, title: str, load: str, figures: tuple[str, ...]) -> Workload:
+    return Workload(name, title, load, figures, (costed("plain", "plain"), replace(costed("tls", "TLS 1.3"), tls=True)))
+
+
+WORKLOADS = (
+    Workload("stream-100", "100 B, 1→1", "stream", COSTS, (*CONTEST, RELAY)),
+    Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, (*CONTEST, RELAY)),
+    Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, (*CONTEST, RELAY)),
+    Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), (*CONTEST, RELAY)),
+    Workload("any", "100 B, to any of 16", "stream --consumers 16 --whom any", COSTS, (MXD, NATS, ZEROMQ)),
+    Workload("askers", "64 askers, one answerer", "round-trip --askers 64", (RATE, P50, P99, CPU, RSS), CONTEST),
+    Workload("round-trip", "Round trip, one asker", "round-trip", LATENCIES,
+             (MXD, MXD_POLLING, NATS_BASELINE, REDIS, ZEROMQ, RELAY, RELAY_POLLING)),
+    Workload("paced", "One way at 20,000 messages a second", "stream --rate 20000", LATENCIES,
+             (MXD, MXD_POLLING, NATS, REDIS, ZEROMQ, RELAY), length=2),
+    Workload("keys", "Keys against patterns", "stream", COSTS, (
+        costed("no-key", "mxd, no key", baseline=True),
+        costed("one-pattern", "mxd, 10,000 keys, 1 pattern", "--keys 10000 --patterns 1"),
+        costed("mxd", "mxd, 10,000 keys, 10,000 patterns", MANY_PATTERNS),
+        costed("new-keys", "mxd, ever-new keys, 10,000 patterns", "--new-keys --patterns 10000"),
+        Case("nats", "NATS, 10,000 keys, 10,000 wildcards", "nats", MANY_PATTERNS),
+        # Redis tries every pattern on every message, so a full window would take seconds to drain.
+        Case("redis", "Redis, 10,000 keys, 10,000 globs", "redis", f"{MANY_PATTERNS} --window 64"),
+        Case("zeromq", "ZeroMQ, 10,000 keys, 10,000 prefixes", "zeromq", MANY_PATTERNS),
+    )),
+    Workload("idle", "100 B, 1→1, beside 10,000 idle connections", "stream", (IDLE_RSS, CONNECT, *COSTS), (
+        costed("tenth", "mxd, only 1,000", "--idle 1000", baseline=True),
+        costed("mxd", "mxd", "--idle 10000"),
+        *(peer(system, "--idle 10000") for system in ("nats", "redis", "zeromq")),
+    )),
+    Workload("rules", "100 B, 1→1, with many rules", "stream", COSTS, (
+        replace(costed("tenth", "1,000 types", baseline=True), unused_types=1000),
+        replace(costed("mxd", "10,000 types"), unused_types=10000),
+    )),
+    Workload("stalled", "1 KiB at 2,000 a second to nine consumers, beside a stalled one",
+             "stream --size 1024 --rate 2000 --consumers 9", (P50, "p90_us", P99, CPU, RSS), (
+                 Case("none", "mxd, without the stalled one", load="--stalled 0", baseline=True),
+                 *(peer(system, "--stalled 1") for system in ("mxd", "nats", "redis", "zeromq")),
+             )),
+    # Connections are dealt round robin, so one spacer puts the consumer on the producer's shard.
+    Workload("shards", "100 B, 1→1, two shards", "stream", COSTS, (
+        replace(costed("same", "both on one shard", "--spacers 1", baseline=True), shards=2),
+        replace(costed("across", "across shards on one core"), shards=2),
+        replace(costed("across-cores", "across shards on two cores"), shards=2, second_core=True),
+    )),
+    Workload("turn", "Round trip on one shard among many", "round-trip", (P50, BUSY, CPU, RSS), tuple(
+        replace(costed(f"shards-{count}", f"{count} shards", f"--spacers {count - 1}"), shards=count)
+        for count in (2, 8, 32))),
+    Workload("sdk-stream", "100 B, library to library", "stream --library", COSTS, (
+        Case("mxd", "SDK"),
+        Case("batched", "SDK, batched", load="--batch"),
+        Case("confirmed", "SDK, batched and confirmed", load="--batch --confirm"),
+        Case("nats", "libnats", "nats", baseline=True),
+    )),
+    Workload("sdk-round-trip", "Round trip, library to library", "round-trip --library", LATENCIES,
+             (Case("mxd", "SDK"), Case("nats", "libnats", "nats", baseline=True))),
+    Workload("watched", "100 B, 1→1, monitored and recorded", "stream", COSTS, (
+        costed("plain", "plain", baseline=True),
+        replace(costed("scraped", "`/metrics` scraped every 100 ms"), scraped=True),
+        costed("recording-off", "recording allowed, and off", broker="--recording-dir . --allow-tap"),
+        costed("recording-on", "recording every message", broker="--record bench.rec"),
+    )),
+    with_and_without_tls("tls-100", "TLS, 100 B, 1→1", "stream", COSTS),
+    with_and_without_tls("tls-64k", "TLS, 64 KiB, 1→1", "stream --size 65536", COSTS),
+    with_and_without_tls("tls-round-trip", "TLS, round trip", "round-trip", (P50, P99, CPU, RSS)),
+    Workload("owner", "100 B with 10,000 keys, to one of 16", "stream --consumers 16 --keys 10000", COSTS, (
+        costed("any", "`ANY`", "--whom any", baseline=True),
+        costed("owner", "`OWNER`", "--whom owner"),
+    )),
+)
+
+BY_NAME = {workload.name: workload for workload in WORKLOADS}

@@ -1,0 +1,119 @@
+"""Results as Markdown, and their place in a page of the manual."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from .catalogue import (BUSY, CONNECT, CPU, DELIVERIES, IDLE_RSS, PERCENTILES, RATE, RSS, SYSTEM_NAMES, WORKLOADS,
+                        Workload)
+from .results import Results
+from .targets import TARGETS, Target, Verdict, judge
+
+# Each figure's heading, and what to divide it by.
+COLUMNS = {
+    RATE: ("messages/s", 1),
+    DELIVERIES: ("deliveries/s", 1),
+    CPU: ("broker CPU, ns/message", 1),
+    BUSY: ("shards busy, ns/message", 1),
+    RSS: ("RSS, MiB", 1 << 20),
+    IDLE_RSS: ("RSS, B/connection", 1),
+    CONNECT: ("connecting all, s", 1),
+} | {name: (name.replace("_us", ", µs"), 1) for name in PERCENTILES}
+
+ENVELOPE_BYTES = 36  # Frame header, id, sender, type, and the payload's tag and length.
+NIC_BYTES_PER_SECOND = 100e9 / 8 * 1448 / 1538  # TCP payload at an MTU of 1500.
+
+
+def number(value: float) -> str:
+    """To three significant digits."""
+    value = float(f"{value:.3g}")
+    if value >= 1e6:
+        return f"{number(value / 1e6)} M"
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def as_text(text: str) -> str:
+    """Keeps another program's words inside one table cell, and out of the markup."""
+    return re.sub(r"[\\`*_|<\[]", r"\\\g<0>", "".join(each if each.isprintable() else " " for each in text))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([f"| {' | '.join(headings)} |", "|" + "---|" * len(headings), *lines]) if lines else ""
+
+
+def target_row(target: Target, verdict: Verdict) -> list[str]:
+    unit = " B" if target.baseline is None else "×"
+    goal = "unchanged" if target.bound is None else f"{'≥' if target.figure == RATE else '≤'} {target.bound:,g}{unit}"
+    return [
+        target.title,
+        goal,
+        number(verdict.measured) + unit + (f"; {number(verdict.by_cpu)}× by CPU" if verdict.by_cpu else ""),
+        ("yes" if verdict.met else "**no**") + (", within the spread" if verdict.near else ""),
+        "yes" if verdict.generator_was_limit else "no",
+        "" if verdict.spread is None else f"{verdict.spread:.0%}",
+        ", ".join(f"{SYSTEM_NAMES[rival]} {number(ahead)}×" for rival, ahead in verdict.leads.items()),
+    ]
+
+
+def targets_table(results: Results) -> str:
+    rows = []
+    for target in TARGETS:
+        if verdict := judge(target, results):
+            rows.append(target_row(target, verdict))
+        elif any(f"{target.workload}/{case}" in results.failures for case in (target.case, target.baseline)):
+            rows.append([target.title, "", "a run failed", "**no**", "", "", ""])
+    return table(["", "target", "measured", "met", "generator was the limit", "spread", "lead over"], rows)
+
+
+def workload_table(workload: Workload, results: Results) -> str:
+    rows = []
+    for case in workload.cases:
+        key = f"{workload.name}/{case.name}"
+        if key in results.failures:
+            rows.append([case.label, f"failed: {as_text(results.failures[key])}"] + [""] * (len(workload.figures) - 1))
+        elif key in results.runs:
+            mark = " †" if results.generator_was_limit(workload.name, case.name) else ""
+            medians = [(results.median(workload.name, case.name, figure), figure) for figure in workload.figures]
+            rows.append([case.label + mark,
+                         *("" if value is None else number(value / COLUMNS[figure][1]) for value, figure in medians)])
+    return table(["", *(COLUMNS[figure][0] for figure in workload.figures)], rows)
+
+
+def workload_tables(results: Results) -> str:
+    parts = [f"### {workload.title} (`{workload.name}`)\n\n{text}"
+             for workload in WORKLOADS if (text := workload_table(workload, results))]
+    return "\n\n".join(["Medians. † marks a case in which the generator was the limit.", *parts]) if parts else ""
+
+
+def estimate_table(results: Results) -> str:
+    """Cores divided by the cost of a message that crosses shards, and at most what the NIC carries."""
+    crossing = results.ratio("shards", "across-cores", "same", CPU)
+    rows = []
+    for workload, title, size in (("stream-100", "100 B", 100), ("stream-1k", "1 KiB", 1024),
+                                  ("stream-64k", "64 KiB", 65536)):
+        if crossing and (cost := results.median(workload, "mxd-sleeping", CPU)):
+            per_core, nic = 1e9 / (cost * crossing), NIC_BYTES_PER_SECOND / (size + ENVELOPE_BYTES)
+            rows.append([title, f"{number(cost)} × {number(crossing)}", number(per_core), number(nic),
+                         *(number(cores * per_core) if cores * per_core < nic else "the NIC's" for cores in (8, 16, 32))])
+    return table(["estimate", "ns × crossing", "messages/s a core", "the NIC's limit", "8 cores", "16 cores",
+                  "32 cores"], rows)
+
+
+def sections(results: Results) -> dict[str, str]:
+    return {
+        "targets": targets_table(results),
+        "workloads": workload_tables(results),
+        "estimate": estimate_table(results),
+        "setup": table(["", ""], ([name, as_text(text)] for name, text in results.setup.items())),
+    }
+
+
+def rewrite(page: str, results: Results) -> str:
+    """Replaces what stands between `<!-- bench:NAME -->` and `<!-- /bench -->`, for each section."""
+    for name, text in sections(results).items():
+        before, opening, rest = page.partition(f"<!-- bench:{name} -->")
+        _, closing, after = rest.partition("<!-- /bench -->")
+        if not closing:
+            raise ValueError(f"the page has no <!-- bench:{name} --> followed by <!-- /bench -->")
+        page = f"{before}{opening}\n\n{text}\n\n{closing}{after}"
+    return page

@@ -1,0 +1,87 @@
+"""The project's speed targets, and the verdict of a set of results on each."""
+
+from dataclasses import dataclass
+
+from .catalogue import BUSY, CONNECT, CPU, IDLE_RSS, P50, P99, RATE
+from .results import Results
+
+RIVALS = ("redis", "zeromq")
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    workload: str
+    case: str
+    baseline: str | None  # None: the bound is on the figure itself.
+    figure: str
+    bound: float | None  # The least for a rate, else the most. None: no worse than the baseline's own spread.
+    rivals: bool = False  # The case must also be ahead of Redis and ZeroMQ.
+
+
+TARGETS = (
+    Target("100 B, 1→1: rate against NATS", "stream-100", "mxd", "nats", RATE, 7, rivals=True),
+    Target("1 KiB, 1→1: rate against NATS", "stream-1k", "mxd", "nats", RATE, 3, rivals=True),
+    Target("64 KiB, 1→1: rate against NATS", "stream-64k", "mxd", "nats", RATE, 2.5, rivals=True),
+    Target("100 B, 1→16: rate against NATS", "fan-out", "mxd", "nats", RATE, 6, rivals=True),
+    Target("64 askers: rate against NATS", "askers", "mxd", "nats", RATE, 2.5, rivals=True),
+    Target("Round trip, polling: p50 against the polling relay", "round-trip", "mxd-polling", "relay-polling", P50,
+           1.15, rivals=True),
+    Target("Round trip, polling: p50 against NATS", "round-trip", "mxd-polling", "nats", P50, 0.4),
+    Target("Idle connection: RSS", "idle", "mxd", None, IDLE_RSS, 2048, rivals=True),
+    Target("Recurring keys, 10,000 patterns: CPU against no key", "keys", "mxd", "no-key", CPU, 2, rivals=True),
+    Target("Crossing shards: CPU against staying on one", "shards", "across-cores", "same", CPU, 1.5),
+    Target("One stalled consumer: the others' p50", "stalled", "mxd", "none", P50, None, rivals=True),
+    Target("One stalled consumer: the others' p99", "stalled", "mxd", "none", P99, None),
+    Target("Ten times the idle connections: CPU", "idle", "mxd", "tenth", CPU, 1.2, rivals=True),
+    Target("Ten times the idle connections: time to connect all", "idle", "mxd", "tenth", CONNECT, 10 * 1.2),
+    Target("Ten times the rules: CPU", "rules", "mxd", "tenth", CPU, 1.2),
+    Target("SDK, unbatched: rate against libnats", "sdk-stream", "mxd", "nats", RATE, 2),
+    Target("SDK, batched: rate against libnats", "sdk-stream", "batched", "nats", RATE, 5),
+    Target("SDK query: p50 against a libnats request", "sdk-round-trip", "mxd", "nats", P50, 0.7),
+    Target("A scrape every 100 ms: CPU against none", "watched", "scraped", "plain", CPU, None),
+    Target("Recording allowed but off: CPU against not allowed", "watched", "recording-off", "plain", CPU, None),
+    Target("`OWNER`: CPU against `ANY`", "owner", "owner", "any", CPU, 1.2),
+    Target("DPDK over memif: round trip p50 against io_uring, polling", "dpdk-round-trip", "dpdk", "kernel", P50, 0.25),
+    Target("DPDK over memif: busy time for 100 B against io_uring", "dpdk-stream", "dpdk", "kernel", BUSY, 1),
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    measured: float
+    by_cpu: float | None  # The advantage in broker CPU for each message, where the generator held the rate down.
+    generator_was_limit: bool
+    spread: float | None
+    leads: dict[str, float]  # How many times better than each rival.
+    met: bool
+    near: bool  # The figure is closer to the bound than the baseline is to itself.
+
+
+def lead(results: Results, workload: str, case: str, other: str, figure: str) -> float | None:
+    return results.ratio(workload, *((case, other) if figure == RATE else (other, case)), figure)
+
+
+def judge(target: Target, results: Results) -> Verdict | None:
+    """None when the results lack what the target needs."""
+    workload, case, figure = target.workload, target.case, target.figure
+    limited = results.generator_was_limit(workload, case)
+    spread = by_cpu = None
+    if target.baseline is None:
+        measured = results.median(workload, case, figure)
+    else:
+        measured = results.ratio(workload, case, target.baseline, figure)
+        spread = results.spread(workload, target.baseline, figure)
+        if limited and figure == RATE:
+            by_cpu = lead(results, workload, "mxd-sleeping", target.baseline, CPU)
+    if measured is None or (target.bound is None and spread is None):
+        return None
+
+    bound = target.bound if target.bound is not None else 1 + (spread or 0)
+    # A rate that the generator held down is a lower bound, so it still counts when it is enough.
+    margin = max(measured, by_cpu or 0) / bound if figure == RATE else bound / max(measured, 1e-9)
+    leads = {rival: ahead for rival in RIVALS
+             if target.rivals and (ahead := lead(results, workload, case, rival, figure)) is not None}
+    near = target.bound is not None and spread is not None and max(margin, 1 / margin) < 1 + spread
+    met = margin >= 1 and all(ahead > 1 for ahead in leads.values())
+    return Verdict(measured, by_cpu, limited, spread, leads, met, near)
