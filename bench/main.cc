@@ -97,8 +97,7 @@ void add_stream_options(CLI::App& command, Workload& workload) {
   auto* library = command.get_option("--library");
   command.add_flag("--batch", workload.batch, "Let the SDK batch")->needs(library);
   command.add_flag("--confirm", workload.confirm, "Use the SDK's confirmed sends")->needs(library);
-  add_count(command, "--window", workload.window, "Most events in flight (1600 KiB of them, 16384 at most)", 1,
-            1 << 22);
+  add_count(command, "--window", workload.window, "Most events in flight (512 KiB of payload)", 1, 1 << 22);
   auto* keys = add_count(command, "--keys", workload.keys, "Give the events keys: this many, recurring", 1, 1 << 22);
   auto* whom = add_choice(command, "--whom", workload.whom, "Which consumers get each event (all)",
                           {{"all", Whom::kAll}, {"any", Whom::kAny}, {"owner", Whom::kOwner}});

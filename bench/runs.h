@@ -18,10 +18,11 @@ Result run_through_library(const Workload& workload, Meter& meter);
 
 // The most messages that a stream keeps in flight. It depends on the payload alone, so it is equal for all systems.
 inline std::uint32_t window_of(const Workload& workload) {
-  constexpr std::size_t kWindowBytes = std::size_t{1600} * 1024;
+  // NATS, Redis and ZeroMQ all slow down with more in flight, as their queues outgrow the cache.
+  constexpr std::size_t kWindowBytes = std::size_t{512} * 1024;
   return workload.window > 0
              ? workload.window
-             : static_cast<std::uint32_t>(std::clamp<std::size_t>(kWindowBytes / workload.payload_bytes, 2, 16384));
+             : static_cast<std::uint32_t>(std::max<std::size_t>(kWindowBytes / workload.payload_bytes, 2));
 }
 
 // Calls `phase(duration, result)` to warm up and again to measure. A phase ends with nothing in flight, so the

@@ -19,6 +19,9 @@ class FrameRing {
   FrameRing(const Workload& workload, Driver& driver, std::uint32_t slots)
       : workload_(workload), driver_(driver), slots_(slots), payloads_(workload.payload_bytes) {
     frame_bytes_ = build(0).size();
+    if (frame_bytes_ * slots_ > std::uint64_t{4} << 30U) {
+      throw std::runtime_error("the frames would take more than 4 GiB: lower --size, --window or --keys");
+    }
     bytes_.reserve(frame_bytes_ * slots_);
     for (; built_ < slots_; ++built_) {
       bytes_ += build(built_);
@@ -157,7 +160,7 @@ class Stream final : private Connections::Reader {
     start_ = Clock::now();
     auto now = start_;
     auto last_work = start_;
-    for (bool sending = true; sending || ledger_.in_flight() > 0;) {
+    for (bool sending = plan.duration > Seconds::zero(); sending || ledger_.in_flight() > 0;) {
       const bool produced = sending && produce(now - start_);
       const bool consumed = connections_.turn(*this);
       ledger_.settle();

@@ -58,7 +58,8 @@ def draw_bars(axes: Any, panel: Panel, results: Results) -> None:
     for row, case in enumerate(cases):
         values = results.values(panel.workload, case.name, panel.figure)
         median = results.median(panel.workload, case.name, panel.figure) or 0
-        mark = " †" if panel.figure in (RATE, DELIVERIES) and results.generator_was_limit(panel.workload, case.name) else ""
+        limited = panel.figure in (RATE, DELIVERIES) and results.generator_was_limit(panel.workload, case.name)
+        mark = " †" if limited else ""
         axes.barh(row, median, height=0.7, color=COLOURS[case.system])
         axes.plot([min(values), max(values)], [row, row], color="#222222", linewidth=0.8)
         axes.annotate(number(median) + mark, (max(values), row), (4, 0), textcoords="offset points", va="center")

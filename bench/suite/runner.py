@@ -76,7 +76,7 @@ def describe(setup: Setup, plan: Plan, rounds: int, seconds: float) -> dict[str,
         "Cores": f"generator on CPU {setup.generator_cpu}, broker on CPU {setup.broker_cpu}",
         "Kernel": f"Linux {platform.release().partition('-')[0]}, {congestion_control} congestion control",
         "Programs": "; ".join([*versions, output_of([str(setup.mxbench), "--version"]).strip()]),
-        "Runs": f"{rounds} interleaved rounds of {seconds:g} s"
+        "Runs": f"{rounds} × {seconds:g} s for each case, interleaved"
                 + (f", mxd with {shlex.join(setup.mxd_flags)}" if setup.mxd_flags else ""),
     }
 

@@ -93,8 +93,8 @@ def estimate_table(results: Results) -> str:
                                   ("stream-64k", "64 KiB", 65536)):
         if crossing and (cost := results.median(workload, "mxd-sleeping", CPU)):
             per_core, nic = 1e9 / (cost * crossing), NIC_BYTES_PER_SECOND / (size + ENVELOPE_BYTES)
-            rows.append([title, f"{number(cost)} × {number(crossing)}", number(per_core), number(nic),
-                         *(number(cores * per_core) if cores * per_core < nic else "the NIC's" for cores in (8, 16, 32))])
+            totals = [number(cores * per_core) if cores * per_core < nic else "the NIC's" for cores in (8, 16, 32)]
+            rows.append([title, f"{number(cost)} × {number(crossing)}", number(per_core), number(nic), *totals])
     return table(["estimate", "ns × crossing", "messages/s a core", "the NIC's limit", "8 cores", "16 cores",
                   "32 cores"], rows)
 

@@ -1,0 +1,92 @@
+"""From figures to verdicts, tables and charts."""
+
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from suite import charts, tables
+from suite.catalogue import BY_NAME, CPU, IDLE_RSS, P50, RATE
+from suite.results import Results
+from suite.targets import TARGETS, judge
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def results_of(workload, figure, **cases):
+    return Results(runs={f"{workload}/{case.replace('_', '-')}": {figure: values} for case, values in cases.items()})
+
+
+def verdict_of(results):
+    return next(filter(None, (judge(target, results) for target in TARGETS)), None)
+
+
+class Verdicts(unittest.TestCase):
+    def test_ratio_is_of_medians(self):
+        verdict = verdict_of(results_of("stream-100", RATE, mxd=[1, 80, 900], nats=[10, 9, 50]))
+        self.assertEqual((verdict.measured, verdict.met), (8, True))
+
+    def test_miss_within_the_spread_is_still_a_miss(self):
+        verdict = verdict_of(results_of("stream-100", RATE, mxd=[68, 68], nats=[10, 10], nats_again=[11, 10 / 1.1]))
+        self.assertAlmostEqual(verdict.spread, 0.1)
+        self.assertEqual((verdict.met, verdict.near), (False, True))
+
+    def test_cpu_decides_only_when_the_generator_was_the_limit(self):
+        results = results_of("stream-100", RATE, mxd=[50], nats=[10])
+        results.add("stream-100", "nats", {CPU: 800})
+        results.add("stream-100", "mxd-sleeping", {CPU: 100})
+        self.assertFalse(verdict_of(results).met)
+        results.add("stream-100", "mxd", {"generator_was_limit": True})
+        self.assertEqual((verdict_of(results).by_cpu, verdict_of(results).met), (8, True))
+
+    def test_rival_that_is_ahead_fails_the_row(self):
+        self.assertTrue(verdict_of(results_of("idle", IDLE_RSS, mxd=[1000], redis=[2000])).met)
+        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[1000], redis=[900])).met)
+        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[2100], redis=[9000])).met)
+
+    def test_unchanged_means_within_the_spread(self):
+        self.assertTrue(verdict_of(results_of("stalled", P50, mxd=[104], none=[100], none_again=[105])).met)
+        self.assertFalse(verdict_of(results_of("stalled", P50, mxd=[106], none=[100], none_again=[105])).met)
+
+    def test_one_failed_round_voids_the_case(self):
+        results = results_of("stream-100", RATE, mxd=[900], nats=[10])
+        results.failures["stream-100/mxd"] = "lost | <b>\n1"
+        self.assertIn("| a run failed | **no** |", tables.targets_table(results))
+        self.assertIn(r"| mxd | failed: lost \| \<b> 1 |", tables.workload_tables(results))
+
+    def test_every_target_names_cases_of_the_catalogue(self):
+        for target in TARGETS:
+            cases = {case.name: case for case in BY_NAME[target.workload].cases}
+            self.assertIn(target.case, cases)
+            self.assertTrue(target.baseline is None or cases[target.baseline].baseline, target.title)
+
+
+class Reports(unittest.TestCase):
+    def test_numbers_have_three_digits(self):
+        self.assertEqual([tables.number(value) for value in (0.25, 7, 99.96, 1234.5, 999_700, 21_340_000)],
+                         ["0.250", "7.00", "100", "1,230", "1.00 M", "21.3 M"])
+
+    def test_rewrite_changes_the_tables_and_keeps_the_prose(self):
+        page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+        results = results_of("stream-100", RATE, mxd=[12345], nats=[10])
+        rewritten = tables.rewrite(page, results)
+        self.assertIn("| mxd | 12,300 |", rewritten)
+        self.assertEqual(tables.rewrite(rewritten, Results()), tables.rewrite(page, Results()))
+        self.assertIn("## Method", rewritten)
+        with self.assertRaisesRegex(ValueError, "bench:targets"):
+            tables.rewrite("# No markers", results)
+
+    def test_later_results_replace_whole_workloads(self):
+        results = results_of("stream-100", RATE, mxd=[1], nats=[2])
+        results.replace_workloads(results_of("stream-1k", RATE, mxd=[3]))
+        results.replace_workloads(results_of("stream-100", RATE, mxd=[4]))
+        self.assertEqual(results.runs, {"stream-1k/mxd": {RATE: [3]}, "stream-100/mxd": {RATE: [4]}})
+
+    def test_chart_shows_its_figures_and_stale_charts_go(self):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "latency.svg").touch()
+            charts.write_charts(results_of("stream-100", RATE, mxd=[2e7], nats=[2e6]), folder)
+            self.assertEqual([path.name for path in folder.iterdir()], ["headline.svg"])
+            texts = set(ElementTree.parse(folder / "headline.svg").getroot().itertext())
+            self.assertLessEqual({"mxd", "20.0 M", "NATS", "2.00 M"}, texts)
