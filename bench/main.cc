@@ -15,6 +15,12 @@
 namespace mxbench {
 namespace {
 
+#ifdef MXBENCH_DPDK
+constexpr const char* kVersion = "mxbench " MX_VERSION ", with DPDK";
+#else
+constexpr const char* kVersion = "mxbench " MX_VERSION;
+#endif
+
 struct Flags {
   Workload workload;
   std::string address = "127.0.0.1";
@@ -181,7 +187,7 @@ int run_command_line(int argc, char** argv) {
   CLI::App app(
       "Measures a running broker, and checks that all it was sent arrives. scripts/bench runs the whole suite.",
       "mxbench");
-  app.set_version_flag("--version", "mxbench " MX_VERSION);
+  app.set_version_flag("--version", kVersion);
   app.require_subcommand(1);
   add_stream_options(add_run_command(app, "stream", "Send events from one producer to its consumers", flags),
                      flags.workload);

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from . import runner, tables
-from .brokers import BenchError, Setup
+from .brokers import BenchError, Setup, output_of
 from .catalogue import SYSTEM_NAMES, TWIN, WORKLOADS
 from .results import Results
 
@@ -89,6 +89,11 @@ def make_setup(arguments: argparse.Namespace, plan: runner.Plan) -> Setup:
 def measure(arguments: argparse.Namespace) -> Results:
     plan = make_plan(arguments)
     setup = make_setup(arguments, plan)
+    if "DPDK" not in output_of([str(setup.mxbench), "--version"]):
+        for workload, cases in plan:
+            if any(case.memif for case in cases):
+                print(f"{workload.name} is left out: this build has no DPDK", file=sys.stderr)
+                cases.clear()
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -19,6 +19,8 @@ from .catalogue import Case, Workload
 HOST = "127.0.0.1"
 START_SECONDS = 30
 SCRAPE_SECONDS = 0.1
+# These exist only on the shared-memory link between the two programs.
+MEMIF_BROKER, MEMIF_GENERATOR = "192.0.2.1", "192.0.2.2"
 
 
 class BenchError(Exception):
@@ -90,24 +92,35 @@ def launch_peer(setup: Setup, workload: Workload, case: Case) -> Launch:
     return Launch(command, reach, environment)
 
 
+def memif_flags(role: str, cpu: int, folder: Path) -> list[str]:
+    return ["--transport", "dpdk", "--dpdk-args",
+            f"--lcores 0@{cpu} --no-huge -m 256 --no-pci --no-shconf --no-telemetry "
+            f"--vdev=net_memif0,role={role},socket={folder}/memif"]
+
+
 def launch_mxd(setup: Setup, case: Case, folder: Path) -> Launch:
     rules = output_of([str(setup.mxbench), "rules", "--unused-types", str(case.unused_types)])
     (folder / "bench.rules").write_text(rules)
-    command = [str(setup.mxd), "--rules", "bench.rules", "--address", f"{HOST}:0", "--port-file", "port",
+    command = [str(setup.mxd), "--rules", "bench.rules", "--port-file", "port",
+               "--address", f"{MEMIF_BROKER if case.memif else HOST}:0",
                "--monitor-address", f"{HOST}:0", "--monitor-port-file", "monitor", "--threads", str(case.shards),
                *setup.mxd_flags]
     if case.second_core:
         command += ["--cpus", f"{setup.broker_cpu},{setup.second_broker_cpu}"]
+    flags = []
+    if case.memif:
+        command += memif_flags("server", setup.broker_cpu, folder)
+        flags += [*memif_flags("client", setup.generator_cpu, folder), "--dpdk-address", MEMIF_GENERATOR]
     if case.tls:
+        flags += ["--tls-ca", str(folder / "cert.pem")]
         output_of(["openssl", "req", "-x509", "-newkey", "ed25519", "-noenc", "-keyout", "key.pem", "-out", "cert.pem",
                    "-subj", "/CN=mxbench", "-addext", f"subjectAltName=IP:{HOST}"], folder)
         command += ["--tls-address", f"{HOST}:0", "--tls-port-file", "tls-port", "--tls-certificate", "cert.pem",
                     "--tls-key", "key.pem"]
 
     def reach() -> list[str]:
-        flags = ["--address", (folder / ("tls-port" if case.tls else "port")).read_text().strip(),
-                 "--monitor-address", (folder / "monitor").read_text().strip()]
-        return flags + (["--tls-ca", str(folder / "cert.pem")] if case.tls else [])
+        return ["--address", (folder / ("tls-port" if case.tls else "port")).read_text().strip(),
+                "--monitor-address", (folder / "monitor").read_text().strip(), *flags]
 
     return Launch(command, reach)
 

@@ -77,6 +77,13 @@ def with_and_without_tls(name: str, title: str, load: str, figures: tuple[str, .
     return Workload(name, title, load, figures, (costed("plain", "plain"), replace(costed("tls", "TLS 1.3"), tls=True)))
 
 
+def with_and_without_dpdk(name: str, title: str, load: str, figures: tuple[str, ...]) -> Workload:
+    return Workload(name, title, load, figures, (
+        replace(MXD_POLLING, name="kernel", label="io_uring on loopback, polling", baseline=True),
+        replace(MXD_POLLING, name="dpdk", label="DPDK over memif, polling", memif=True),
+    ))
+
+
 WORKLOADS = (
     Workload("stream-100", "100 B, 1→1", "stream", COSTS, (*CONTEST, RELAY)),
     Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, (*CONTEST, RELAY)),
@@ -142,6 +149,8 @@ WORKLOADS = (
         costed("any", "`ANY`", "--whom any", baseline=True),
         costed("owner", "`OWNER`", "--whom owner"),
     )),
+    with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", (RATE, BUSY)),
+    with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", PERCENTILES),
 )
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
