@@ -1,0 +1,107 @@
+// A backend whose handlers run on worker threads, behind an io thread that keeps the connections alive. Any thread.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "multiplexer/backend/server.h"
+#include "multiplexer/threaded_client.h"
+
+namespace multiplexer::backend {
+
+struct ThreadedServerOptions {
+  std::size_t workers = 1;
+  std::size_t queue_size = 1024;  // requests waiting for a worker; one more is dropped
+  bool decline_searches_when_full = false;
+  float connect_timeout = DEFAULT_TIMEOUT;
+  Routing drain_routing = direct_only_routing();
+  ClientOptions client;
+};
+
+// A message for a handler, which may keep it and answer later from any thread. A confirmed send is confirmed when its
+// Request is destroyed.
+class Request {
+ public:
+  Request(std::shared_ptr<detail::Driver> driver, const MessageView& message);
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request();
+
+  const MultiplexerMessage& mxmsg() const { return message_; }
+  const ConnectionWrapper& connection() const { return connection_; }
+
+  void reply(std::string_view payload, std::uint32_t type);
+  // Fills in the id, sender, to, references and workflow that `message` leaves empty.
+  void reply(MultiplexerMessage message);
+  void report_error(const std::string& message);
+  void notify_start();
+  void no_response() { answered_ = true; }
+
+  template <typename Proto>
+  Proto parse_message() const {
+    return multiplexer::parse_message<Proto>(message_);
+  }
+
+ private:
+  friend class BaseThreadedMultiplexerServer;
+
+  MessageView view() const;
+
+  std::shared_ptr<detail::Driver> driver_;
+  MultiplexerMessage message_;
+  ConnectionWrapper connection_;
+  std::atomic<bool> answered_ = false;
+  std::atomic<Confirmed> outcome_ = Confirmed::PROCESSED;
+  std::atomic<bool> owes_confirmation_ = true;
+};
+
+using RequestPtr = std::shared_ptr<Request>;
+
+class BaseThreadedMultiplexerServer : public Server {
+ public:
+  using Options = ThreadedServerOptions;
+
+  // Too late for a subclass's handlers: one that may still be connected calls close() in its own destructor.
+  ~BaseThreadedMultiplexerServer() override;
+
+  // Starts the workers and connects to every address, once.
+  void connect();
+  // Connects, and waits until stop(), close() or the end of a drain; then closes.
+  void serve_forever(float poll = 1.0F, float drain_seconds = 0.0F);
+  void stop();
+  // Refuses what arrives, lets the workers finish the queue, and shuts the client down. Not from a handler.
+  void close(float timeout = CLOSE_FLUSH_SECONDS);
+
+  void start_draining();
+  virtual bool drained() const;
+  void set_key_filters(const BasicClient::KeyFilters& filters, std::function<void()> acknowledged = {});
+
+  std::size_t pending() const;    // requests queued or in a handler
+  std::uint64_t dropped() const;  // requests that found the queue full
+  std::uint64_t dropped_while_closing() const { return client_.dropped_while_closing(); }
+  ThreadedClient& client() { return client_; }
+
+ protected:
+  BaseThreadedMultiplexerServer(const MultiplexerAddresses& addresses, std::uint32_t peer_type,
+                                const Options& options = {});
+
+  virtual void handle_message(const RequestPtr& request) = 0;
+
+ private:
+  struct Pool;
+
+  void take(const MessageView& message);
+  bool answers_search() const;
+  void work();
+  void run_handler(const RequestPtr& request);
+  void refuse(Request& request);
+  void serve(float poll);
+
+  std::unique_ptr<Pool> pool_;
+  ThreadedClient client_;
+};
+
+}  // namespace multiplexer::backend

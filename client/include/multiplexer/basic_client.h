@@ -1,0 +1,143 @@
+// What SyncClient and ThreadedClient have in common. Each of the two says which threads may call it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "multiplexer/connection.h"
+#include "multiplexer/defaults.h"
+#include "multiplexer/errors.h"
+#include "multiplexer/log_summary.h"
+#include "multiplexer/message.h"
+#include "multiplexer/options.h"
+
+namespace multiplexer {
+
+namespace detail {
+class Driver;
+}
+
+enum class DropReason {
+  NO_ROOM,          // no connection had room for it in time
+  NO_CONNECTION,    // no connection came up in time
+  CONNECTION_LOST,  // its connection ended, and it could take no other
+  SHUT_DOWN,        // the client shut down first
+  NOT_CONFIRMED,    // a confirmed send that nobody confirmed in time
+  FAILED,           // a confirmed send whose consumer failed on it
+};
+
+const char* to_string(DropReason reason);
+
+enum class Confirmed { PROCESSED, FAILED, REFUSED };
+
+// Hears the instance id of each backend that acknowledges a request with REQUEST_RECEIVED.
+using ReceivedCallback = std::function<void(std::uint64_t backend)>;
+// Hears 1 once the message is written, or confirmed if it is a confirmed send, and 0 once it is given up on.
+using SendCallback = std::function<void(unsigned int written)>;
+using ViewHandler = std::function<void(const MessageView& message)>;
+
+class BasicClient {
+ public:
+  using MxClientError = multiplexer::MxClientError;
+  using NotConnected = multiplexer::NotConnected;
+  using OperationTimedOut = multiplexer::OperationTimedOut;
+  using OperationFailed = multiplexer::OperationFailed;
+  using UsedAfterFork = multiplexer::UsedAfterFork;
+
+  using Delivery = multiplexer::Delivery;
+  using SendCallback = multiplexer::SendCallback;
+  using KeyFilters = std::map<std::uint32_t, std::vector<std::string>>;
+  using DropObserver = std::function<void(std::uint64_t message_id, DropReason reason)>;
+  using LossObserver = std::function<void(const LossNotice& notice)>;
+  using ConnectionObserver = std::function<void(const ConnectionWrapper& connection, bool up)>;
+
+  // The first kind of drop_lines() that is the program's to use.
+  static constexpr unsigned OWN_LINES = 64;
+
+  std::uint64_t instance_id() const;
+  std::uint32_t client_type() const;
+  std::uint64_t random64() const;  // never 0
+  bool orphaned() const;           // made before a fork(), and this is the child
+  MultiplexerMessage new_message(std::uint32_t type, std::string payload = {}) const;
+
+  std::size_t connections_count() const;
+  // Why the last connection to a broker, or the last attempt at one, ended. Empty while it is connected.
+  std::string connection_error(const std::string& host, std::uint16_t port) const;
+  // Drops a broker given to connect(), and says whether the client had it.
+  bool disconnect(const std::string& host, std::uint16_t port);
+  bool disconnect(const TcpEndpoint& endpoint);
+
+  // Sends without waiting and without allocating: the bytes are copied once, into the frame. Returns the message's id.
+  std::uint64_t send_view(const MessageView& message, float timeout = DEFAULT_TIMEOUT);
+  // The same for the bytes of a std::span, or of any other contiguous container.
+  template <typename Span>
+  std::uint64_t send_span(std::uint32_t type, const Span& payload, float timeout = DEFAULT_TIMEOUT) {
+    static_assert(!std::is_array_v<Span>, "an array's bytes would include a literal's NUL: wrap it in a span or view");
+    MessageView message;
+    message.type = type;
+    message.payload = {reinterpret_cast<const char*>(std::data(payload)),
+                       std::size(payload) * sizeof *std::data(payload)};
+    return send_view(message, timeout);
+  }
+  // Answers `request` the way it came.
+  void reply_view(const MessageView& request, std::string_view payload, std::uint32_t type);
+
+  // `acknowledged` runs once every broker has the change and all that they routed before it was handed to the program.
+  void set_routing(const Routing& routing, std::function<void()> acknowledged = {});
+  void set_key_filters(const KeyFilters& filters, std::function<void()> acknowledged = {});
+  Routing routing() const;
+  KeyFilters key_filters() const;
+  bool routing_acknowledged() const;
+
+  // From now on a request is answered with DELIVERY_ERROR as it arrives, so that its sender tries elsewhere.
+  void refuse_arrivals();
+
+  void set_delivery(std::uint32_t type, const Delivery& delivery);
+  void set_delivery(std::uint32_t type, const std::string& key, const Delivery& delivery);
+  void clear_delivery(std::uint32_t type);
+  void clear_delivery(std::uint32_t type, const std::string& key);
+
+  // Tells the producer of a confirmed send how it ended. Nothing happens for any other message.
+  void confirm(const MultiplexerMessage& message, Confirmed outcome);
+  void confirm(const MessageView& message, Confirmed outcome);
+  void processed(const MultiplexerMessage& message) { confirm(message, Confirmed::PROCESSED); }
+  void processed(const MessageView& message) { confirm(message, Confirmed::PROCESSED); }
+  std::size_t unconfirmed() const;
+  std::uint64_t sent_again() const;
+  std::size_t confirmations_owed() const;
+
+  // Hears of each message that this client gave up on.
+  void set_drop_observer(DropObserver observer);
+  // Hears how many messages a broker dropped because this client's queue there was full.
+  void set_loss_observer(LossObserver observer);
+  // Hears of each welcome, and of the end of each welcomed connection.
+  void set_connection_observer(ConnectionObserver observer);
+
+  std::uint64_t dropped() const;
+  std::uint64_t dropped_while_closing() const;
+  std::size_t held_for_a_connection() const;
+  LogSummary& drop_lines();
+
+  // Writes what was sent, for `timeout` at most, then closes each connection and waits for the broker to do the same.
+  void shutdown(float timeout = CLOSE_FLUSH_SECONDS);
+
+ protected:
+  explicit BasicClient(std::shared_ptr<detail::Driver> driver);
+  BasicClient(BasicClient&& other) noexcept;
+  BasicClient& operator=(BasicClient&& other) noexcept;
+  ~BasicClient();
+
+  std::shared_ptr<detail::Driver> driver_;
+
+ private:
+  friend detail::Access;
+};
+
+}  // namespace multiplexer

@@ -1,0 +1,73 @@
+// The forms that a message takes beside MultiplexerMessage: serialized, viewed in place, and received. Any thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "lib/triple.h"
+#include "multiplexer/Multiplexer.pb.h"
+#include "multiplexer/connection.h"
+
+namespace multiplexer {
+
+// A serialized MultiplexerMessage, sent as it is.
+class RawMessage {
+ public:
+  // Takes the bytes of `*serialized`. A drop is reported by `id` and `type`.
+  RawMessage(std::string* serialized, std::uint64_t id, std::uint32_t type) : id_(id), type_(type) {
+    serialized_.swap(*serialized);
+  }
+
+  static std::shared_ptr<const RawMessage> FromMessage(const MultiplexerMessage& message);
+
+  const std::string& get_message() const { return serialized_; }
+  std::uint64_t id() const { return id_; }
+  std::uint32_t type() const { return type_; }
+
+ private:
+  friend detail::Access;
+
+  std::string serialized_;
+  std::uint64_t id_;
+  std::uint32_t type_;
+};
+
+using IncomingMessage =
+    mx::triple<std::shared_ptr<const RawMessage>, ConnectionWrapper, std::shared_ptr<MultiplexerMessage>>;
+
+// A message whose bytes are someone else's. A received one points into the read buffer, until its handler returns.
+struct MessageView {
+  std::uint32_t type = 0;
+  std::string_view payload;
+  std::optional<std::string_view> key;
+  std::string_view workflow;
+  std::uint64_t to = 0;
+  std::uint64_t references = 0;
+  std::uint64_t id = 0;      // sending: 0 draws one
+  std::uint64_t sender = 0;  // sending: 0 is the client
+  // The connection it came on. Sending: the one to prefer, or null.
+  const ConnectionWrapper* connection = nullptr;
+
+  // Set on a received message only.
+  std::uint64_t confirmation = 0;
+  std::string_view serialized;
+
+  // A received message as one to keep.
+  MultiplexerMessage to_message() const;
+};
+
+// Throws std::invalid_argument when the payload is no valid `Proto`.
+template <typename Proto>
+Proto parse_message(const MultiplexerMessage& message) {
+  Proto parsed;
+  if (!parsed.ParsePartialFromString(message.message()) || !parsed.IsInitialized()) {
+    throw std::invalid_argument("the payload is not a valid " + parsed.GetTypeName());
+  }
+  return parsed;
+}
+
+}  // namespace multiplexer
