@@ -25,6 +25,7 @@ struct DpdkOptions {
   std::optional<std::uint16_t> port;
   unsigned prefix_length = 24;
   std::string gateway;  // empty for none
+  unsigned mtu = 1500;
 };
 
 // One series on /metrics. Series of one name stand together.

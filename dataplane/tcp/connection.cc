@@ -14,7 +14,7 @@ Connection::Connection(Host& host, const Flow& flow)
       sender_(host.config, host.pool, host.counters) {}
 
 std::size_t Connection::send(std::string_view bytes) {
-  if (state_ == State::kClosed || sender_.finished()) {
+  if (!can_send()) {
     return 0;
   }
   const std::size_t taken = sender_.write(bytes);

@@ -46,6 +46,7 @@ class Connection {
   const Flow& flow() const { return flow_; }
   State state() const { return state_; }
   Failure failure() const { return failure_; }
+  bool can_send() const { return state_ != State::kClosed && !sender_.finished(); }
   // The other side closed or reset it, or is gone, whether or not the application has been told.
   bool remote_is_done() const { return receiver_.ended() || state_ == State::kClosed; }
   // Of the bytes that `send` took.

@@ -138,14 +138,16 @@ void Stack::on_arp(const Arp& arp) {
   }
 }
 
-void Stack::advance(Time now) {
+bool Stack::advance(Time now) {
   host_.now = now;
   host_.neighbors.on_timer(now);
-  while (!timers_.empty() && timers_.begin()->at <= now) {
+  bool any = false;
+  for (; !timers_.empty() && timers_.begin()->at <= now; any = true) {
     Connection& connection = *timers_.begin()->connection;
     schedule(connection, kNever);
     connection.on_timer();
   }
+  return any;
 }
 
 void Stack::flush(Time now) {

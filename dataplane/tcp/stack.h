@@ -32,13 +32,15 @@ class Stack {
 
   // Takes an Ethernet frame, whatever it holds.
   void receive(std::string_view frame, Time now, bool tcp_checksum_verified = false);
-  // Runs the timers that are due.
-  void advance(Time now);
+  // Runs the timers that are due, and returns whether there were any.
+  bool advance(Time now);
   // Sends what the windows allow, as far as the link takes it.
   void flush(Time now);
 
   // The stack needs no turn before this, unless a packet comes or the application does something.
   Time next_deadline() const;
+  // After a flush: whether it left something that the link had no room for.
+  bool blocked_by_link() const { return !host_.touched.empty(); }
   // In any state.
   std::size_t connections() const { return connections_.size(); }
   std::size_t buffered_bytes() const { return host_.pool.lent_bytes(); }

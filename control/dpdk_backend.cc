@@ -1,0 +1,133 @@
+// The backend of --transport dpdk: starts DPDK and its port, and reports their counters. Main and control threads.
+#include <endian.h>
+#include <fmt/core.h>
+
+#include <random>
+#include <stdexcept>
+
+#include "control/backend.h"
+#include "dataplane/transport/dpdk/addressing.h"
+#include "dataplane/transport/dpdk/dpdk_transport.h"
+#include "dataplane/transport/dpdk/eal.h"
+
+namespace mx::control {
+namespace {
+
+namespace dpdk = dataplane::dpdk;
+
+// Copper links take several seconds to negotiate.
+constexpr auto kLinkPatience = std::chrono::seconds(10);
+
+// Picks from the dynamic range (RFC 6335 6). The stack owns its address, so every port is free.
+std::uint16_t given_or_picked(std::uint16_t port, std::uint16_t taken) {
+  std::random_device random;
+  for (const bool picking = port == 0; picking && (port == 0 || port == taken);) {
+    port = std::uniform_int_distribution<std::uint16_t>(49152, 65535)(random);
+  }
+  return port;
+}
+
+dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address address) {
+  dpdk::ListeningPorts ports;
+  ports.plain = given_or_picked(listen.plain.second, listen.tls ? listen.tls->second : 0);
+  if (listen.tls) {
+    ports.tls = given_or_picked(listen.tls->second, ports.plain);
+    if (dpdk::parse_host_address(listen.tls->first, "--tls-address") != address || ports.tls == ports.plain) {
+      throw std::runtime_error(
+          "the DPDK transport owns one address: give --tls-address the host of --address and another port");
+    }
+  }
+  return ports;
+}
+
+class DpdkBackend final : public Backend {
+ public:
+  DpdkBackend(const ListenOptions& listen, const DpdkOptions& options)
+      : config_(dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway)),
+        listening_(choose_ports(listen, config_.address)),
+        eal_(options.eal_arguments),
+        port_id_(eal_.choose_port(options.port)),
+        port_(port_id_, dpdk::plan_port(dpdk::Port::capabilities(port_id_), listen.shards, options.mtu)),
+        exchange_(port_),
+        counters_(listen.shards) {
+    if (port_.plan().waits_for_link) port_.await_link(kLinkPatience);
+  }
+
+  std::string description() const override { return port_.describe(); }
+
+  proto::SocketAddress address(dataplane::Listener listener) const override {
+    return {proto::IpAddress::from_v4(htobe32(config_.address)),
+            listener == dataplane::Listener::kPlain ? listening_.plain : listening_.tls.value()};
+  }
+
+  std::unique_ptr<dataplane::Transport> make_transport(unsigned shard) override {
+    return dpdk::make_transport(port_, exchange_, shard, config_, listening_, counters_.at(shard));
+  }
+
+  std::vector<BackendMetric> metrics() const override {
+    std::vector<BackendMetric> metrics;
+    add_port_metrics(metrics);
+    add_shard_metrics(metrics);
+    return metrics;
+  }
+
+ private:
+  void add_port_metrics(std::vector<BackendMetric>& metrics) const {
+    const auto add = [&](const char* name, const char* help, std::uint64_t value) {
+      metrics.push_back({name, help, {}, static_cast<double>(value)});
+    };
+    const dpdk::PortStatistics port = port_.statistics();
+    add("mx_dpdk_link_up", "Whether the port's link is up.", port_.link_is_up() ? 1 : 0);
+    add("mx_dpdk_free_buffers", "Packet buffers left in the pool.", port_.free_buffers());
+    add("mx_dpdk_received_packets_total", "Packets that the port received.", port.received_packets);
+    add("mx_dpdk_sent_packets_total", "Packets that the port sent.", port.sent_packets);
+    add("mx_dpdk_received_bytes_total", "Bytes that the port received.", port.received_bytes);
+    add("mx_dpdk_sent_bytes_total", "Bytes that the port sent.", port.sent_bytes);
+    add("mx_dpdk_missed_packets_total", "Packets that the device dropped at a full ring.", port.missed_packets);
+    add("mx_dpdk_receive_errors_total", "Packets that the device received damaged.", port.receive_errors);
+    add("mx_dpdk_send_errors_total", "Packets that the device failed to send.", port.send_errors);
+    add("mx_dpdk_buffer_shortages_total", "Times that the device found the pool empty.", port.buffer_shortages);
+  }
+
+  void add_shard_metrics(std::vector<BackendMetric>& metrics) const {
+    const auto add = [&](const std::string& name, std::string_view help, auto read) {
+      for (unsigned shard = 0; shard < counters_.size(); ++shard) {
+        metrics.push_back(
+            {name, std::string(help), {{"shard", std::to_string(shard)}}, static_cast<double>(read(shard))});
+      }
+    };
+    add("mx_dpdk_handed_over_packets_total", "Packets that this shard passed to another.",
+        [this](unsigned shard) { return exchange_.handed_over(shard); });
+    add("mx_dpdk_hand_over_drops_total", "Packets dropped because another shard had too many waiting.",
+        [this](unsigned shard) { return exchange_.dropped(shard); });
+    add("mx_dpdk_refused_packets_total", "Packets dropped because the device would not take them.",
+        [this](unsigned shard) { return counters_[shard].refused_by_device.get(); });
+    add("mx_tcp_connections", "TCP connections in any state.",
+        [this](unsigned shard) { return counters_[shard].connections.get(); });
+    add("mx_tcp_buffered_bytes", "Memory in TCP's send and receive buffers.",
+        [this](unsigned shard) { return counters_[shard].buffered_bytes.get(); });
+    for (std::size_t index = 0; index < tcp::kCounterCount; ++index) {
+      const auto counter = static_cast<tcp::Counter>(index);
+      const tcp::CounterDescription description = tcp::describe(counter);
+      add(fmt::format("mx_tcp_{}_total", description.name), description.help,
+          [this, counter](unsigned shard) { return counters_[shard].tcp[counter]; });
+    }
+  }
+
+  // The flags are checked before DPDK starts.
+  const tcp::Config config_;
+  const dpdk::ListeningPorts listening_;
+  dpdk::Eal eal_;
+  const std::uint16_t port_id_;
+  dpdk::Port port_;
+  dpdk::Exchange exchange_;
+  std::vector<dpdk::ShardCounters> counters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options) {
+  return std::make_unique<DpdkBackend>(listen, options);
+}
+
+}  // namespace mx::control

@@ -1,0 +1,19 @@
+dpdk_transport_lib = static_library(
+  'mx_dpdk',
+  'addressing.cc',
+  'diagnosis.cc',
+  'dpdk_transport.cc',
+  'eal.cc',
+  'exchange.cc',
+  'plan.cc',
+  'port.cc',
+  'queue.cc',
+  implicit_include_directories: false,
+  dependencies: [dpdk_dep, tcp_dep, wire_dep, fmt_dep],
+)
+
+# The headers here include none of DPDK's, so users need neither its include path nor its -march.
+dpdk_transport_dep = declare_dependency(
+  link_with: dpdk_transport_lib,
+  dependencies: [dpdk_dep.partial_dependency(link_args: true, links: true), tcp_dep, wire_dep, fmt_dep],
+)

@@ -1,0 +1,200 @@
+// Configures and starts a port. Main thread, but for the statistics.
+#include "dataplane/transport/dpdk/port.h"
+
+#include <fmt/format.h>
+#include <net/if.h>
+#include <rte_errno.h>
+#include <rte_ethdev.h>
+#include <rte_log.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <thread>
+
+#include "proto/text.h"
+
+namespace mx::dataplane::dpdk {
+namespace {
+
+constexpr std::uint16_t kRingDescriptors = 1024;
+constexpr unsigned kPoolCacheBuffers = 256;
+// Both rings, the hand-over, a thread's cache and its bursts.
+constexpr unsigned kBuffersPerShard = 2 * kRingDescriptors + Port::kHandOverPackets + 1024;
+
+rte_eth_dev_info device_info(std::uint16_t id) {
+  rte_eth_dev_info info{};
+  if (const int error = rte_eth_dev_info_get(id, &info); error != 0) {
+    throw std::runtime_error(fmt::format("DPDK port {} does not describe itself: {}", id, rte_strerror(-error)));
+  }
+  return info;
+}
+
+rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts) {
+  rte_eth_conf conf{};
+  conf.rxmode.mtu = plan.mtu;
+  conf.intr_conf.rxq = interrupts ? 1 : 0;
+  if (plan.rss) {
+    conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    conf.rx_adv_conf.rss_conf.rss_hf = RTE_ETH_RSS_NONFRAG_IPV4_TCP;
+  }
+  if (plan.receive_checksums) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
+  if (plan.transmit_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
+  if (plan.transmit_ip_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+  if (plan.segmentation_bytes > 0) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+  return conf;
+}
+
+unsigned interface_flags(const std::string& name) {
+  ifreq request{};
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  const int descriptor = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  const bool known = ioctl(descriptor, SIOCGIFFLAGS, &request) == 0;
+  close(descriptor);
+  return known ? static_cast<std::uint16_t>(request.ifr_flags) : 0;
+}
+
+}  // namespace
+
+Capabilities Port::capabilities(std::uint16_t id) {
+  const rte_eth_dev_info info = device_info(id);
+  Capabilities device;
+  device.driver = info.driver_name;
+  device.queue_pairs = std::min(info.max_rx_queues, info.max_tx_queues);
+  device.max_mtu = std::min<unsigned>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+  device.hashes_tcp_flows = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_TCP) != 0;
+  device.redirection_table_size = info.reta_size;
+  device.verifies_tcp_checksums = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TCP_CKSUM) != 0;
+  device.computes_ip_checksums = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) != 0;
+  device.computes_tcp_checksums = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM) != 0;
+  device.segments_tcp = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0;
+  if ((info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0) {
+    // Drivers that state no limit leave 0.
+    device.max_chain = info.tx_desc_lim.nb_seg_max == 0 ? UINT16_MAX : info.tx_desc_lim.nb_seg_max;
+  }
+  return device;
+}
+
+Port::Port(std::uint16_t id, const PortPlan& plan)
+    : id_(id), plan_(plan), numa_node_(rte_eth_dev_socket_id(id)), pool_(nullptr, rte_mempool_free) {
+  const rte_eth_dev_info info = device_info(id);
+  std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
+  rte_eth_dev_get_name_by_port(id, name.data());
+  name_ = fmt::format("DPDK port {} ({})", id, proto::printable(name.data()));
+  if (std::string_view(info.driver_name) == "net_af_packet" && if_indextoname(info.if_index, name.data()) != nullptr) {
+    interface_ = name.data();
+  }
+  // Memory that is not hugepages is all on one node, whichever the device is on.
+  if (rte_eal_has_hugepages() == 0) numa_node_ = SOCKET_ID_ANY;
+
+  const unsigned buffers = plan.queue_pairs * kBuffersPerShard;
+  pool_.reset(rte_pktmbuf_pool_create(fmt::format("mx_packets_{}", id).c_str(), buffers, kPoolCacheBuffers, 0,
+                                      RTE_PKTMBUF_HEADROOM + plan.buffer_bytes, numa_node_));
+  if (!pool_) {
+    throw std::runtime_error(fmt::format(
+        "{} cannot have its {} MiB of packet buffers ({}): reserve more hugepages{}, or raise -m in --dpdk-args", name_,
+        std::size_t{buffers} * (plan.buffer_bytes + 320U) >> 20U, rte_strerror(rte_errno),
+        numa_node_ < 0 ? "" : fmt::format(" on NUMA node {}", numa_node_)));
+  }
+  // No capability tells whether a device has receive interrupts: one that lacks them may refuse to start.
+  if (start(true).empty()) {
+    wakeup_ = find_wakeup();
+  } else if (const std::string failure = start(false); !failure.empty()) {
+    rte_eth_dev_close(id_);
+    throw std::runtime_error(fmt::format("{} failed to {}; check its arguments in --dpdk-args", name_, failure));
+  }
+}
+
+Port::~Port() {
+  rte_eth_dev_stop(id_);
+  rte_eth_dev_close(id_);
+}
+
+std::string Port::start(bool interrupts) {
+  const auto failed = [](std::string_view step, int error) {
+    return fmt::format("{}: {}", step, rte_strerror(-error));
+  };
+  const rte_eth_conf conf = device_configuration(plan_, interrupts);
+  const auto queues = static_cast<std::uint16_t>(plan_.queue_pairs);
+  if (const int error = rte_eth_dev_configure(id_, queues, queues, &conf); error != 0) {
+    return failed("take its configuration", error);
+  }
+  std::uint16_t receive_descriptors = kRingDescriptors;
+  std::uint16_t send_descriptors = kRingDescriptors;
+  rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors);
+  const auto node = static_cast<unsigned>(numa_node_);
+  for (std::uint16_t queue = 0; queue < queues; ++queue) {
+    if (const int error = rte_eth_rx_queue_setup(id_, queue, receive_descriptors, node, nullptr, pool()); error != 0) {
+      return failed("set up a receive queue", error);
+    }
+    if (const int error = rte_eth_tx_queue_setup(id_, queue, send_descriptors, node, nullptr); error != 0) {
+      return failed("set up a transmit queue", error);
+    }
+  }
+  const int error = rte_eth_dev_start(id_);
+  return error == 0 ? "" : failed("start", error);
+}
+
+Wakeup Port::find_wakeup() const {
+  // DPDK logs "no" as an error.
+  const std::uint32_t log_level = rte_log_get_global_level();
+  rte_log_set_global_level(RTE_LOG_CRIT);
+  const auto last_queue = static_cast<std::uint16_t>(plan_.queue_pairs - 1);
+  Wakeup wakeup = Wakeup::kNone;
+  if (rte_eth_dev_rx_intr_ctl_q_get_fd(id_, last_queue) >= 0) {
+    const int error = rte_eth_dev_rx_intr_disable(id_, last_queue);
+    wakeup = error == 0 ? Wakeup::kInterrupt : (error == -ENOTSUP ? Wakeup::kDescriptor : Wakeup::kNone);
+  }
+  rte_log_set_global_level(log_level);
+  return wakeup;
+}
+
+bool Port::link_is_up() const {
+  if (!interface_.empty()) return (interface_flags(interface_) & IFF_RUNNING) != 0;
+  rte_eth_link link{};
+  return rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+void Port::await_link(tcp::Duration patience) const {
+  if (!interface_.empty() && (interface_flags(interface_) & IFF_UP) == 0) {
+    throw std::runtime_error(
+        fmt::format("the link of {} is down: run `ip link set {} up`", name_, proto::printable(interface_)));
+  }
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!link_is_up()) {
+    if (std::chrono::steady_clock::now() >= deadline) {
+      throw std::runtime_error(
+          fmt::format("the link of {} is still down after {} s: check the cable, and that the other end is up", name_,
+                      patience / std::chrono::seconds(1)));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+tcp::Config Port::complete(tcp::Config config) const {
+  rte_ether_addr mac{};
+  rte_eth_macaddr_get(id_, &mac);
+  std::copy_n(mac.addr_bytes, config.mac.size(), config.mac.begin());
+  config.mtu = plan_.mtu;
+  config.checksum_offload = plan_.transmit_checksums;
+  config.segmentation_offload_bytes = plan_.segmentation_bytes;
+  return config;
+}
+
+std::string Port::describe() const {
+  return fmt::format("{}: {:02x}, {}, {}", name_, fmt::join(complete({}).mac, ":"), plan_.describe(),
+                     wakeup_ == Wakeup::kNone ? "no interrupts" : "interrupts");
+}
+
+PortStatistics Port::statistics() const {
+  rte_eth_stats stats{};
+  rte_eth_stats_get(id_, &stats);
+  return {stats.ipackets, stats.opackets, stats.ibytes,  stats.obytes,
+          stats.imissed,  stats.ierrors,  stats.oerrors, stats.rx_nombuf};
+}
+
+unsigned Port::free_buffers() const { return rte_mempool_avail_count(pool()); }
+
+}  // namespace mx::dataplane::dpdk

@@ -1,0 +1,62 @@
+// One receive and one transmit queue of a port, as the link of one TCP stack. That stack's thread.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "dataplane/counter.h"
+#include "dataplane/tcp/link.h"
+#include "dataplane/tcp/stack.h"
+#include "dataplane/transport/dpdk/port.h"
+
+struct rte_mbuf;
+
+namespace mx::dataplane::dpdk {
+
+inline constexpr std::size_t kBurstPackets = 32;
+
+// Gives the calling thread its own cache of packet buffers.
+void register_thread();
+
+// Shows the packets to the stack and frees them.
+void deliver(std::span<rte_mbuf*> packets, tcp::Stack& stack, tcp::Time now);
+
+class Queue final : public tcp::Link {
+ public:
+  // `refused` counts packets that the device would not take.
+  Queue(const Port& port, unsigned index, Counter& refused);
+  ~Queue() override;
+
+  // Up to a burst, which the caller must free. The span is valid until the next call.
+  std::span<rte_mbuf*> receive();
+
+  bool send(const tcp::OutgoingFrame& frame) override;
+  // Offers the device what `send` took. What it has refused for 100 ms is dropped, and left to TCP.
+  void flush(tcp::Time now);
+  bool has_unsent() const { return unsent_count_ > 0; }
+
+  // Sleeps until a packet comes, if the port can tell, or else until the eventfd `doorbell` rings or the time is up.
+  void sleep(int doorbell, tcp::Duration timeout);
+
+ private:
+  rte_mbuf* copy_to_buffers(const tcp::OutgoingFrame& frame) const;
+  bool request_offloads(rte_mbuf* packet, const tcp::OutgoingFrame& frame) const;
+  void transmit();
+  void drop_unsent();
+
+  const Port& port_;
+  const std::uint16_t index_;
+  Counter& refused_;
+  // Readable when the device has something to say; -1 for none. Ours to close only with interrupts.
+  int wakeup_descriptor_ = -1;
+
+  std::array<rte_mbuf*, kBurstPackets> received_{};
+  // How many of them `sleep` found, for the next `receive`.
+  std::size_t early_count_ = 0;
+
+  std::array<rte_mbuf*, 2 * kBurstPackets> unsent_{};
+  std::size_t unsent_count_ = 0;
+  tcp::Time stalled_since_ = tcp::kNever;
+};
+
+}  // namespace mx::dataplane::dpdk
