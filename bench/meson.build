@@ -27,6 +27,11 @@ generator_dep = declare_dependency(link_with: generator_lib, dependencies: gener
 mxbench_sources = files('libraries/nats.cc', 'relay.cc', 'through_library.cc', 'zeromq_proxy.cc')
 mxbench_deps = [generator_dep, mimalloc_dep, dependency('libnats'), dependency('libzmq')]
 mxbench_args = []
+if dpdk_dep.found()
+  mxbench_sources += files('dpdk_link.cc')
+  mxbench_deps += dpdk_transport_dep
+  mxbench_args += '-DMXBENCH_DPDK'
+endif
 
 # Parsing flags and printing results is not worth the optimiser's time.
 mxbench_main_lib = static_library(
