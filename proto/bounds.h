@@ -16,7 +16,8 @@ inline constexpr std::size_t kMaxBatchRecords = 1024;
 
 inline constexpr std::size_t kMaxPatternsPerPeer = 50'000;
 inline constexpr std::size_t kMaxFiltersPerPeer = 4096;
-inline constexpr std::size_t kMaxControlBytes = 16 * kMiB;  // a welcome, or a control request
+inline constexpr std::size_t kMaxFilterMemoryBytes = 128 * kMiB;  // for one peer
+inline constexpr std::size_t kMaxControlBytes = 16 * kMiB;        // a welcome, or a control request
 inline constexpr std::size_t kMaxOverrideRules = 64;
 inline constexpr std::size_t kMaxOverrideRuleBytes = 4 * kKiB;
 inline constexpr std::size_t kMaxRulesFileBytes = 16 * kMiB;

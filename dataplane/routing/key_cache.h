@@ -1,0 +1,70 @@
+// Remembers who takes a key, so that only a new key reaches the index and RE2. Shard thread.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "dataplane/routing/peer.h"
+#include "proto/checksum.h"
+
+namespace mx::dataplane {
+
+// Holds 32,768 keys or 4 MiB, and starts afresh when either is used up. An entry of an older version is never found
+// again, so a change among the peers costs nothing here.
+class KeyCache {
+ public:
+  struct Question {
+    Question(std::string_view key, std::uint32_t type, std::uint64_t version)
+        : key(key), version(version), type(type), hash(proto::xxh3(key) ^ (version << 32 ^ type) * kOddMixer) {}
+    std::string_view key;
+    std::uint64_t version;  // of the group: no two groups share one
+    std::uint32_t type;
+    std::uint64_t hash;
+  };
+
+  // The answer is valid until the next store().
+  std::optional<std::span<Peer* const>> find(const Question& question) const {
+    if (!slots_) return std::nullopt;
+    std::size_t at = first_slot(question);
+    for (unsigned probes = 0; probes < kMaxProbes && slots_[at].offset != 0; ++probes, at = (at + 1) % kSlots) {
+      if (slots_[at].check != static_cast<std::uint32_t>(question.hash)) continue;
+      const auto& entry = *reinterpret_cast<const Entry*>(&arena_[slots_[at].offset]);
+      const std::span takers(reinterpret_cast<Peer* const*>(&entry + 1), entry.takers);
+      const std::string_view key(reinterpret_cast<const char*>(takers.data() + takers.size()), entry.key_bytes);
+      if (entry.version == question.version && entry.type == question.type && key == question.key) return takers;
+    }
+    return std::nullopt;
+  }
+
+  void store(const Question& question, std::span<Peer* const> takers);
+
+ private:
+  static constexpr std::uint64_t kOddMixer = 0x9E3779B97F4A7C15;
+  static constexpr std::size_t kSlots = 1 << 16;
+  static constexpr std::size_t kArenaBytes = 4 << 20;
+  static constexpr unsigned kMaxProbes = 32;  // keys made to collide go uncached, and cost no more than that
+
+  struct Slot {
+    std::uint32_t check;
+    std::uint32_t offset;  // 0 for an empty slot
+  };
+  // Followed by the takers, then the key.
+  struct Entry {
+    std::uint64_t version;
+    std::uint32_t type;
+    std::uint32_t takers : 23;
+    std::uint32_t key_bytes : 9;
+  };
+
+  static std::size_t first_slot(const Question& question) { return question.hash >> 48; }
+
+  std::unique_ptr<Slot[]> slots_;
+  std::unique_ptr<char[]> arena_;
+  std::size_t arena_used_bytes_ = kArenaBytes;
+  std::size_t entries_ = 0;
+};
+
+}  // namespace mx::dataplane

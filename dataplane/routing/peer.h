@@ -1,0 +1,70 @@
+// One shard's view of a welcomed peer, on whichever shard its connection lives.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "dataplane/routing/key_filter.h"
+#include "dataplane/routing/rules_table.h"
+
+namespace mx::dataplane {
+
+inline constexpr unsigned kMaxShards = 256;
+
+// Names one connection for good: a stream's number is used again, but not with the same generation.
+struct ConnectionHandle {
+  std::uint32_t stream : 24 = 0;
+  std::uint32_t shard : 8 = 0;
+  std::uint32_t generation = 0;
+
+  bool operator==(const ConnectionHandle&) const = default;
+  std::uint64_t key() const { return std::uint64_t{generation} << 32 | std::uint64_t{shard} << 24 | stream; }
+};
+
+struct Paths {
+  bool any = true;
+  bool all = true;
+  bool last_resort = false;
+};
+
+// What the control thread says about a peer.
+struct PeerDescription {
+  std::uint64_t id = 0;
+  ConnectionHandle connection;
+  PeerTypeIndex type = kUnknownPeerType;
+  Paths paths;
+  std::shared_ptr<const KeyFilters> filters;  // null for none
+};
+
+// What the owning shard says about a peer's queue.
+enum class Room : std::uint8_t {
+  kFlowing,
+  kBlocked,  // its socket takes no more, but the queue does; other shards see kFlowing
+  kWaiting,  // full: queue the frame, then hold its sender
+  kFull,     // full: drop
+};
+
+struct Peer : PeerDescription {
+  Room room = Room::kFlowing;
+  std::uint32_t position = 0;  // among its group's members
+
+  // Its place in the turn for ANY.
+  std::int64_t served = 0;
+  Peer* earlier = nullptr;
+  Peer* later = nullptr;
+
+  struct Waiter {
+    ConnectionHandle sender;
+    Instant since;
+  };
+  std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
+  std::uint64_t untold_drops = 0;
+
+  bool has_room() const { return room <= Room::kBlocked; }
+  const KeyFilter* filter_for(std::uint32_t message_type) const {
+    return filters ? filters->find(message_type) : nullptr;
+  }
+};
+
+}  // namespace mx::dataplane

@@ -1,0 +1,81 @@
+// Decides who gets a message, by the cases of docs/protocol.md in their order, and reports or counts what nobody
+// gets. Shard thread.
+#pragma once
+
+#include "dataplane/routing/key_cache.h"
+#include "dataplane/routing/record_buffer.h"
+#include "dataplane/routing/report.h"
+#include "dataplane/shard/courier.h"
+
+namespace mx::dataplane {
+
+// One checked frame.
+struct Incoming {
+  const Connection& from;
+  const Parcel& frame;
+  const proto::Envelope& message;
+  const MessageType& type;
+};
+
+class Router {
+ public:
+  Router(ShardContext& context, Courier& courier, RecordBuffer& records, const proto::EnvelopeParser& parser)
+      : context_(context), courier_(courier), records_(records), parser_(parser) {}
+
+  // Returns whether a following frame with the same `type`, `to` and key would go the same way and leave the same
+  // state behind, so that it may join the run without being routed.
+  bool route(const Incoming& incoming);
+
+  // For a message that is not to be routed at all.
+  void refuse(const Incoming& incoming, DropReason reason, bool reports);
+
+ private:
+  // The members of a group that take the message's key.
+  struct Takers {
+    std::span<Peer* const> peers;
+    bool are_everyone;
+  };
+
+  void route_to_instance(const Incoming& incoming);
+  void route_by_override_rules(const Incoming& incoming);
+  void route_protocol_message(const Incoming& incoming);
+  void route_search(const Incoming& incoming);
+
+  // `key_type` is the type whose filters apply: the message's own, or the one that a search asks about.
+  enum class Purpose : std::uint8_t { kDelivery, kSearch };
+  struct Application {
+    const Incoming& incoming;
+    const Rule& rule;
+    std::uint32_t key_type;
+    Purpose purpose;
+    bool reports;
+  };
+  void apply(const Application& application);
+  // Each returns why it reached nobody, with kQueueFull for drops that are counted already.
+  std::optional<DropReason> apply_to_group(const Application& application, PeerGroup& group);
+  std::optional<DropReason> give_to_all(const Application& application, Takers takers, bool Paths::*path);
+  std::optional<DropReason> give_to_any(PeerGroup& group, Takers takers);
+  std::optional<DropReason> give_to_owner(const Application& application, PeerGroup& group, Takers takers);
+  bool give_or_drop(const Application& application, Peer& peer);
+  Takers find_takers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message);
+
+  void fail(const Incoming& incoming, DropReason reason, bool is_known_type);
+  void drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type, std::uint64_t recipient, bool reports,
+            bool is_error = true);
+  void record(const Incoming& incoming, RecordBuffer::Outcome outcome, PeerTypeIndex recipient_type);
+  void finish(const Incoming& incoming, bool alone);
+  void send_report(const Incoming& incoming);
+
+  ShardContext& context_;
+  Courier& courier_;
+  RecordBuffer& records_;
+  const proto::EnvelopeParser& parser_;
+  KeyCache key_cache_;
+  std::vector<Peer*> found_takers_;
+
+  // About the message in hand.
+  Report report_;
+  bool repeatable_ = false;
+};
+
+}  // namespace mx::dataplane

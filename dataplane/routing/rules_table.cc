@@ -1,0 +1,136 @@
+#include "dataplane/routing/rules_table.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/escaping.h>
+
+#include <algorithm>
+
+#include "proto/bounds.h"
+#include "proto/reserved.h"
+
+namespace mx::dataplane {
+namespace {
+
+constexpr std::uint32_t kSmallTypes = 65'536;
+
+bool rules_may_repeat(const std::vector<Rule>& rules) {
+  absl::flat_hash_set<PeerTypeIndex> seen;
+  for (const Rule& rule : rules) seen.insert(rule.peer_type_index);
+  return seen.size() < rules.size() || (rules.size() > 1 && seen.contains(kAllPeerTypes));
+}
+
+}  // namespace
+
+bool PeerType::allows_sending(TypeIndex type) const {
+  return may_send.empty() || std::binary_search(may_send.begin(), may_send.end(), type);
+}
+
+RulesTable::RulesTable(const proto::RulesFile& file, const RulesTable* previous) {
+  if (previous != nullptr) {
+    types_ = previous->types_;
+    peer_types_ = previous->peer_types_;
+    assigned_types_ = previous->assigned_types_;
+    assigned_peer_types_ = previous->assigned_peer_types_;
+    for (PeerType& type : peer_types_) type.in_file = false;
+  } else {
+    types_.push_back({.name = "unknown"});
+    peer_types_ = {{.name = "unknown"}, {}};
+  }
+  add_reserved();
+
+  absl::flat_hash_map<std::string, TypeIndex> type_named;
+  for (const auto& entry : file.rules.type()) type_named[entry.name()] = define_type(entry.type(), entry.name()).index;
+  for (const auto& entry : file.rules.peer()) add_peer_type(entry, type_named);
+  for (const auto& entry : file.rules.type()) {
+    MessageType& type = types_[type_named.at(entry.name())];
+    for (const auto& rule : entry.to()) type.rules.push_back(compile(rule));
+    type.may_repeat = rules_may_repeat(type.rules);
+  }
+  if (std::max(types_.size(), peer_types_.size()) > kMaxIndexes) {
+    throw proto::RulesError("over " + std::to_string(kMaxIndexes) +
+                            " type numbers since the start; restart the broker");
+  }
+}
+
+void RulesTable::add_reserved() {
+  using namespace proto::message_type;
+  const std::pair<std::uint32_t, const char*> reserved[] = {
+      {kPing, "PING"},
+      {kWelcome, "CONNECTION_WELCOME"},
+      {kSearch, "BACKEND_FOR_PACKET_SEARCH"},
+      {kHeartbeat, "HEARTBIT"},
+      {kDeliveryError, "DELIVERY_ERROR"},
+      {kRecordingControl, "RECORDING_CONTROL"},
+      {kRecordingStatus, "RECORDING_STATUS"},
+      {kRecordingRecord, "RECORDING_RECORD"},
+      {kRulesControl, "RULES_CONTROL"},
+      {kRulesStatus, "RULES_STATUS"},
+      {kPeerControl, "PEER_CONTROL"},
+      {kPeerStatus, "PEER_STATUS"},
+      {kConfirmation, "CONFIRMATION"},
+      {kLeavingDone, "LEAVING_DONE"},
+  };
+  for (const auto& [number, name] : reserved) define_type(number, name);
+  define_peer_type(proto::peer_type::kAllTypes, "ALL_TYPES");
+  define_peer_type(proto::peer_type::kRecordingController, "RECORDING_CONTROLLER").passive = true;
+  define_peer_type(proto::peer_type::kRulesController, "RULES_CONTROLLER").passive = true;
+}
+
+MessageType& RulesTable::define_type(std::uint32_t number, const std::string& name) {
+  const TypeIndex index = assigned_types_.try_emplace(number, types_.size()).first->second;
+  types_.resize(std::max<std::size_t>(types_.size(), index + 1));
+  if (number < kSmallTypes) {
+    index_of_small_type_.resize(std::max<std::size_t>(index_of_small_type_.size(), number + 1), kUnknownType);
+    index_of_small_type_[number] = index;
+  } else {
+    index_of_large_type_[number] = index;
+  }
+  return types_[index] = {.number = number, .index = index, .name = name};
+}
+
+PeerType& RulesTable::define_peer_type(std::uint32_t number, const std::string& name) {
+  const PeerTypeIndex index = assigned_peer_types_.try_emplace(number, peer_types_.size()).first->second;
+  peer_types_.resize(std::max<std::size_t>(peer_types_.size(), index + 1));
+  return peer_types_[index] = {.number = number, .name = name};
+}
+
+void RulesTable::add_peer_type(const multiplexer::MultiplexerPeerDescription& entry,
+                               const absl::flat_hash_map<std::string, TypeIndex>& type_named) {
+  PeerType& type = define_peer_type(entry.type(), entry.name());
+  type.in_file = true;
+  type.passive = entry.is_passive() || entry.type() <= proto::peer_type::kLastReserved;
+  type.waits = entry.when_full() == multiplexer::MultiplexerPeerDescription::WAIT;
+  type.queue_frames = entry.queue_size();
+  if (entry.has_queue_bytes()) type.queue_bytes = entry.queue_bytes();
+  type.max_wait = from_seconds(entry.max_wait_seconds());
+  for (const std::string& block : entry.allow_from()) type.allow_from.push_back(proto::CidrBlock::parse(block).value());
+  for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(absl::HexStringToBytes(digest));
+  for (const std::string& name : entry.may_send()) type.may_send.push_back(type_named.at(name));
+  std::sort(type.may_send.begin(), type.may_send.end());
+  enforces_access_ |= !type.allow_from.empty() || !type.token_digests.empty() || !type.may_send.empty();
+}
+
+TypeIndex RulesTable::index_of_large_type(std::uint32_t number) const {
+  const auto found = index_of_large_type_.find(number);
+  return found == index_of_large_type_.end() ? kUnknownType : found->second;
+}
+
+PeerTypeIndex RulesTable::find_peer_type(std::uint32_t number) const {
+  const auto found = assigned_peer_types_.find(number);
+  return found == assigned_peer_types_.end() ? kUnknownPeerType : found->second;
+}
+
+Rule RulesTable::compile(const multiplexer::MultiplexerMessageDescription::RoutingRule& rule) const {
+  using Wire = multiplexer::MultiplexerMessageDescription::RoutingRule;
+  return {
+      .peer_type = rule.peer_type(),
+      .peer_type_index = find_peer_type(rule.peer_type()),
+      .partitions = std::clamp<std::uint32_t>(rule.partitions(), 1, proto::kMaxPartitions),
+      .whom = rule.whom() == Wire::ALL ? Whom::kAll : (rule.whom() == Wire::ANY ? Whom::kAny : Whom::kOwner),
+      .is_error = rule.delivery_error_is_error(),
+      .reports = rule.report_delivery_error(),
+      .includes_original = rule.include_original_packet_in_report(),
+  };
+}
+
+}  // namespace mx::dataplane

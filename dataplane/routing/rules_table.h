@@ -1,0 +1,102 @@
+// The rules in the form that shards route by. Built on the control thread, then shared and never changed.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dataplane/clock.h"
+#include "proto/network.h"
+#include "proto/rules.h"
+
+namespace mx::dataplane {
+
+// Dense numbers for message types and peer types. Each table keeps those of the one before it, so counters and
+// connections need no renumbering at a reload.
+using TypeIndex = std::uint32_t;
+using PeerTypeIndex = std::uint32_t;
+
+inline constexpr TypeIndex kUnknownType = 0;
+inline constexpr PeerTypeIndex kUnknownPeerType = 0;
+inline constexpr PeerTypeIndex kNoPeerType = 1;  // for drops that concern no peer type
+inline constexpr PeerTypeIndex kAllPeerTypes = 2;
+inline constexpr std::size_t kMaxIndexes = 1 << 20;
+
+enum class Whom : std::uint8_t { kAll, kAny, kOwner };
+
+struct Rule {
+  std::uint32_t peer_type = 0;
+  PeerTypeIndex peer_type_index = kUnknownPeerType;
+  std::uint32_t partitions = 1;
+  Whom whom = Whom::kAny;
+  bool is_error = true;
+  bool reports = true;
+  bool includes_original = false;
+  bool from_file = true;
+};
+
+struct MessageType {
+  std::uint32_t number = 0;
+  TypeIndex index = kUnknownType;
+  bool may_repeat = false;  // two of its rules can pick the same peer
+  std::vector<Rule> rules;
+  std::string name;
+};
+
+struct PeerType {
+  std::uint32_t number = 0;
+  std::string name;
+  bool in_file = false;  // one that a reload removed keeps its last settings for the peers that stay
+  bool passive = false;
+  bool waits = false;
+  std::uint32_t queue_frames = 1024;
+  std::uint64_t queue_bytes = UINT64_MAX;
+  Duration max_wait{};
+  std::vector<proto::CidrBlock> allow_from;
+  std::vector<std::string> token_digests;  // 32 bytes each
+  std::vector<TypeIndex> may_send;         // sorted; empty for any
+
+  bool allows_sending(TypeIndex type) const;
+};
+
+class RulesTable {
+ public:
+  // Throws proto::RulesError when the indexes have run out.
+  RulesTable(const proto::RulesFile& file, const RulesTable* previous);
+
+  // The entry with index kUnknownType for a type that the rules lack.
+  const MessageType& find_type(std::uint32_t number) const {
+    return types_[number < index_of_small_type_.size() ? index_of_small_type_[number] : index_of_large_type(number)];
+  }
+  PeerTypeIndex find_peer_type(std::uint32_t number) const;
+  Rule compile(const multiplexer::MultiplexerMessageDescription::RoutingRule& rule) const;
+
+  const std::vector<MessageType>& types() const { return types_; }
+  const std::vector<PeerType>& peer_types() const { return peer_types_; }
+
+  // Whether any peer entry has allow_from, token_sha256 or may_send.
+  bool enforces_access() const { return enforces_access_; }
+
+ private:
+  TypeIndex index_of_large_type(std::uint32_t number) const;
+  MessageType& define_type(std::uint32_t number, const std::string& name);
+  PeerType& define_peer_type(std::uint32_t number, const std::string& name);
+  void add_reserved();
+  void add_peer_type(const multiplexer::MultiplexerPeerDescription& entry,
+                     const absl::flat_hash_map<std::string, TypeIndex>& type_named);
+
+  std::vector<MessageType> types_;
+  std::vector<PeerType> peer_types_;
+  // The types of this file.
+  std::vector<TypeIndex> index_of_small_type_;
+  absl::flat_hash_map<std::uint32_t, TypeIndex> index_of_large_type_;
+  // Those of every file so far.
+  absl::flat_hash_map<std::uint32_t, TypeIndex> assigned_types_;
+  absl::flat_hash_map<std::uint32_t, PeerTypeIndex> assigned_peer_types_;
+  bool enforces_access_ = false;
+};
+
+}  // namespace mx::dataplane

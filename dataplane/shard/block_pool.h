@@ -1,0 +1,70 @@
+// The memory that frames live in: reference-counted blocks, kept by size for the shard that allocated them.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "dataplane/inbox.h"
+
+namespace mx::dataplane {
+
+class BlockPool;
+
+// The bytes follow it.
+struct Block {
+  BlockPool* home;
+  Block* next;  // for whichever one list holds it
+  std::atomic<std::uint32_t> references;
+  std::uint32_t capacity;
+  std::uint32_t size;
+  std::uint32_t size_class;
+
+  char* data() { return reinterpret_cast<char*>(this + 1); }
+  char* end() { return data() + size; }
+  std::string_view bytes() { return {data(), size}; }
+  std::size_t spare() const { return capacity - size; }
+  void append(std::string_view more) { size += more.copy(end(), more.size()); }
+
+  Block* share() {
+    references.fetch_add(1, std::memory_order_relaxed);
+    return this;
+  }
+};
+
+// One shard's. Call it on that shard's thread, whichever pool a block came from.
+class BlockPool {
+ public:
+  BlockPool() = default;
+  BlockPool(const BlockPool&) = delete;
+  ~BlockPool();
+
+  // Empty, with one reference and room for `bytes` or more.
+  Block* allocate(std::size_t bytes);
+  Block* copy_of(std::string_view bytes);
+  void release(Block* block);
+
+  // Gives the heap what has lain unused since the last call.
+  void trim();
+
+  // Allocated here less freed here: one pool's figure can be negative, and the sum over all is what is in use.
+  std::int64_t balance_bytes() const { return balance_bytes_; }
+
+ private:
+  static constexpr std::uint32_t kClasses = 15;  // 256 B to 4 MiB; larger blocks are not kept
+  static constexpr std::size_t kMaxKeptBytes = 16 << 20;
+
+  void keep(Block* block);
+  void reclaim();
+  void free_class(std::uint32_t size_class);
+
+  std::array<Block*, kClasses> kept_{};
+  std::size_t kept_bytes_ = 0;
+  std::uint32_t classes_used_ = 0;  // a bit for each
+  std::int64_t balance_bytes_ = 0;
+
+  HandOver<Block> returned_;  // written by other shards
+};
+
+}  // namespace mx::dataplane

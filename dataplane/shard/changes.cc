@@ -1,0 +1,216 @@
+#include "dataplane/shard/changes.h"
+
+#include "proto/reserved.h"
+
+namespace mx::dataplane {
+
+Changes::Changes(ShardContext& context, Connections& connections, Mail& mail, Writer& writer, Courier& courier,
+                 Reader& reader, Liveness& liveness, RecordBuffer& records)
+    : context_(context),
+      connections_(connections),
+      mail_(mail),
+      writer_(writer),
+      courier_(courier),
+      reader_(reader),
+      liveness_(liveness),
+      records_(records),
+      commands_(context.fabric.ports[context.shard].commands),
+      markers_(context.settings.shards) {}
+
+bool Changes::take_commands() {
+  if (!has_commands()) return false;
+  // What was routed before a change goes ahead of its marker, and of any answer to the control thread.
+  courier_.tell_drops();
+  records_.hand_over();
+  commands_.drain([&](Command& command) {
+    applied_ = command.latest_change;
+    if (std::visit([&](auto& order) { return apply(order); }, command.order)) unsettled_.push_back(std::move(command));
+  });
+  if (applied_ != markers_[context_.shard])
+    mail_.post_to_all_others({.kind = Letter::Kind::kMarker, .number = applied_});
+  on_marker(context_.shard, applied_);
+  return true;
+}
+
+void Changes::on_marker(unsigned from, ChangeNumber change) {
+  markers_[from] = change;
+  if (!unsettled_.empty()) settle();
+}
+
+void Changes::settle() {
+  const ChangeNumber settled = *std::min_element(markers_.begin(), markers_.end());
+  for (; !unsettled_.empty() && unsettled_.front().latest_change <= settled; unsettled_.pop_front()) {
+    Order& order = unsettled_.front().order;
+    if (auto* const change = std::get_if<AddPeer>(&order)) complete(*change);
+    if (auto* const change = std::get_if<EndRouting>(&order)) complete(*change);
+    if (auto* const answer = std::get_if<Answer>(&order)) complete(*answer);
+    if (auto* const command = std::get_if<Quit>(&order)) complete(*command);
+  }
+}
+
+bool Changes::apply(SetRules& change) {
+  const std::shared_ptr<const RulesTable> old_rules = context_.rules;
+  context_.set_rules(std::move(change.rules));
+  connections_.for_each([&](Connection& connection) {
+    if (has_lost_a_right(connection)) return connections_.close(connection, CloseReason::kAccessRevoked);
+    writer_.update_room(connection);
+    // A type that stops being passive gets its whole silence timeout from here.
+    if (old_rules->peer_types()[connection.peer_type].passive) connection.last_heard = context_.now;
+  });
+  return false;
+}
+
+bool Changes::has_lost_a_right(const Connection& connection) const {
+  const PeerType& type = context_.rules->peer_types()[connection.peer_type];
+  if (type.may_send.empty()) return false;
+  for (TypeIndex sent = 0; sent < connection.sent_types.bound(); ++sent) {
+    if (connection.sent_types.contains(sent) && !type.allows_sending(sent)) return true;
+  }
+  return false;
+}
+
+bool Changes::apply(AddPeer& change) {
+  if (Peer* const old = context_.peers.find(change.peer.id)) {
+    if (old->connection.shard == context_.shard) {
+      connections_.close(connections_.at(old->connection.stream), CloseReason::kReplaced);
+    } else {
+      connections_.remove_peer(*old);
+    }
+  }
+  if (change.peer.connection.shard != context_.shard) {
+    context_.peers.add(change.peer);
+    return false;
+  }
+  Connection* const connection = connections_.find(change.peer.connection);
+  if (connection == nullptr) return false;
+  connection->peer = &context_.peers.add(change.peer);
+  connection->peer_id = change.peer.id;
+  connection->peer_type = change.peer.type;
+  connection->understands_leaving = change.understands_leaving;
+  connection->wants_loss_notices = change.wants_loss_notices;
+  return true;
+}
+
+void Changes::complete(AddPeer& change) {
+  Connection* const connection = connections_.find(change.peer.connection);
+  if (connection == nullptr) return;
+  connection->state = Connection::State::kOpen;
+  connection->last_heard = connection->last_written = context_.now;
+  writer_.mark_dirty(*connection);
+  connections_.release(connection->handle);
+  liveness_.check(*connection);
+}
+
+bool Changes::apply(UpdatePeer& change) {
+  if (Peer* const peer = context_.peers.find(change.peer.id, change.peer.connection)) {
+    context_.peers.update(*peer, change.peer.paths, std::move(change.peer.filters));
+  }
+  return false;
+}
+
+// The owning shard took the peer out when it retired the connection.
+bool Changes::apply(RemovePeer& change) {
+  if (Peer* const peer = context_.peers.find(change.id, change.connection)) connections_.remove_peer(*peer);
+  return false;
+}
+
+bool Changes::apply(SetRecording& change) {
+  records_.configure(change, applied_);
+  return false;
+}
+
+bool Changes::apply(BeginStop& change) {
+  context_.phase = Phase::kLeaving;
+  context_.transport.stop_accepting();
+  multiplexer::LeavingNotice leaving;
+  leaving.set_multiplexer_id(context_.settings.broker_id);
+  leaving.set_seconds(to_seconds(change.routing_left));
+  const std::string payload = leaving.SerializeAsString();
+  connections_.for_each([&](Connection& connection) {
+    if (connection.peer_id == 0) return connections_.close(connection, CloseReason::kStopping);
+    if (!connection.understands_leaving) return;
+    proto::Envelope notice = context_.own_envelope(proto::message_type::kLeaving, connection.peer_id);
+    notice.message = payload;
+    writer_.enqueue_own(connection, notice);
+  });
+  return false;
+}
+
+bool Changes::apply(EndRouting&) {
+  context_.phase = Phase::kUnrouted;
+  connections_.for_each([&](Connection& connection) { reader_.drain(connection); });
+  return true;
+}
+
+void Changes::complete(EndRouting&) {
+  context_.phase = Phase::kFinishing;
+  connections_.for_each([&](Connection& connection) { writer_.mark_dirty(connection); });
+}
+
+void Changes::complete(Answer& answer) {
+  if (Connection* const connection = connections_.find(answer.connection))
+    writer_.enqueue_own(*connection, answer.body);
+  connections_.release(answer.connection);
+}
+
+bool Changes::apply(Close& command) {
+  if (Connection* const connection = connections_.find(command.connection)) {
+    connections_.close(*connection, command.reason);
+  }
+  return false;
+}
+
+bool Changes::apply(Offer& command) {
+  Connection* const connection = connections_.find(command.connection);
+  if (connection == nullptr || connection->peer == nullptr) return false;
+  std::uint64_t dropped = 0;
+  for_each_body(command.frames, [&](std::string_view body) {
+    if (connection->peer->has_room()) {
+      writer_.enqueue_own(*connection, body);
+    } else {
+      ++dropped;
+    }
+  });
+  if (dropped > 0) context_.tell_control(OfferDropped{command.connection, dropped});
+  return false;
+}
+
+bool Changes::apply(Survey& command) {
+  Surveyed result{command.ticket};
+  const auto describe = [&](const Connection& connection) {
+    const std::size_t partial_bytes = connection.partial_frame != nullptr ? connection.partial_frame->capacity : 0;
+    result.connections.push_back({
+        .connection = connection.handle,
+        .memory_bytes = connection.output.memory_bytes() + connection.backlog.bytes() + partial_bytes,
+        .queued_messages = connection.output.frames(),
+        .queued_bytes = connection.output.bytes(),
+        .received_messages = connection.received_messages,
+        .received_bytes = connection.received_bytes,
+        .sent_messages = connection.sent_messages,
+        .sent_bytes = connection.sent_bytes,
+        .dropped_messages = connection.dropped_messages,
+        .dead = command.of == Survey::Of::kOne && context_.transport.is_dead(connection.handle.stream),
+    });
+  };
+  if (command.of == Survey::Of::kAll) connections_.for_each(describe);
+  if (command.of == Survey::Of::kOne) {
+    if (const Connection* const connection = connections_.find(command.connection)) describe(*connection);
+  }
+  context_.publish_memory(0);
+  records_.hand_over();
+  context_.tell_control(std::move(result));
+  return false;
+}
+
+bool Changes::apply(MemoryRelieved&) {
+  reader_.on_memory_relieved();
+  return false;
+}
+
+void Changes::complete(Quit&) {
+  writer_.flush();
+  connections_.close_all(CloseReason::kStopping);
+  has_quit_ = true;
+}
+
+}  // namespace mx::dataplane

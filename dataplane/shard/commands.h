@@ -1,0 +1,138 @@
+// What the control thread tells shards, and what they tell it. A connection has one request open at a time, so both
+// directions are bounded by the number of connections; records and tap output have byte budgets of their own.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "dataplane/routing/peer.h"
+#include "dataplane/shard/reasons.h"
+#include "dataplane/transport/transport.h"
+
+namespace mx::dataplane {
+
+// Changes go to every shard, and are numbered from 1. A shard that has applied one sends a marker down its
+// mailboxes; the change has *settled* on a shard that has every shard's marker, and so all that was routed before it.
+using ChangeNumber = std::uint64_t;
+
+struct SetRules {
+  std::shared_ptr<const RulesTable> rules;
+};
+// Closes the connection that had the id. The newcomer is welcomed when this has settled.
+struct AddPeer {
+  PeerDescription peer;
+  bool understands_leaving = false;
+  bool wants_loss_notices = false;
+};
+struct UpdatePeer {
+  PeerDescription peer;
+};
+struct RemovePeer {
+  std::uint64_t id;
+  ConnectionHandle connection;
+};
+struct SetRecording {
+  bool on;
+  std::size_t payload_limit_bytes;
+};
+struct BeginStop {
+  Duration routing_left;
+};
+struct EndRouting {};
+
+// The rest go to one shard.
+
+// Ends a connection's request, once every earlier change has settled.
+struct Answer {
+  ConnectionHandle connection;
+  std::string body;
+};
+struct Close {
+  ConnectionHandle connection;
+  CloseReason reason;
+};
+// Frames for a tap. Those that find its queue full count as dropped records.
+struct Offer {
+  ConnectionHandle connection;
+  std::string frames;
+  std::shared_ptr<void> credit;  // returned by letting go of it
+};
+// Answered by Surveyed, behind every notice that earlier commands caused.
+struct Survey {
+  enum class Of : std::uint8_t { kNone, kOne, kAll };
+  std::uint64_t ticket;
+  Of of;
+  ConnectionHandle connection;  // for kOne
+};
+struct MemoryRelieved {};
+// Drops and counts what is left, once EndRouting has settled.
+struct Quit {};
+
+using Order = std::variant<SetRules, AddPeer, UpdatePeer, RemovePeer, SetRecording, BeginStop, EndRouting, Answer,
+                           Close, Offer, Survey, MemoryRelieved, Quit>;
+
+struct Command {
+  ChangeNumber latest_change;  // this one, if it is a change
+  Order order;
+};
+
+struct Opened {
+  ConnectionHandle connection;
+  proto::SocketAddress remote;
+};
+// A welcome or a control request. The connection is held until AddPeer, Answer or Close.
+struct Requested {
+  ConnectionHandle connection;
+  std::uint32_t type;
+  std::uint64_t id;
+  std::string workflow;
+  std::string payload;
+  bool too_large;  // then the payload is left out
+};
+// It takes no more messages. Its input may still be read, until Closed.
+struct Retired {
+  ConnectionHandle connection;
+  CloseReason reason;
+};
+struct Closed {
+  ConnectionHandle connection;
+};
+struct LeavingDone {
+  ConnectionHandle connection;
+};
+struct NewKindOfDrop {};
+struct MemoryExceeded {};
+// Length-prefixed Records, without their multiplexer_id.
+struct Recorded {
+  ChangeNumber under_change;
+  std::uint64_t count;
+  std::string records;
+  std::shared_ptr<void> credit;
+};
+struct OfferDropped {
+  ConnectionHandle connection;
+  std::uint64_t frames;
+};
+struct ConnectionReport {
+  ConnectionHandle connection;
+  std::uint64_t memory_bytes;
+  std::uint64_t queued_messages;
+  std::uint64_t queued_bytes;
+  std::uint64_t received_messages;
+  std::uint64_t received_bytes;
+  std::uint64_t sent_messages;
+  std::uint64_t sent_bytes;
+  std::uint64_t dropped_messages;
+  bool dead;  // looked at for Survey::Of::kOne only
+};
+struct Surveyed {
+  std::uint64_t ticket;
+  std::vector<ConnectionReport> connections;
+};
+
+using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, Recorded,
+                            OfferDropped, Surveyed>;
+
+}  // namespace mx::dataplane

@@ -1,0 +1,78 @@
+// One connection's state, grouped by the part of the shard that writes it. Shard thread.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include "dataplane/routing/peer.h"
+#include "dataplane/shard/input_backlog.h"
+#include "dataplane/shard/output_queue.h"
+
+namespace mx::dataplane {
+
+// A set of small numbers.
+class TypeSet {
+ public:
+  bool contains(TypeIndex type) const { return type / 64 < words_.size() && (words_[type / 64] >> type % 64 & 1) != 0; }
+  void insert(TypeIndex type) {
+    if (type / 64 >= words_.size()) words_.resize(type / 64 + 1);
+    words_[type / 64] |= std::uint64_t{1} << type % 64;
+  }
+  TypeIndex bound() const { return words_.size() * 64; }
+
+ private:
+  absl::InlinedVector<std::uint64_t, 2> words_;
+};
+
+struct Connection {
+  enum class State : std::uint8_t {
+    kClosed,
+    kUnwelcomed,
+    kAdmitting,  // its welcome is with the control thread or in its fence: output and further input are held
+    kOpen,
+    kRetired,  // it takes no more output, but is still read
+  };
+
+  // Connections.
+  ConnectionHandle handle;
+  State state = State::kClosed;
+  bool runnable = false;
+  bool understands_leaving = false;
+  bool wants_loss_notices = false;
+  std::uint32_t holds = 0;  // its input is routed only while this is 0
+  PeerTypeIndex peer_type = kNoPeerType;
+  std::uint64_t peer_id = 0;
+  Peer* peer = nullptr;  // from AddPeer until it retires
+
+  // Reader.
+  proto::Dialect dialect = proto::Dialect::kCurrent;
+  bool transport_paused = false;
+  bool input_ended = false;
+  bool input_failed = false;
+  bool heard_since_heartbeat = false;
+  Instant last_heard;
+  Block* partial_frame = nullptr;
+  InputBacklog backlog;
+  TypeSet sent_types;
+  std::uint64_t received_messages = 0;
+  std::uint64_t received_bytes = 0;
+
+  // Writer.
+  OutputQueue output;
+  bool dirty = false;
+  bool blocked = false;
+  bool retry_send = false;
+  bool output_ended = false;
+  Instant last_written;  // or when it became blocked, if that was later
+  Instant sampled_at;
+  std::uint64_t sample_ends_at_byte = 0;
+  std::uint64_t sent_messages = 0;
+  std::uint64_t sent_bytes = 0;
+  std::uint64_t dropped_messages = 0;
+  std::uint64_t told_dropped_messages = 0;
+  std::uint64_t gauged_frames = 0;
+  std::uint64_t gauged_bytes = 0;
+
+  bool takes_output() const { return state == State::kOpen || state == State::kAdmitting; }
+};
+
+}  // namespace mx::dataplane

@@ -1,0 +1,35 @@
+// The sleep handshake: a thread is woken only when it has said that it sleeps.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "dataplane/inbox.h"
+
+namespace mx::dataplane {
+
+// The sleeper sets the flag and then looks for work; the ringer publishes work and then looks at the flag. All four
+// steps are sequentially consistent, so at least one of the two sees the other and no wake-up is lost.
+class alignas(kCacheLineBytes) Doorbell {
+ public:
+  // Before the threads start.
+  void connect(std::function<void()> wake) { wake_ = std::move(wake); }
+
+  // After pushing to a HandOver or an Inbox.
+  void ring() {
+    if (sleeping_.load() && sleeping_.exchange(false)) wake_();
+  }
+
+  template <typename HasWork, typename Sleep>
+  void sleep_unless(HasWork has_work, Sleep sleep) {
+    sleeping_.store(true);
+    if (!has_work()) sleep();
+    sleeping_.store(false);
+  }
+
+ private:
+  std::atomic<bool> sleeping_{false};
+  std::function<void()> wake_;
+};
+
+}  // namespace mx::dataplane

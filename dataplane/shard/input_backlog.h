@@ -1,0 +1,51 @@
+// Input that arrived while its connection was held, copied out of the transport's buffers. Shard thread.
+#pragma once
+
+#include <algorithm>
+
+#include "dataplane/shard/block_pool.h"
+
+namespace mx::dataplane {
+
+// Bounded by pausing the transport: see Reader.
+class InputBacklog {
+ public:
+  void append(std::string_view bytes, BlockPool& pool) {
+    if (tail_ == nullptr || tail_->spare() < bytes.size()) {
+      Block* const block = pool.allocate(std::max<std::size_t>(bytes.size(), std::min(bytes_, kMaxChunkBytes)));
+      (tail_ != nullptr ? tail_->next : head_) = block;
+      tail_ = block;
+    }
+    tail_->append(bytes);
+    bytes_ += bytes.size();
+  }
+
+  std::string_view front() const { return head_->bytes().substr(offset_); }
+
+  // At most front().size().
+  void consume(std::size_t bytes, BlockPool& pool) {
+    bytes_ -= bytes;
+    offset_ += bytes;
+    if (offset_ < head_->size) return;
+    offset_ = 0;
+    pool.release(std::exchange(head_, head_->next));
+    if (head_ == nullptr) tail_ = nullptr;
+  }
+
+  void clear(BlockPool& pool) {
+    while (!empty()) consume(front().size(), pool);
+  }
+
+  bool empty() const { return head_ == nullptr; }
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  static constexpr std::uint32_t kMaxChunkBytes = 32 * 1024;
+
+  Block* head_ = nullptr;
+  Block* tail_ = nullptr;
+  std::uint32_t offset_ = 0;
+  std::uint32_t bytes_ = 0;
+};
+
+}  // namespace mx::dataplane

@@ -1,0 +1,140 @@
+// The reader's frames: checksum, envelope, handshake, permission and control requests.
+#include "dataplane/shard/reader.h"
+#include "proto/batch.h"
+#include "proto/reserved.h"
+
+namespace mx::dataplane {
+
+void Reader::take_frame(Connection& connection, Parcel& frame) {
+  if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
+    return take_first_frame(connection, frame);
+  }
+  const std::string_view body(frame.bytes.data() + proto::kHeaderBytes, frame.bytes.size() - proto::kHeaderBytes);
+  proto::Envelope message;
+  if (proto::checksum(frame.dialect, body) != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
+    fault_ = CloseReason::kBadChecksum;
+  } else if (!parser_.read(body, message)) [[unlikely]] {
+    fault_ = CloseReason::kBadMessage;
+  } else if (precedent_.covers(message)) {
+    count_received(connection, precedent_.type_index, 1, frame.bytes.size());
+    courier_.extend_run(frame);
+  } else {
+    frame.is_batch = message.has_batch;
+    take_message(connection, {connection, frame, message, context_.rules->find_type(message.type)});
+  }
+}
+
+void Reader::take_first_frame(Connection& connection, const Parcel& frame) {
+  const std::string_view body = frame.bytes.substr(proto::kHeaderBytes);
+  const std::uint32_t checksum = proto::read_header(frame.bytes.data()).checksum;
+  const bool is_current = checksum == proto::checksum(proto::Dialect::kCurrent, body);
+  proto::Envelope message;
+  if (!is_current && checksum != proto::checksum(proto::Dialect::kLegacy, body)) {
+    fault_ = CloseReason::kBadChecksum;
+  } else if (!parser_.read(body, message)) {
+    fault_ = CloseReason::kBadMessage;
+  } else if (message.type != proto::message_type::kWelcome) {
+    fault_ = CloseReason::kNoWelcome;
+  }
+  if (fault_) return;
+
+  connection.dialect = is_current ? proto::Dialect::kCurrent : proto::Dialect::kLegacy;
+  connection.state = Connection::State::kAdmitting;
+  connection.heard_since_heartbeat = true;
+  // Queued now, so that it is first whatever other shards route here before this one hears of the admission.
+  char payload[2 * (1 + proto::kMaxVarintBytes)];
+  char* const at = proto::write_number_field(payload, 1, proto::peer_type::kMultiplexer);
+  proto::Envelope welcome = context_.own_envelope(proto::message_type::kWelcome);
+  welcome.message = {payload, proto::write_number_field(at, 2, context_.settings.broker_id)};
+  writer_.enqueue_own(connection, welcome);
+  ask_control(connection, message);
+}
+
+void Reader::take_message(Connection& connection, const Incoming& incoming) {
+  const proto::Envelope& message = incoming.message;
+  precedent_.stands = false;
+  connection.heard_since_heartbeat = true;
+  const bool is_for_broker = message.type <= proto::message_type::kLastReserved;
+  if (is_for_broker) [[unlikely]] {
+    if (message.type == proto::message_type::kWelcome) fault_ = CloseReason::kSecondWelcome;
+    if (fault_ || (message.type == proto::message_type::kHeartbeat && message.to == 0)) return;
+  }
+  count_received(connection, incoming.type.index, 1, incoming.frame.bytes.size());
+
+  if (context_.phase >= Phase::kUnrouted) [[unlikely]] {
+    if (message.type != proto::message_type::kLeavingDone) router_.refuse(incoming, DropReason::kClosing, false);
+  } else if (is_permitted(connection, incoming) && !(is_for_broker && take_protocol_message(connection, incoming)) &&
+             router_.route(incoming)) {
+    precedent_ = {true, message.has_key, message.type, incoming.type.index, message.sender, message.to, message.key};
+  }
+}
+
+// Counts and reports what it does not permit.
+bool Reader::is_permitted(Connection& connection, const Incoming& incoming) {
+  const proto::Envelope& message = incoming.message;
+  const bool is_forged = message.sender == context_.settings.broker_id;
+  if (is_forged || message.override_rules_over_limit) [[unlikely]] {
+    router_.refuse(incoming, DropReason::kProtocolError, !is_forged);
+    return false;
+  }
+  if (context_.rules->enforces_access()) {
+    const bool is_own = message.sender == connection.peer_id;
+    if (!is_own || (message.has_batch && !batch_is_senders_own(message))) {
+      router_.refuse(incoming, DropReason::kForbidden, is_own);  // a report would go to the one it poses as
+      return false;
+    }
+  }
+  // The set also tells a reload which rights the connection has used.
+  if (message.type > proto::message_type::kLastReserved && !connection.sent_types.contains(incoming.type.index)) {
+    if (!context_.rules->peer_types()[connection.peer_type].allows_sending(incoming.type.index)) {
+      router_.refuse(incoming, DropReason::kForbidden, true);
+      return false;
+    }
+    connection.sent_types.insert(incoming.type.index);
+  }
+  return true;
+}
+
+// Receivers hand records to their programs as they are, so a record must not do what its frame may not.
+bool Reader::batch_is_senders_own(const proto::Envelope& batch) {
+  return proto::split_batch(batch.batch, batch_records_) &&
+         std::all_of(batch_records_.begin(), batch_records_.end(), [&](std::string_view body) {
+           proto::Envelope record;
+           return context_.spare_parser.read(body, record) && record.sender == batch.sender &&
+                  record.type == batch.type;
+         });
+}
+
+// Returns false for what is the router's.
+bool Reader::take_protocol_message(Connection& connection, const Incoming& incoming) {
+  using namespace proto::message_type;
+  const proto::Envelope& message = incoming.message;
+  if (message.to != 0 || message.key.size() > proto::kMaxKeyBytes || message.has_override_rules) return false;
+  const bool is_request =
+      message.type == kPeerControl || message.type == kRulesControl || message.type == kRecordingControl;
+  const bool is_done = message.type == kLeavingDone && connection.understands_leaving;
+  if (is_request && connection.takes_output()) ask_control(connection, message);
+  if (is_done && context_.phase == Phase::kLeaving) {
+    connection.understands_leaving = false;  // once is enough, and keeps the notices bounded
+    context_.tell_control(LeavingDone{connection.handle});
+  }
+  return is_request || is_done;
+}
+
+void Reader::ask_control(Connection& connection, const proto::Envelope& request) {
+  const bool too_large = request.message.size() + request.workflow.size() > proto::kMaxControlBytes;
+  context_.tell_control(Requested{connections_.hold(connection), request.type, request.id,
+                                  std::string(too_large ? "" : request.workflow),
+                                  std::string(too_large ? "" : request.message), too_large});
+}
+
+void Reader::count_received(Connection& connection, TypeIndex type, std::uint64_t messages, std::uint64_t bytes) {
+  Traffic& traffic = context_.counters.received_by_type[type];
+  traffic.messages.add(messages);
+  traffic.bytes.add(bytes);
+  context_.counters.received_messages.add(messages);
+  connection.received_messages += messages;
+  connection.received_bytes += bytes;
+}
+
+}  // namespace mx::dataplane

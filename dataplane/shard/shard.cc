@@ -1,0 +1,106 @@
+#include "dataplane/shard/shard.h"
+
+namespace mx::dataplane {
+namespace {
+
+// The shared memory figure may lag by this much for each shard, so that its cache line is seldom written.
+constexpr std::int64_t kMemorySlackBytes = 512 * 1024;
+constexpr Duration kTrimInterval = std::chrono::seconds(2);
+
+}  // namespace
+
+Shard::Shard(Fabric& fabric, unsigned index, Transport& transport, std::shared_ptr<const RulesTable> rules)
+    : context_(fabric, index, transport, std::move(rules)) {
+  fabric.ports[index].doorbell.connect([&transport] { transport.wake(); });
+  keep_house();
+}
+
+Shard::~Shard() { connections_.close_all(CloseReason::kStopping); }
+
+void Shard::run() {
+  start();
+  Instant idle_since = context_.now;
+  bool was_idle = false;
+  while (!has_quit()) {
+    const bool is_idle = !turn();
+    if (is_idle && !was_idle) idle_since = context_.now;
+    was_idle = is_idle;
+    if (is_idle && context_.now - idle_since >= context_.settings.busy_poll) sleep();
+  }
+}
+
+bool Shard::turn() {
+  context_.now = context_.fabric.clock.now();
+
+  // Mail and commands first: input is then routed by the latest word on who is there and who has room.
+  bool worked = mail_.collect([&](unsigned from, const Letter& letter) { read_letter(from, letter); });
+  worked |= changes_.take_commands();
+
+  worked |= courier_.start_turn();
+  worked |= reader_.resume_released();
+  worked |= context_.transport.poll(context_.now);  // calls on_data(), which splits, checks and routes
+
+  liveness_.advance();
+
+  courier_.tell_drops();
+  records_.hand_over();
+  worked |= mail_.publish();  // before the sends, so that other shards work while this one is in the kernel
+  worked |= writer_.flush();
+  mail_.publish();  // what the sends showed about who is full
+
+  context_.publish_memory(kMemorySlackBytes);
+  if (context_.now >= next_housekeeping_) keep_house();
+  if (worked) context_.counters.busy_ns.add((context_.fabric.clock.now() - context_.now).count());
+  return worked || !connections_.runnable.empty();
+}
+
+void Shard::sleep() {
+  context_.fabric.ports[context_.shard].doorbell.sleep_unless(
+      [&] { return mail_.has_incoming() || changes_.has_commands(); },
+      [&] { context_.transport.wait(connections_.timers.next_tick() - context_.now); });
+}
+
+void Shard::keep_house() {
+  next_housekeeping_ = connections_.timers.next_tick();
+  context_.counters.next_turn_due_ns.set(next_housekeeping_.time_since_epoch().count());
+  context_.publish_memory(0);
+  if (context_.now < next_trim_) return;
+  next_trim_ = context_.now + kTrimInterval;
+  context_.pool.trim();
+}
+
+void Shard::read_letter(unsigned from, const Letter& letter) {
+  switch (letter.kind) {
+    case Letter::Kind::kFrames:
+      return courier_.deliver(letter.parcel(), letter.addressees());
+    case Letter::Kind::kMarker:
+      return changes_.on_marker(from, letter.number);
+    case Letter::Kind::kCredit:
+      return courier_.on_credit(from);
+    case Letter::Kind::kRoom:
+      if (Peer* const peer = context_.peers.find(letter.number, letter.addressees().front().connection)) {
+        connections_.set_room(*peer, letter.room);
+      }
+      return;
+    case Letter::Kind::kDropped:
+      if (Connection* const connection = connections_.find(letter.addressees().front().connection)) {
+        writer_.note_drops(*connection, letter.number);
+      }
+      return;
+  }
+}
+
+void Shard::on_open(StreamId stream, const proto::SocketAddress& remote, Listener) {
+  connections_.open(stream, remote);
+}
+
+void Shard::on_data(StreamId stream, std::string_view bytes) {
+  reader_.on_data(connections_.at(stream), bytes);
+  context_.publish_memory(kMemorySlackBytes);
+}
+
+void Shard::on_end(StreamId stream, bool failed) { reader_.on_end(connections_.at(stream), failed); }
+
+void Shard::on_writable(StreamId stream) { writer_.retry(connections_.at(stream)); }
+
+}  // namespace mx::dataplane

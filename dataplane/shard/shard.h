@@ -1,0 +1,45 @@
+// A shard: one thread, one transport and its own connections. shard.cc has the turn.
+#pragma once
+
+#include "dataplane/shard/changes.h"
+
+namespace mx::dataplane {
+
+// Made and destroyed on the main thread, while no shard runs.
+class Shard final : private StreamEvents {
+ public:
+  Shard(Fabric& fabric, unsigned index, Transport& transport, std::shared_ptr<const RulesTable> rules);
+  ~Shard();
+
+  // The shard's thread: start(), then turns until it is told to quit.
+  void run();
+
+  // The same in steps, for tests.
+  void start() { context_.transport.start(*this); }
+  bool turn();  // returns whether it found work
+  void sleep();
+  bool has_quit() const { return changes_.has_quit(); }
+
+ private:
+  void on_open(StreamId stream, const proto::SocketAddress& remote, Listener listener) override;
+  void on_data(StreamId stream, std::string_view bytes) override;
+  void on_end(StreamId stream, bool failed) override;
+  void on_writable(StreamId stream) override;
+
+  void read_letter(unsigned from, const Letter& letter);
+  void keep_house();
+
+  ShardContext context_;
+  Connections connections_{context_};
+  Mail mail_{context_};
+  RecordBuffer records_{context_};
+  Writer writer_{context_, connections_, mail_};
+  Courier courier_{context_, connections_, writer_, mail_};
+  Reader reader_{context_, connections_, writer_, courier_, records_};
+  Liveness liveness_{context_, connections_, writer_};
+  Changes changes_{context_, connections_, mail_, writer_, courier_, reader_, liveness_, records_};
+  Instant next_housekeeping_;
+  Instant next_trim_;
+};
+
+}  // namespace mx::dataplane

@@ -1,0 +1,74 @@
+// Queues frames for this shard's connections, writes them once a turn, and says who is full. Shard thread.
+#pragma once
+
+#include <span>
+
+#include "dataplane/shard/connections.h"
+#include "dataplane/shard/mail.h"
+
+namespace mx::dataplane {
+
+class Writer {
+ public:
+  // Linux calls a socket writable only when a third of its buffer has drained, which a slow reader takes seconds for.
+  static constexpr Duration kRetryWhileBlocked = std::chrono::milliseconds(250);
+
+  Writer(ShardContext& context, Connections& connections, Mail& mail);
+
+  // The frames must be in the connection's dialect. Admission was decided before, so this never refuses.
+  void enqueue(Connection& connection, const Parcel& parcel) {
+    connection.output.append(parcel, connections_.memory);
+    mark_dirty(connection);
+    if (parcel.sampled_at != Instant{} && connection.sampled_at == Instant{}) [[unlikely]] {
+      connection.sampled_at = parcel.sampled_at;
+      connection.sample_ends_at_byte = connection.sent_bytes + connection.output.bytes();
+    }
+    if (connection.blocked) [[unlikely]] {
+      update_room(connection);
+    }
+  }
+
+  // A frame of the broker's own, queued even when the peer is full.
+  void enqueue_own(Connection& connection, const proto::Envelope& envelope);
+  void enqueue_own(Connection& connection, std::string_view body);
+
+  void mark_dirty(Connection& connection) {
+    if (!std::exchange(connection.dirty, true)) dirty_.push_back(connection.handle);
+  }
+
+  // Tries a blocked connection again at the next flush.
+  void retry(Connection& connection) {
+    connection.retry_send = true;
+    mark_dirty(connection);
+  }
+
+  // Works out whether the peer is full, and tells the other shards when that has changed.
+  void update_room(Connection& connection);
+  void note_drops(Connection& connection, std::uint64_t count);
+
+  // One send for each connection that has output. Returns whether there was any.
+  bool flush();
+
+ private:
+  static constexpr std::size_t kSendsPerBatch = 256;
+  static constexpr std::size_t kPartsPerSend = 128;
+  static constexpr std::size_t kBytesPerSend = 1 << 20;
+
+  void enqueue_block(Connection& connection, Block* block);
+  void prepare(Connection& connection);
+  void send_batch();
+  void finish(Connection& connection, const Send& send);
+  void tell_losses(Connection& connection);
+  void end_output(Connection& connection);
+
+  ShardContext& context_;
+  Connections& connections_;
+  Mail& mail_;
+  std::vector<ConnectionHandle> dirty_;
+  std::vector<ConnectionHandle> flushing_;
+  std::vector<Send> sends_;
+  std::vector<iovec> parts_;
+  std::size_t parts_used_ = 0;
+};
+
+}  // namespace mx::dataplane

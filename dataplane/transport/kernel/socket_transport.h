@@ -1,0 +1,66 @@
+// What the io_uring and epoll transports have in common: the sockets, dealing them to shards, and waking.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "dataplane/counter.h"
+#include "dataplane/inbox.h"
+#include "dataplane/transport/kernel/descriptor.h"
+#include "dataplane/transport/transport.h"
+
+namespace mx::dataplane {
+
+class SocketTransport : public Transport {
+ public:
+  using Listeners = std::array<Descriptor, 2>;  // by Listener
+
+  // Makes this the one that accepts, dealing sockets to `shards` in turn. Before any of them starts.
+  void accept_for(Listeners listeners, std::vector<SocketTransport*> shards);
+
+  void wake() final;
+  void shutdown_output(StreamId stream) final;
+  bool all_acknowledged(StreamId stream) final;
+  bool is_dead(StreamId stream) final;
+  std::uint64_t accept_failures() const final { return accept_failures_.get(); }
+
+ protected:
+  SocketTransport();
+
+  // A socket that this shard now owns has become `stream`.
+  virtual void adopt(StreamId stream) = 0;
+
+  void deal(Descriptor socket, Listener listener);
+  // Returns whether another shard had dealt this one any.
+  bool take_dealt();
+
+  // Returns whether accepting must rest: trying again at once, with no descriptor to be had, would spin.
+  bool note_accept_error(int error, Instant now);
+  bool may_accept(Instant now) const { return now >= accept_rests_until_; }
+
+  int socket_of(StreamId stream) const { return sockets_[stream].get(); }
+  void close_socket(StreamId stream) { sockets_[stream] = {}; }
+  void reuse(StreamId stream) { free_streams_.push_back(stream); }
+
+  StreamEvents* events_ = nullptr;
+  Listeners listeners_;
+  const Descriptor wake_event_;  // watched for edges, so never read
+
+ private:
+  struct Dealt {
+    Descriptor socket;
+    Listener listener;
+  };
+
+  void open(Dealt dealt);
+
+  std::vector<Descriptor> sockets_;
+  std::vector<StreamId> free_streams_;
+  std::vector<SocketTransport*> shards_;
+  std::size_t next_shard_ = 0;
+  Instant accept_rests_until_;
+  Counter accept_failures_;
+  Inbox<Dealt> dealt_;  // bounded by the descriptor limit
+};
+
+}  // namespace mx::dataplane

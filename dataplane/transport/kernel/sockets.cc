@@ -1,0 +1,86 @@
+#include "dataplane/transport/kernel/sockets.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <memory>
+
+#include "multiplexer/endpoint.h"
+#include "proto/text.h"
+
+namespace mx::dataplane {
+namespace {
+
+proto::SocketAddress from_kernel(const sockaddr_in6& storage) {
+  if (storage.sin6_family == AF_INET6) {
+    proto::SocketAddress address{.port = ntohs(storage.sin6_port)};
+    std::memcpy(address.ip.bytes.data(), &storage.sin6_addr, address.ip.bytes.size());
+    return address;
+  }
+  sockaddr_in v4;
+  std::memcpy(&v4, &storage, sizeof v4);
+  return {proto::IpAddress::from_v4(v4.sin_addr.s_addr), ntohs(v4.sin_port)};
+}
+
+const char* advice_for_bind(int error) {
+  switch (error) {
+    case EADDRINUSE:
+      return "; stop the program that has the port, or choose another";
+    case EADDRNOTAVAIL:
+      return "; give an address of this host";
+    case EACCES:
+      return "; a port below 1024 needs CAP_NET_BIND_SERVICE";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+Descriptor listen_on(const std::string& host, std::uint16_t port) {
+  const std::string failure = "cannot listen on " + proto::printable(multiplexer::format_endpoint(host, port));
+  const addrinfo hints{.ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    throw std::runtime_error(failure + ": " + gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, &freeaddrinfo);
+
+  Descriptor listener(or_throw(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), failure));
+  const auto set = [&](int level, int name, int value) {
+    or_throw(setsockopt(listener.get(), level, name, &value, sizeof value), failure);
+  };
+  set(SOL_SOCKET, SO_REUSEADDR, 1);
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+  if (found->ai_family == AF_INET6) set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0) {
+    throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
+  }
+  or_throw(listen(listener.get(), 65'535), failure);  // the kernel lowers it to net.core.somaxconn
+  return listener;
+}
+
+proto::SocketAddress local_address(int socket) {
+  sockaddr_in6 storage{};
+  socklen_t size = sizeof storage;
+  or_throw(getsockname(socket, reinterpret_cast<sockaddr*>(&storage), &size), "getsockname");
+  return from_kernel(storage);
+}
+
+proto::SocketAddress remote_address(int socket) {
+  sockaddr_in6 storage{};
+  // SO_PEERNAME refuses a buffer that is larger than the address.
+  for (socklen_t size : {sizeof(sockaddr_in6), sizeof(sockaddr_in)}) {
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERNAME, &storage, &size) == 0) break;
+  }
+  return from_kernel(storage);
+}
+
+}  // namespace mx::dataplane

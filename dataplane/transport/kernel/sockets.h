@@ -1,0 +1,19 @@
+// Listening sockets and socket addresses. Any thread.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "dataplane/transport/kernel/descriptor.h"
+#include "proto/network.h"
+
+namespace mx::dataplane {
+
+// `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Throws std::runtime_error.
+Descriptor listen_on(const std::string& host, std::uint16_t port);
+
+proto::SocketAddress local_address(int socket);
+// Also after a reset, when getpeername() has forgotten it.
+proto::SocketAddress remote_address(int socket);
+
+}  // namespace mx::dataplane
