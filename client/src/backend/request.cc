@@ -1,0 +1,49 @@
+// A threaded server's request. Any thread.
+#include "client/src/backend/handler_reports.h"
+#include "client/src/drivers/driver.h"
+#include "multiplexer/backend/base_threaded_multiplexer_server.h"
+#include "proto/reserved.h"
+
+namespace multiplexer::backend {
+
+Request::Request(std::shared_ptr<detail::Driver> driver, const MessageView& message)
+    : driver_(std::move(driver)), connection_(*message.connection) {
+  detail::fill_message(message_, message);
+}
+
+Request::~Request() {
+  if (driver_->orphaned()) return;
+  if (!answered_) detail::note_unanswered(driver_->lines(), message_.id(), message_.type());
+  if (owes_confirmation_ && message_.confirmation() != 0) {
+    driver_->confirm(message_.sender(), message_.confirmation(), outcome_);
+  }
+}
+
+MessageView Request::view() const {
+  return {.type = message_.type(),
+          .workflow = message_.workflow(),
+          .references = message_.references(),
+          .id = message_.id(),
+          .sender = message_.sender(),
+          .connection = &connection_,
+          .confirmation = message_.confirmation()};
+}
+
+void Request::reply(std::string_view payload, std::uint32_t type) {
+  detail::Draft draft(detail::answer_to(view(), payload, type));
+  driver_->send(draft, {.preferred = &connection_});
+  if (type != mx::proto::message_type::kRequestReceived) answered_ = true;
+}
+
+void Request::reply(MultiplexerMessage message) {
+  detail::address_answer(message, view());
+  detail::Draft draft(message);
+  driver_->send(draft, {.preferred = &connection_});
+  answered_ = true;
+}
+
+void Request::report_error(const std::string& message) { reply(message, mx::proto::message_type::kBackendError); }
+
+void Request::notify_start() { reply({}, mx::proto::message_type::kRequestReceived); }
+
+}  // namespace multiplexer::backend
