@@ -28,6 +28,7 @@ add_project_arguments(
     '-Wno-missing-field-initializers',  # designated initializers leave the rest to their defaults
     '-Wno-subobject-linkage',  # a unity build makes every source file look like a header
     '-Wno-restrict',  # GCC 12 reports std::string concatenation (GCC bug 105329)
+    '-Wno-maybe-uninitialized',  # GCC 12 reports the inside of std::optional (GCC bug 80635)
     '-Wno-tsan',  # fences are paired with atomics that ThreadSanitizer does see
   ),
   language: 'cpp',

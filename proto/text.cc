@@ -32,6 +32,12 @@ std::string printable(std::string_view bytes) {
   return text;
 }
 
+std::string escaped(std::string_view bytes) {
+  std::string text;
+  for (const char each : printable(bytes)) text.append(each == '"' || each == '\\' ? "\\" : "").push_back(each);
+  return text;
+}
+
 std::string in_quotes(std::string_view bytes) {
   constexpr std::size_t kShownBytes = 200;
   return '"' + printable(bytes.substr(0, kShownBytes)) + (bytes.size() > kShownBytes ? "\"..." : "\"");

@@ -86,7 +86,8 @@ void RecordBuffer::add(const proto::Envelope& message, const Outcome& outcome) {
 
 void RecordBuffer::send_to_control() {
   std::shared_ptr<void> credit = context_.fabric.records.borrow(records_.capacity() + sizeof(Notice));
-  context_.tell_control(Recorded{change_, std::exchange(count_, 0), std::exchange(records_, {}), std::move(credit)});
+  context_.tell_control(Recorded{change_, setting_.payload_limit_bytes, std::exchange(count_, 0),
+                                 std::exchange(records_, {}), std::move(credit)});
 }
 
 }  // namespace mx::dataplane

@@ -107,6 +107,7 @@ struct MemoryExceeded {};
 // Length-prefixed Records, without their multiplexer_id.
 struct Recorded {
   ChangeNumber under_change;
+  std::size_t payload_limit_bytes;
   std::uint64_t count;
   std::string records;
   std::shared_ptr<void> credit;

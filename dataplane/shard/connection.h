@@ -1,7 +1,7 @@
 // One connection's state, grouped by the part of the shard that writes it. Shard thread.
 #pragma once
 
-#include <absl/container/inlined_vector.h>
+#include <vector>
 
 #include "dataplane/routing/peer.h"
 #include "dataplane/shard/input_backlog.h"
@@ -20,7 +20,7 @@ class TypeSet {
   TypeIndex bound() const { return words_.size() * 64; }
 
  private:
-  absl::InlinedVector<std::uint64_t, 2> words_;
+  std::vector<std::uint64_t> words_;
 };
 
 struct Connection {

@@ -1,0 +1,70 @@
+#include "control/core/access.h"
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include "proto/reserved.h"
+
+namespace mx::control {
+namespace {
+
+bool is_controller(std::uint32_t type) {
+  return type == proto::peer_type::kRulesController || type == proto::peer_type::kRecordingController;
+}
+
+const dataplane::PeerType& entry_of(const dataplane::RulesTable& rules, std::uint32_t type) {
+  return rules.peer_types()[rules.find_peer_type(type)];
+}
+
+bool is_listed(const std::string& digest, const std::vector<std::string>& listed) {
+  bool found = false;
+  for (const std::string& each : listed) {
+    found |= each.size() == digest.size() && CRYPTO_memcmp(each.data(), digest.data(), digest.size()) == 0;
+  }
+  return found;
+}
+
+}  // namespace
+
+std::string digest_token(std::string_view token) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return digest;
+}
+
+std::optional<std::string> check_peer_type(const dataplane::RulesTable& rules, const Policy& policy,
+                                           std::uint32_t type) {
+  if (type == proto::peer_type::kRecordingController && !policy.admits_recording_controllers()) {
+    return "recording needs --recording-dir or --allow-tap";
+  }
+  if (is_controller(type)) return std::nullopt;
+  if (type <= proto::peer_type::kLastReserved) return fmt::format("peer type {} is reserved", type);
+  if (!entry_of(rules, type).in_file) return fmt::format("the rules have no peer type {}", type);
+  return std::nullopt;
+}
+
+std::optional<std::string> check_access(const dataplane::RulesTable& rules, const Credentials& credentials) {
+  const dataplane::PeerType& type = entry_of(rules, credentials.peer_type);
+  if (!type.in_file) {
+    if (!is_controller(type.number) || !rules.enforces_access() || credentials.address.is_loopback()) return {};
+    return type.name + " is let in from loopback only, unless the rules have an entry for it";
+  }
+  const auto has_address = [&](const proto::CidrBlock& block) { return block.contains(credentials.address); };
+  if (!type.allow_from.empty() && std::none_of(type.allow_from.begin(), type.allow_from.end(), has_address)) {
+    return "its address is not in the allow_from of " + type.name;
+  }
+  if (!type.token_digests.empty() && !is_listed(credentials.token_digest, type.token_digests)) {
+    return (credentials.token_digest.empty() ? "it has no token for " : "its token is not one of ") + type.name;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> check_controller(const dataplane::RulesTable& rules, const Credentials& credentials,
+                                            std::uint32_t controller_type) {
+  if (!rules.enforces_access() || credentials.peer_type == controller_type) return std::nullopt;
+  return "the rules limit access, so only a " + entry_of(rules, controller_type).name + " may ask this";
+}
+
+}  // namespace mx::control

@@ -1,0 +1,19 @@
+// Who may connect as which peer type. Any thread.
+#pragma once
+
+#include "control/core/policy.h"
+#include "control/core/registry.h"
+
+namespace mx::control {
+
+std::string digest_token(std::string_view token);
+
+// Each returns why not, or nothing. The text never holds the token.
+std::optional<std::string> check_peer_type(const dataplane::RulesTable& rules, const Policy& policy,
+                                           std::uint32_t type);
+std::optional<std::string> check_access(const dataplane::RulesTable& rules, const Credentials& credentials);
+// Once the rules limit anybody, a control request must come from the controller type that exists for it.
+std::optional<std::string> check_controller(const dataplane::RulesTable& rules, const Credentials& credentials,
+                                            std::uint32_t controller_type);
+
+}  // namespace mx::control

@@ -1,0 +1,26 @@
+// Holds the broker to --max-memory and --max-connections, by closing whoever must make way. Control thread.
+#pragma once
+
+#include "control/core/context.h"
+
+namespace mx::control {
+
+class Limits {
+ public:
+  explicit Limits(Context& context);
+
+  // After a connection has opened.
+  void check_connections();
+  // The shards read nothing more until this has made room and said so.
+  void relieve_memory();
+
+ private:
+  void make_room_for_descriptors();
+  void shed(Dispatcher::Reports reports);
+
+  Context& context_;
+  bool relieving_ = false;
+  std::uint64_t closed_for_room_ = 0;  // since it was last logged
+};
+
+}  // namespace mx::control

@@ -1,0 +1,51 @@
+log_lib = static_library('mx_log', 'log/log.cc', dependencies: [wire_dep, fmt_dep])
+log_dep = declare_dependency(link_with: log_lib, dependencies: [wire_dep, fmt_dep])
+
+# The control logic, which the simulation runs too.
+controller_dependencies = [shard_dep, log_dep, openssl_dep, dependency('absl_node_hash_map')]
+controller_lib = static_library(
+  'mx_controller',
+  'core/access.cc',
+  'core/admission.cc',
+  'core/controller.cc',
+  'core/dispatcher.cc',
+  'core/drop_log.cc',
+  'core/limits.cc',
+  'core/peers_file.cc',
+  'core/rules_diff.cc',
+  'core/rules_keeper.cc',
+  'core/stop_sequence.cc',
+  'core/wishes.cc',
+  'recording/file_sink.cc',
+  'recording/recorder.cc',
+  'recording/recording_file.cc',
+  'recording/records.cc',
+  'recording/tap.cc',
+  'monitor/metrics.cc',
+  'process/host.cc',
+  'process/values.cc',
+  dependencies: controller_dependencies,
+)
+controller_dep = declare_dependency(link_with: controller_lib, dependencies: controller_dependencies)
+
+mxd_sources = files(
+  'kernel_backend.cc',
+  'monitor/monitor.cc',
+  'process/broker.cc',
+  'process/event_loop.cc',
+  'process/main.cc',
+  'process/network.cc',
+  'process/options.cc',
+)
+mxd_dependencies = [controller_dep, kernel_transport_dep, http_server_dep, cli11_dep, dependency('libsystemd'), mimalloc_dep]
+if dpdk_dep.found()
+  dpdk_backend_lib = static_library('mx_dpdk_backend', 'dpdk_backend.cc', dependencies: dpdk_transport_dep)
+  mxd_dependencies += declare_dependency(
+    link_with: dpdk_backend_lib,
+    dependencies: dpdk_transport_dep,
+    compile_args: '-DMX_HAVE_DPDK',
+  )
+endif
+
+mxd = executable('mxd', mxd_sources, dependencies: mxd_dependencies, install: true)
+programs += mxd

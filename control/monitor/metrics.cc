@@ -1,0 +1,187 @@
+#include "control/monitor/metrics.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+
+#include "control/monitor/exposition.h"
+#include "control/monitor/health.h"
+
+namespace mx::control {
+namespace {
+
+using dataplane::Counter;
+using dataplane::Fabric;
+using dataplane::Port;
+using dataplane::ShardCounters;
+using dataplane::Traffic;
+
+const std::chrono::duration<double> kStartedAt = std::chrono::system_clock::now().time_since_epoch();
+
+template <typename Read>
+std::uint64_t sum_over_shards(const Fabric& fabric, Read read) {
+  std::uint64_t sum = 0;
+  for (const Port& port : fabric.ports) sum += read(port.counters);
+  return sum;
+}
+
+std::uint64_t sum_of(const Fabric& fabric, Counter ShardCounters::*counter) {
+  return sum_over_shards(fabric, [&](const ShardCounters& shard) { return (shard.*counter).get(); });
+}
+
+// By name, since a reload can give a name to another number.
+using ByName = std::map<std::string, std::uint64_t>;
+
+void add_series(Exposition& out, const char* label, const ByName& values) {
+  for (const auto& [name, value] : values) out.value(value, {{label, name}});
+}
+
+void add_traffic(Exposition& out, const Fabric& fabric, const dataplane::RulesTable& rules) {
+  const auto add = [&](Counter Traffic::*counter, const char* total, const char* by_type, const std::string& help) {
+    ByName values;
+    std::uint64_t sum = 0;
+    for (const dataplane::MessageType& type : rules.types()) {
+      const std::uint64_t value =
+          sum_over_shards(fabric, [&](const auto& shard) { return shard.received_by_type.read(type.index, counter); });
+      if (value > 0 || type.index == dataplane::kUnknownType) values[type.name] += value;
+      sum += value;
+    }
+    out.metric(total, help + ".").value(sum);
+    add_series(out.metric(by_type, help + ", by type."), "type", values);
+  };
+  add(&Traffic::messages, "mx_messages_received_total", "mx_messages_by_type_total",
+      "Frames from peers, except welcomes and heartbeats");
+  add(&Traffic::bytes, "mx_received_bytes_total", "mx_bytes_by_type_total", "Bytes of those frames, with headers");
+  out.metric("mx_messages_delivered_total", "Copies queued for peers.")
+      .value(sum_of(fabric, &ShardCounters::delivered_messages));
+}
+
+void add_drops(Exposition& out, const Fabric& fabric, const dataplane::RulesTable& rules) {
+  std::map<Labels, std::uint64_t> drops;
+  for (const Port& port : fabric.ports) {
+    for (const auto* entry = port.counters.drops.newest(); entry != nullptr; entry = entry->older) {
+      const dataplane::DropKind kind = entry->kind;
+      // A kind from rules newer than these shows at the next scrape.
+      if (kind.type >= rules.types().size() || kind.peer_type >= rules.peer_types().size()) continue;
+      drops[{{"reason", std::string(name_of(kind.reason))},
+             {"type", rules.types()[kind.type].name},
+             {"peer_type", rules.peer_types()[kind.peer_type].name}}] += entry->count.get();
+    }
+  }
+  out.metric("mx_messages_dropped_total", "Messages that a recipient did not get.");
+  for (const auto& [labels, count] : drops) out.value(count, labels);
+}
+
+void add_peers(Exposition& out, const Fabric& fabric, const Status& status) {
+  const std::vector<dataplane::PeerType>& types = status.rules->peer_types();
+  const auto add = [&](const char* name, const char* help, auto read) {
+    ByName values;
+    for (dataplane::PeerTypeIndex index = 0; index < types.size(); ++index) {
+      if (types[index].in_file || status.peers.contains(index)) values[types[index].name] += read(index);
+    }
+    add_series(out.metric(name, help), "peer_type", values);
+  };
+  const auto queued = [&](Counter Traffic::*counter) {
+    return [&fabric, counter](dataplane::PeerTypeIndex index) {
+      return sum_over_shards(fabric, [&](const auto& shard) { return shard.queued_by_peer_type.read(index, counter); });
+    };
+  };
+  add("mx_peers", "Welcomed peers.",
+      [&](auto index) { return status.peers.contains(index) ? status.peers.at(index) : 0; });
+  add("mx_queued_messages", "Frames that wait for peers' sockets.", queued(&Traffic::messages));
+  add("mx_queued_bytes", "Bytes that wait for peers' sockets.", queued(&Traffic::bytes));
+  out.metric("mx_wait_for_room_seconds_total", "Time that senders were paused for a full peer, summed over senders.")
+      .value(static_cast<double>(sum_of(fabric, &ShardCounters::wait_for_room_ns)) / 1e9);
+
+  out.metric("mx_connections", "Connections, welcomed or not.").value(status.connections);
+  out.metric("mx_connections_closed_total", "Connections that ended.");
+  for (std::size_t reason = 0; reason < dataplane::kCloseReasonNames.size(); ++reason) {
+    out.value(sum_over_shards(fabric, [&](const auto& shard) { return shard.closes[reason].get(); }),
+              {{"reason", std::string(dataplane::kCloseReasonNames[reason])}});
+  }
+}
+
+void add_times(Exposition& out, const Fabric& fabric, const Status& status) {
+  out.metric("mx_time_in_broker_seconds", "From reading a message to writing it, sampled.", "histogram");
+  const auto& bounds = dataplane::Histogram::kUpperSeconds;
+  std::uint64_t count = 0;
+  for (std::size_t bucket = 0; bucket <= bounds.size(); ++bucket) {
+    count += sum_over_shards(fabric, [&](const auto& shard) { return shard.time_in_broker.buckets[bucket].get(); });
+    out.value(count, {{"le", bucket < bounds.size() ? fmt::format("{}", bounds[bucket]) : "+Inf"}}, "_bucket");
+  }
+  const auto sum_ns = sum_over_shards(fabric, [](const auto& shard) { return shard.time_in_broker.sum_ns.get(); });
+  out.value(static_cast<double>(sum_ns) / 1e9, {}, "_sum");
+  out.value(count, {}, "_count");
+
+  out.metric("mx_shard_busy_seconds_total", "Time in turns that found work.");
+  for (unsigned shard = 0; shard < fabric.ports.size(); ++shard) {
+    out.value(static_cast<double>(fabric.ports[shard].counters.busy_ns.get()) / 1e9,
+              {{"shard", std::to_string(shard)}});
+  }
+  out.metric("mx_event_loop_lag_seconds", "How late a loop is for its next turn.");
+  out.value(dataplane::to_seconds(lag_behind(fabric, status.next_turn_due)), {{"loop", "control"}});
+  for (unsigned shard = 0; shard < fabric.ports.size(); ++shard) {
+    out.value(dataplane::to_seconds(lag_of(fabric, fabric.ports[shard])), {{"loop", fmt::format("shard{}", shard)}});
+  }
+}
+
+void add_state(Exposition& out, const Fabric& fabric, const Status& status) {
+  out.metric("mx_memory_used_bytes", "What counts against --max-memory.")
+      .value(std::max<std::int64_t>(fabric.memory.used_bytes(), 0));
+  out.metric("mx_memory_limit_bytes", "--max-memory.").value(fabric.memory.limit_bytes());
+  out.metric("mx_rules_info", "The rules in force.").value(1, {{"fingerprint", status.fingerprint}});
+  out.metric("mx_rules_file_failing", "1 while the file on disk is refused.").value(int{status.rules_file_failing});
+  out.metric("mx_recording_active", "1 while a recording runs.").value(int{status.recording});
+  out.metric("mx_recording_dropped_total", "Records that a slow disk or tap lost.")
+      .value(status.dropped_records + sum_of(fabric, &ShardCounters::recording_dropped));
+  out.metric("mx_stopping", "1 during a stop.").value(int{status.stopping});
+  out.metric("mx_build_info", "The broker's version.").value(1, {{"version", MX_VERSION}});
+}
+
+// Linux 6.2 gives the count as the folder's size. Listing it instead takes time for each connection.
+std::uint64_t open_descriptors() {
+  if (struct stat folder{}; stat("/proc/self/fd", &folder) == 0 && folder.st_size > 0) return folder.st_size;
+  std::error_code ignored;
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd", ignored), {});
+}
+
+void add_process(Exposition& out) {
+  timespec cpu{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+  std::uint64_t virtual_pages = 0;
+  std::uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  out.metric("process_cpu_seconds_total", "User and system CPU time.")
+      .value(static_cast<double>(cpu.tv_sec) + static_cast<double>(cpu.tv_nsec) / 1e9);
+  out.metric("process_resident_memory_bytes", "Resident memory.").value(resident_pages * getpagesize());
+  out.metric("process_virtual_memory_bytes", "Virtual memory.").value(virtual_pages * getpagesize());
+  out.metric("process_open_fds", "Open descriptors.").value(open_descriptors());
+  out.metric("process_max_fds", "The limit on open descriptors.").value(descriptors.rlim_cur);
+  out.metric("process_start_time_seconds", "When the process started, since 1970.").value(kStartedAt.count());
+}
+
+}  // namespace
+
+std::string render_metrics(const Fabric& fabric, const Status& status, const NetworkFigures& network) {
+  Exposition out;
+  add_traffic(out, fabric, *status.rules);
+  add_drops(out, fabric, *status.rules);
+  add_peers(out, fabric, status);
+  out.metric("mx_accept_failures_total", "Times that accepting a connection failed.").value(network.accept_failures);
+  add_times(out, fabric, status);
+  add_state(out, fabric, status);
+  for (const BackendMetric& metric : network.more) {
+    if (metric.name != out.name()) out.metric(metric.name, metric.help);
+    out.value(metric.value, metric.labels);
+  }
+  add_process(out);
+  return out.take_text();
+}
+
+}  // namespace mx::control

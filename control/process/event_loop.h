@@ -1,0 +1,38 @@
+// The real Scheduler: the control thread's loop, its timers and signals, and the workers.
+#pragma once
+
+#include <memory>
+
+#include "control/core/scheduler.h"
+#include "dataplane/shard/fabric.h"
+
+namespace mx::control {
+
+class EventLoop final : public Scheduler {
+ public:
+  // Before any thread starts, so that these signals wait for run() on all of them.
+  static void block_signals();
+
+  explicit EventLoop(dataplane::Fabric& fabric);
+  ~EventLoop();
+
+  void after(Duration delay, Task task) override;
+  void offload(Lane lane, std::function<Task()> work) override;
+  // Any thread.
+  void post(Task task);
+
+  // Until end(). `on_signal` gets SIGTERM, SIGINT and SIGHUP.
+  void run(const Task& take_notices, const std::function<void(int)>& on_signal);
+  void end() { ended_ = true; }
+  // Waits for the work in hand, and drops the rest. Call it before destroying what the work refers to.
+  void stop_workers();
+
+ private:
+  struct State;
+
+  dataplane::Fabric& fabric_;
+  std::unique_ptr<State> state_;
+  bool ended_ = false;
+};
+
+}  // namespace mx::control

@@ -1,0 +1,29 @@
+#include "control/process/network.h"
+
+namespace mx::control {
+
+Network::Network(const Options& options) {
+  if (!options.dpdk) {
+    add(make_kernel_backend(options.listen, options.kernel_transport), options.listen.shards);
+    return;
+  }
+#ifdef MX_HAVE_DPDK
+  add(make_dpdk_backend(options.listen, *options.dpdk), options.listen.shards);
+  if (options.kernel_address) add(make_kernel_backend({.plain = *options.kernel_address}, KernelTransport::kAuto), 1);
+#else
+  throw std::runtime_error("this mxd was built without DPDK: install libdpdk-dev and build it with -Ddpdk=enabled");
+#endif
+}
+
+void Network::add(std::unique_ptr<Backend> backend, unsigned shards) {
+  Backend& added = *backends_.emplace_back(std::move(backend));
+  for (unsigned shard = 0; shard < shards; ++shard) transports_.push_back(added.make_transport(shard));
+}
+
+NetworkFigures Network::figures() const {
+  NetworkFigures figures{.more = backends_.front()->metrics()};
+  for (const auto& transport : transports_) figures.accept_failures += transport->accept_failures();
+  return figures;
+}
+
+}  // namespace mx::control

@@ -1,0 +1,28 @@
+// The backends that the flags ask for, and one transport for each shard. Main thread, unless stated.
+#pragma once
+
+#include "control/monitor/metrics.h"
+#include "control/process/options.h"
+
+namespace mx::control {
+
+class Network {
+ public:
+  // Listens, or throws std::runtime_error.
+  explicit Network(const Options& options);
+
+  dataplane::Transport& transport(unsigned shard) { return *transports_[shard]; }
+  // The one for --address first.
+  const std::vector<std::unique_ptr<Backend>>& backends() const { return backends_; }
+
+  // The monitor's thread.
+  NetworkFigures figures() const;
+
+ private:
+  void add(std::unique_ptr<Backend> backend, unsigned shards);
+
+  std::vector<std::unique_ptr<Backend>> backends_;
+  std::vector<std::unique_ptr<dataplane::Transport>> transports_;
+};
+
+}  // namespace mx::control

@@ -1,0 +1,33 @@
+// mxd's command line and configuration file. Main thread.
+#pragma once
+
+#include <variant>
+
+#include "control/backend.h"
+#include "control/core/policy.h"
+#include "control/log/log.h"
+#include "dataplane/shard/fabric.h"
+
+namespace mx::control {
+
+struct Options {
+  bool only_check = false;
+  log::Flags log;
+  Policy policy;
+  dataplane::Settings settings;  // `shards` counts the one for --kernel-address too
+  std::vector<unsigned> cpus;
+
+  ListenOptions listen;
+  KernelTransport kernel_transport = KernelTransport::kAuto;
+  std::optional<DpdkOptions> dpdk;
+  std::optional<HostAndPort> kernel_address;
+  std::string port_file;
+
+  std::optional<HostAndPort> monitor_address;
+  std::string monitor_port_file;
+};
+
+// Returns the exit status instead when it has printed the help, the version or what is wrong.
+std::variant<Options, int> parse_options(int count, const char* const* arguments);
+
+}  // namespace mx::control

@@ -1,0 +1,82 @@
+#include "control/recording/recording_file.h"
+
+#include <fcntl.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <sys/file.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "control/log/log.h"
+#include "multiplexer/Recording.pb.h"
+#include "proto/delimited.h"
+
+namespace mx::control {
+namespace {
+
+// A power cut can leave zeros where the last writes should be.
+bool is_zeros_from(const std::string& path, off_t offset) {
+  std::ifstream file(path, std::ios::binary);
+  file.seekg(offset);
+  return std::all_of(std::istreambuf_iterator<char>(file), {}, [](char byte) { return byte == 0; });
+}
+
+// Every record that the broker writes begins with its timestamp, which tells a torn header from a short text.
+bool begins_like_a_record(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return file.ignore(1).get() == static_cast<int>(proto::number_tag(multiplexer::Record::kTimestampUsFieldNumber));
+}
+
+}  // namespace
+
+RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path)) {
+  const std::string failure = "cannot record to " + path_;
+  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (mode == Mode::kCreate ? O_EXCL : 0);
+  file_ = dataplane::Descriptor(dataplane::or_throw(open(path_.c_str(), flags, 0640), failure));
+  if (mode == Mode::kCreate || !std::filesystem::is_regular_file(path_)) return;
+
+  if (flock(file_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+    throw std::runtime_error(failure + ": another broker is recording to it");
+  }
+  size_bytes_ = end_of_whole_records();
+  if (const off_t torn_bytes = lseek(file_.get(), 0, SEEK_END) - size_bytes_) {
+    log::warning("cutting a torn tail of {} bytes off {}", torn_bytes, path_);
+    dataplane::or_throw(ftruncate(file_.get(), size_bytes_), failure);
+  }
+}
+
+off_t RecordingFile::end_of_whole_records() const {
+  const dataplane::Descriptor file(dataplane::or_throw(open(path_.c_str(), O_RDONLY | O_CLOEXEC), path_));
+  google::protobuf::io::FileInputStream stream(file.get());
+  multiplexer::Record record;
+  for (off_t end = 0;; end = stream.ByteCount()) {
+    const proto::ReadResult result = proto::read_delimited(stream, record);
+    if (stream.GetErrno() != 0) throw std::system_error(stream.GetErrno(), std::generic_category(), path_);
+    const bool is_record = end == 0 ? record.has_header() : record.ByteSizeLong() > 0;
+    if (result == proto::ReadResult::kMessage && is_record) continue;
+    const bool is_torn = result == proto::ReadResult::kTorn && (end > 0 || begins_like_a_record(path_));
+    if (result == proto::ReadResult::kEnd || is_torn || (end > 0 && is_zeros_from(path_, end))) return end;
+    throw std::runtime_error(
+        fmt::format("cannot record to {}: {}; move it away, or name another file", path_,
+                    end == 0 ? "it is not a recording" : fmt::format("it is damaged at byte {}", end)));
+  }
+}
+
+WholeRecords RecordingFile::append(std::string_view records, std::uint64_t count) {
+  if (!failure_.empty()) return {};
+  for (std::size_t done_bytes = 0; done_bytes < records.size();) {
+    const ssize_t written = write(file_.get(), records.data() + done_bytes, records.size() - done_bytes);
+    if (written < 0 && errno != EINTR) {
+      failure_ = std::strerror(errno);
+      const WholeRecords kept = whole_records_within(records, done_bytes);
+      std::ignore = ftruncate(file_.get(), size_bytes_ + static_cast<off_t>(kept.bytes));  // a pipe cannot be cut
+      return kept;
+    }
+    done_bytes += std::max<ssize_t>(written, 0);
+  }
+  size_bytes_ += static_cast<off_t>(records.size());
+  return {records.size(), count};
+}
+
+}  // namespace mx::control
