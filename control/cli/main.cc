@@ -10,6 +10,7 @@ void declare_commands(Command& program, LogFlags& log) {
   log.declare(program);
   add_peers_command(program);
   add_top_command(program);
+  add_partitions_command(program);
   add_dump_recording_command(program);
   add_generate_commands(program);
   add_doctor_command(program);

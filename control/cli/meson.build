@@ -8,6 +8,7 @@ cli_sources = files(
   'monitor_client.cc',
   'names.cc',
   'output.cc',
+  'partitions.cc',
   'peers.cc',
   'record_printer.cc',
   'top.cc',
@@ -20,7 +21,7 @@ cli_sources = files(
 mxcontrol = executable(
   'mxcontrol',
   cli_sources,
-  dependencies: [wire_dep, cli11_dep, json_dep, fmt_dep, dependency('libcurl')],
+  dependencies: [wire_dep, cli11_dep, json_dep, fmt_dep, dependency('libcurl'), multiplexer_cluster_store_dep],
   install: true,
 )
 programs += mxcontrol
