@@ -149,18 +149,20 @@ void Connection::take_acknowledgment(const Segment& segment, Position start, Pos
 
 // The seventh and eighth checks.
 void Connection::take_data(const Segment& segment, Position start) {
-  // Nobody will read this, which RFC 9293 3.6.1 answers with a reset. That waits until our own bytes are safe.
-  if (!held_ && !segment.payload.empty() && state_ == State::kFinWait2) {
-    reset();
+  // Nobody will read this, so it is not acknowledged. The reset of RFC 9293 3.6.1 waits until our own bytes are safe.
+  if (!held_ && !segment.payload.empty()) {
+    if (state_ == State::kFinWait2) {
+      reset();
+    }
     return;
   }
-  const Receiver::Result result = receiver_.accept(start, segment.payload, segment.has(kFin), !held_ || !paused_);
+  const Receiver::Result result = receiver_.accept(start, segment.payload, segment.has(kFin), !paused_);
   if (receiver_.ended()) {
     ack_due_ = true;
     set_state(state_ == State::kEstablished ? State::kCloseWait
                                             : (state_ == State::kFinWait1 ? State::kClosing : State::kTimeWait));
   }
-  if (held_ && !result.deliver_now.empty()) {
+  if (!result.deliver_now.empty()) {
     host_.application.on_data(*this, result.deliver_now);
   }
   // A backlog that is already scheduled keeps to its budget.

@@ -82,8 +82,8 @@ TEST_F(Closing, DataForAClosedConnectionResetsItOnlyOnceOursArrived) {
   connection->close();
   turn();
   in({.bytes = 5});
-  EXPECT_EQ(wait(1ms), ". 12 ack 6");
-  EXPECT_EQ(in({.at = 6, .bytes = 5, .ack = 12}), "R. 12 ack 6");
+  EXPECT_EQ(wait(1ms), "");
+  EXPECT_EQ(in({.bytes = 5, .ack = 12}), "R. 12 ack 1");
   EXPECT_EQ(received, "");
   EXPECT_EQ(stack().connections(), 0U);
 }
