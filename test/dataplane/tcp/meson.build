@@ -7,6 +7,7 @@ tcp_tests = executable(
   'script.cc',
   'sending_test.cc',
   'simulation_test.cc',
+  '../../fuzz/packets.cc',
   dependencies: [tcp_dep, fmt_dep, gtest_main_dep],
   override_options: test_options,
 )

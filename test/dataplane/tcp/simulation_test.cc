@@ -7,8 +7,16 @@
 #include "dataplane/tcp/secrets.h"
 #include "test/dataplane/tcp/script.h"
 
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
+
 namespace mx::tcp::testing {
 namespace {
+
+// MX_TCP_SEEDS runs more of them.
+std::uint64_t seed_count() {
+  const char* wanted = std::getenv("MX_TCP_SEEDS");
+  return wanted != nullptr ? std::stoull(wanted) : 150;
+}
 
 struct Weather {
   double loss = 0;
@@ -203,11 +211,8 @@ struct World {
 };
 
 TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
-  // MX_TCP_SEEDS runs more of them.
-  const char* wanted = std::getenv("MX_TCP_SEEDS");
-  const std::uint64_t seeds = wanted != nullptr ? std::stoull(wanted) : 150;
   std::map<Counter, std::uint64_t> totals;
-  for (std::uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count() && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
     const auto pick = [&random]<typename Value>(std::initializer_list<Value> values) {
@@ -256,6 +261,16 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
     }
   }
   for (const auto& [counter, total] : totals) EXPECT_GT(total, 0U) << "no run reached " << describe(counter).name;
+}
+
+// The fuzz target aborts when a packet comes out malformed, a bound is passed or a buffer does not come back.
+TEST(Simulation, ARandomPeerBreaksNoInvariant) {
+  for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
+    std::mt19937_64 random(seed);
+    std::vector<std::uint8_t> input(4000);
+    for (std::uint8_t& byte : input) byte = static_cast<std::uint8_t>(random() % 3 == 0 ? random() % 16 : random());
+    ASSERT_EQ(LLVMFuzzerTestOneInput(input.data(), input.size()), 0);
+  }
 }
 
 TEST(Simulation, ACleanPathSeesNoRetransmission) {
