@@ -6,3 +6,22 @@ dpdk_tests = executable(
   override_options: test_options,
 )
 test('dpdk', dpdk_tests, suite: 'sanitize', timeout: 300)
+
+# These run the broker against the kernel's TCP, each in a network namespace of its own.
+in_dpdk_namespace = find_program(meson.project_source_root() / 'scripts/in-dpdk-namespace')
+foreach name, run : {
+  'dpdk_af_packet': ['linux_peer', ['--shards', '2']],
+  'dpdk_tap': ['linux_peer', ['--device', 'tap', '--shards', '2']],
+  'dpdk_loss': ['lossy_link', ['--loss', '2']],
+  'dpdk_start': ['starting', []],
+  'dpdk_echo': ['echo', []],
+}
+  test(
+    name,
+    in_dpdk_namespace,
+    args: run[1] + [python.full_path(), '-m', 'unittest', run[0]],
+    workdir: meson.current_source_dir(),
+    env: test_env,
+    timeout: 900,
+  )
+endforeach

@@ -1,0 +1,137 @@
+"""Starts mxd on the link that scripts/in-dpdk-namespace made, and talks to it through the kernel's TCP."""
+
+import json
+import os
+import re
+import shlex
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+import unittest
+import urllib.request
+import zlib
+from pathlib import Path
+
+if "MX_KERNEL_DEVICE" not in os.environ:
+    raise SystemExit("these tests change the network: run them under scripts/in-dpdk-namespace")
+
+MXD = os.environ["MXD"]
+BIN = Path(os.environ["MX_BIN"])
+HOST = os.environ["MXD_HOST"]
+FLAGS = shlex.split(os.environ["MXD_ARGS"])
+EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry"
+PATIENCE = 60
+PEER_TYPE, MESSAGE_TYPE, WELCOME = 200, 300, 2
+RULES = f"""
+peer {{ type: {PEER_TYPE} name: "PATIENT" is_passive: true queue_size: 4 when_full: WAIT max_wait_seconds: 600 }}
+type {{ type: {MESSAGE_TYPE} name: "DIRECT" }}
+"""
+
+
+def shell(command):
+    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def eventually(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"timed out waiting for {what}")
+        time.sleep(0.02)
+    return result
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def encode(fields):
+    return b"".join(varint(number << 3) + varint(value) if isinstance(value, int)
+                    else varint(number << 3 | 2) + varint(len(value)) + value for number, value in fields.items())
+
+
+def frame(fields):
+    body = encode(fields)
+    return struct.pack("<II", len(body), zlib.crc32(body)) + body
+
+
+class Peer:
+    """The least of a client: it is welcomed, and compares frames byte for byte."""
+
+    def __init__(self, address, instance_id):
+        self.id = instance_id
+        self.socket = socket.create_connection(address, timeout=PATIENCE)
+        self.stream = self.socket.makefile("rb")
+        self.socket.sendall(frame({1: 1, 2: self.id, 4: WELCOME, 5: encode({1: PEER_TYPE, 2: self.id})}))
+        assert self.read_frame(), "no welcome"
+
+    def frame_to(self, other, payload):
+        return frame({1: 2, 2: self.id, 3: other.id, 4: MESSAGE_TYPE, 5: payload})
+
+    def read_frame(self):
+        """Empty at the end of the stream."""
+        header = self.stream.read(8)
+        return header and header + self.stream.read(struct.unpack("<II", header)[0])
+
+    def read_message(self):
+        """Passes over heartbeats, which are shorter than anything that the tests send."""
+        while 0 < len(message := self.read_frame()) < 64:
+            pass
+        return message
+
+    def close(self):
+        self.stream.close()
+        self.socket.close()
+
+
+class BrokerTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.rules = self.folder / "rules"
+        self.rules.write_text(shell(shlex.join([str(BIN / "mxbench"), "rules"])) + RULES)
+        self.peers = 0
+
+    def start(self, *flags, device=FLAGS):
+        self.log = self.folder / "log"
+        port, monitor = self.folder / "port", self.folder / "monitor"
+        port.unlink(missing_ok=True)
+        with self.log.open("wb") as log:
+            self.broker = subprocess.Popen(
+                [MXD, *device, "--rules", self.rules, "--address", f"{HOST}:0", "--port-file", port,
+                 "--monitor-address", "127.0.0.1:0", "--monitor-port-file", monitor, *flags], stderr=log)
+        self.addCleanup(self.broker.wait)
+        self.addCleanup(self.broker.kill)
+        eventually(lambda: port.exists() or self.broker.poll() is not None, "the port file")
+        self.assertIsNone(self.broker.poll(), self.log.read_text())
+        self.address = (HOST, int(port.read_text().rpartition(":")[2]))
+        self.monitor = monitor.read_text().strip()
+        if device is FLAGS:
+            shell(os.environ["MXD_AFTER_START"])
+
+    def join(self, address=None):
+        self.peers += 1
+        peer = Peer(address or self.address, self.peers)
+        self.addCleanup(peer.close)
+        return peer
+
+    def metric(self, name):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.monitor}/metrics", timeout=PATIENCE) as answer:
+            values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", answer.read().decode(), re.MULTILINE)
+        self.assertTrue(values, f"no metric {name}")
+        return sum(map(float, values))
+
+    def bench(self, load, *flags, prefix=()):
+        """mxbench fails when a message is lost, repeated, reordered or damaged."""
+        done = subprocess.run(
+            [*prefix, BIN / "mxbench", *load.split(), *flags, "-M", "%s:%d" % self.address, "--json",
+             "--seconds", "0.3", "--warmup", "0", "--patience", str(PATIENCE)], capture_output=True, text=True)
+        self.assertEqual(0, done.returncode, done.stderr)
+        self.assertGreater(json.loads(done.stdout)["messages"], 0)
+
+    def set_sysctl(self, name, value):
+        path = Path("/proc/sys/net/ipv4") / name
+        self.addCleanup(path.write_text, path.read_text())
+        path.write_text(value)
