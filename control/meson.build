@@ -36,8 +36,11 @@ mxd_sources = files(
   'process/main.cc',
   'process/network.cc',
   'process/options.cc',
+  'tls/certificates.cc',
+  'tls/tls_keeper.cc',
 )
 mxd_dependencies = [controller_dep, kernel_transport_dep, http_server_dep, cli11_dep, dependency('libsystemd'), mimalloc_dep]
+mxd_dependencies += tls_transport_dep
 if dpdk_dep.found()
   dpdk_backend_lib = static_library('mx_dpdk_backend', 'dpdk_backend.cc', dependencies: dpdk_transport_dep)
   mxd_dependencies += declare_dependency(

@@ -47,3 +47,12 @@ kernel_transport_lib = static_library(
   dependencies: [wire_dep, uring_dep],
 )
 kernel_transport_dep = declare_dependency(link_with: kernel_transport_lib, dependencies: [wire_dep, uring_dep])
+
+tls_transport_lib = static_library(
+  'mx_tls_transport',
+  'transport/tls/service.cc',
+  'transport/tls/session.cc',
+  'transport/tls/tls_transport.cc',
+  dependencies: [wire_dep, openssl_dep, threads_dep],
+)
+tls_transport_dep = declare_dependency(link_with: tls_transport_lib, dependencies: [wire_dep, openssl_dep, threads_dep])

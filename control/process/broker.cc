@@ -63,6 +63,7 @@ class Broker {
     for (unsigned index = 0; index < shards_.size(); ++index) start_shard(index);
     announce();
     loop_.run([this] { controller_.take_notices(); }, [this](int signal) { signal == SIGHUP ? reload() : stop(); });
+    if (network_.tls() != nullptr) network_.tls()->log_failures();
   }
 
  private:
@@ -109,20 +110,34 @@ class Broker {
     for (const auto& backend : network_.backends()) {
       const proto::SocketAddress address = backend->address(Listener::kPlain);
       log::info("listening on {} with {}", address.to_string(), backend->description());
-      if (address.ip.is_loopback() || controller_.context().rules->table->enforces_access()) continue;
-      log::warning("anyone who can reach {} may connect as any peer type: set allow_from or token_sha256 in the rules",
-                   address.to_string());
+      warn_if_open(address);
     }
+    if (network_.tls() != nullptr) announce_tls();
     log::info("mxd {} is serving as id={}, shards: {}", MX_VERSION, fabric_.settings.broker_id, shards_.size());
     const std::string address = network_.backends().front()->address(Listener::kPlain).to_string();
     if (!options_.port_file.empty()) replace_file(options_.port_file, address + "\n");
     sd_notify(0, "READY=1");
   }
 
+  void announce_tls() {
+    const proto::SocketAddress address = network_.backends().front()->address(Listener::kTls);
+    log::info("listening on {} for TLS", address.to_string());
+    if (options_.tls_files.client_ca.empty()) warn_if_open(address);
+    if (!options_.tls_port_file.empty()) replace_file(options_.tls_port_file, address.to_string() + "\n");
+    loop_.every(std::chrono::seconds(1), [this] { network_.tls()->log_failures(); });
+  }
+
+  void warn_if_open(const proto::SocketAddress& address) {
+    if (address.ip.is_loopback() || controller_.context().rules->table->enforces_access()) return;
+    log::warning("anyone who can reach {} may connect as any peer type: set allow_from or token_sha256 in the rules",
+                 address.to_string());
+  }
+
   void reload() {
     if (controller_.context().stopping) return;
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%jd",
                std::intmax_t{clock_.now().time_since_epoch() / std::chrono::microseconds(1)});
+    if (network_.tls() != nullptr) network_.tls()->reload(loop_);
     controller_.reload_rules([](const multiplexer::RulesStatus& status) {
       if (!status.reloaded() && !status.has_error()) log::info("the rules file has not changed");
       sd_notify(0, "READY=1");

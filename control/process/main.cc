@@ -25,6 +25,7 @@ int run(const Options& options) {
   const std::shared_ptr<const LoadedRules> rules = load_rules(proto::read_rules_bytes(path), path);
   keep_off(options.cpus);
   if (options.only_check) {
+    if (options.listen.tls) fmt::print("the TLS files hold {}\n", load_certificates(options.tls_files).summary);
     fmt::print("{} is valid: {} message types, {} peer types, fingerprint {}\n", proto::printable(path),
                rules->file.rules.type_size(), rules->file.rules.peer_size(), rules->file.fingerprint);
     return 0;

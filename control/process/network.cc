@@ -3,6 +3,7 @@
 namespace mx::control {
 
 Network::Network(const Options& options) {
+  if (options.listen.tls) tls_ = std::make_unique<TlsKeeper>(options.tls_files, options.settings);
   if (!options.dpdk) {
     add(make_kernel_backend(options.listen, options.kernel_transport), options.listen.shards);
     return;
@@ -17,12 +18,16 @@ Network::Network(const Options& options) {
 
 void Network::add(std::unique_ptr<Backend> backend, unsigned shards) {
   Backend& added = *backends_.emplace_back(std::move(backend));
-  for (unsigned shard = 0; shard < shards; ++shard) transports_.push_back(added.make_transport(shard));
+  for (unsigned shard = 0; shard < shards; ++shard) {
+    std::unique_ptr<dataplane::Transport> transport = added.make_transport(shard);
+    transports_.push_back(tls_ && backends_.size() == 1 ? tls_->wrap(std::move(transport)) : std::move(transport));
+  }
 }
 
 NetworkFigures Network::figures() const {
   NetworkFigures figures{.more = backends_.front()->metrics()};
   for (const auto& transport : transports_) figures.accept_failures += transport->accept_failures();
+  if (tls_) tls_->add_metrics(figures.more);
   return figures;
 }
 

@@ -3,6 +3,7 @@
 
 #include "control/monitor/metrics.h"
 #include "control/process/options.h"
+#include "control/tls/tls_keeper.h"
 
 namespace mx::control {
 
@@ -15,6 +16,9 @@ class Network {
   // The one for --address first.
   const std::vector<std::unique_ptr<Backend>>& backends() const { return backends_; }
 
+  // Null without --tls-address, which is on the first backend.
+  TlsKeeper* tls() { return tls_.get(); }
+
   // The monitor's thread.
   NetworkFigures figures() const;
 
@@ -23,6 +27,7 @@ class Network {
 
   std::vector<std::unique_ptr<Backend>> backends_;
   std::vector<std::unique_ptr<dataplane::Transport>> transports_;
+  std::unique_ptr<TlsKeeper> tls_;  // its worker must end before the transports do
 };
 
 }  // namespace mx::control

@@ -35,6 +35,7 @@ class Parser {
     app_.allow_config_extras(CLI::config_extras_mode::error);
     app_.get_formatter()->column_width(38);
     declare_serving();
+    declare_tls();
     declare_speed();
     declare_limits();
     declare_operating();
@@ -114,6 +115,24 @@ class Parser {
     seconds("--silence-timeout", "Close a peer that is silent this long, unless it is passive",
             options_.settings.silence_timeout);
     seconds("--drain-seconds", "The most that a stop may take", options_.policy.drain_time);
+  }
+
+  void declare_tls() {
+    group_ = "TLS";
+    TlsFiles& files = options_.tls_files;
+    const auto file = [this](const char* name, const char* help, std::string& target) {
+      return flag(name, "FILE", help, [&target](Text text) {
+        if (text.empty()) throw std::invalid_argument("expected a file");  // or an unset variable would let anyone in
+        target = text;
+      });
+    };
+    tls_flags_ = {
+        address("--tls-address", "Also listen here, for TLS 1.3; port 0 picks one", options_.listen.tls, {}),
+        text("--tls-port-file", "PATH", "Write that HOST:PORT here, before --port-file", options_.tls_port_file),
+        file("--tls-certificate", "The broker's certificate and then its chain, as PEM", files.certificate),
+        file("--tls-key", "Its private key, as PEM", files.key),
+        file("--tls-client-ca", "Demand of clients a certificate from these authorities", files.client_ca),
+    };
   }
 
   void declare_speed() {
@@ -203,6 +222,13 @@ class Parser {
     for (const CLI::Option* const option : dpdk_flags_) {
       if (!uses_dpdk_ && !option->empty()) throw std::runtime_error(option->get_name() + " needs --transport dpdk");
     }
+    for (const CLI::Option* const option : tls_flags_) {
+      if (!options_.listen.tls && !option->empty())
+        throw std::runtime_error(option->get_name() + " needs --tls-address");
+    }
+    if (options_.listen.tls && (options_.tls_files.certificate.empty() || options_.tls_files.key.empty())) {
+      throw std::runtime_error("--tls-address needs --tls-certificate and --tls-key");
+    }
     if (threads_ == 0) threads_ = std::min<std::size_t>(options_.cpus.size(), dataplane::kMaxShards - 1);
     if (threads_ == 0) threads_ = traditional_ ? 1 : default_shards(allowed_cpus().size(), cgroup_);
     options_.listen.shards = threads_;
@@ -220,6 +246,7 @@ class Parser {
   bool uses_dpdk_ = false;
   DpdkOptions dpdk_;
   std::vector<CLI::Option*> dpdk_flags_;
+  std::vector<CLI::Option*> tls_flags_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "control/backend.h"
 #include "control/core/policy.h"
 #include "control/log/log.h"
+#include "control/tls/certificates.h"
 #include "dataplane/shard/fabric.h"
 
 namespace mx::control {
@@ -22,6 +23,8 @@ struct Options {
   std::optional<DpdkOptions> dpdk;
   std::optional<HostAndPort> kernel_address;
   std::string port_file;
+  TlsFiles tls_files;  // with `listen.tls`
+  std::string tls_port_file;
 
   std::optional<HostAndPort> monitor_address;
   std::string monitor_port_file;

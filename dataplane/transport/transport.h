@@ -65,7 +65,7 @@ class Transport {
   virtual void wake() = 0;
 
   // Writes what each stream takes now, and fills in the results. A stream appears at most once, and the transport
-  // keeps no pointer into the parts.
+  // keeps no pointer into the parts. What a stream did not take must come first in its next send.
   virtual void send(std::span<Send> sends) = 0;
 
   // Back-pressure. What was already received may still be delivered after pause().

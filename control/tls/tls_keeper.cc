@@ -1,0 +1,64 @@
+#include "control/tls/tls_keeper.h"
+
+#include "control/log/log.h"
+
+namespace mx::control {
+namespace {
+
+namespace tls = dataplane::tls;
+
+// A handshake can hold about 256 KiB, so all of them together stay near a quarter of --max-memory.
+tls::Limits limits_for(const dataplane::Settings& settings) {
+  tls::Limits limits;
+  const std::size_t affordable = settings.max_memory_bytes / proto::kMiB / settings.shards;
+  limits.handshakes_per_shard = std::max(limits.handshakes_per_shard, affordable);
+  return limits;
+}
+
+}  // namespace
+
+TlsKeeper::TlsKeeper(const TlsFiles& files, const dataplane::Settings& settings)
+    : files_(files), service_(load("loaded"), limits_for(settings)) {}
+
+tls::Credentials TlsKeeper::load(const char* verb) {
+  const Certificates loaded = load_certificates(files_);
+  expires_ = loaded.expires;
+  log::write(loaded.expires < std::time(nullptr) ? log::Level::kWarning : log::Level::kInfo,
+             fmt::format("TLS files {}: {}", verb, loaded.summary));
+  return loaded.credentials;
+}
+
+void TlsKeeper::reload(Scheduler& scheduler) {
+  scheduler.offload(Lane::kFiles, [this] {
+    try {
+      service_.replace_credentials(load("reloaded"));
+      files_failing_ = false;
+    } catch (const std::runtime_error& error) {
+      files_failing_ = true;
+      log::error("the old TLS files stay in use: {}", error.what());
+    }
+    return Task();
+  });
+}
+
+void TlsKeeper::log_failures() {
+  service_.failures.take_news([](const tls::Failures::Example& example, std::uint64_t count) {
+    log::warning("closed {} TLS connection{} ({}), such as from {}: {}", count, count == 1 ? "" : "s",
+                 tls::kFailureNames[example.kind], example.remote.to_string(), example.cause);
+  });
+}
+
+void TlsKeeper::add_metrics(std::vector<BackendMetric>& metrics) const {
+  const auto add = [&](const char* name, const char* help, auto value) -> BackendMetric& {
+    return metrics.emplace_back(BackendMetric{name, help, {}, static_cast<double>(value)});
+  };
+  add("mx_tls_handshakes_total", "TLS handshakes that were completed.", service_.handshakes.get());
+  for (std::size_t kind = 0; kind < tls::kFailureNames.size(); ++kind) {
+    add("mx_tls_failures_total", "Connections that TLS ended.", service_.failures.count(kind))
+        .labels.emplace_back("reason", tls::kFailureNames[kind]);
+  }
+  add("mx_tls_certificate_expiry_seconds", "When the certificate in use expires, since 1970.", expires_.load());
+  add("mx_tls_files_failing", "Whether the last reload of the TLS files failed.", files_failing_.load());
+}
+
+}  // namespace mx::control

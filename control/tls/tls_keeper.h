@@ -1,0 +1,38 @@
+// The broker's side of TLS: reloads the certificates, logs failures and reports figures. Control thread, unless stated.
+#pragma once
+
+#include "control/backend.h"
+#include "control/core/scheduler.h"
+#include "control/tls/certificates.h"
+#include "dataplane/shard/fabric.h"
+#include "dataplane/transport/tls/tls_transport.h"
+
+namespace mx::control {
+
+class TlsKeeper {
+ public:
+  // Throws std::runtime_error.
+  TlsKeeper(const TlsFiles& files, const dataplane::Settings& settings);
+
+  std::unique_ptr<dataplane::Transport> wrap(std::unique_ptr<dataplane::Transport> inner) {
+    return dataplane::tls::wrap(std::move(inner), service_);
+  }
+
+  // Files that cannot be used leave the old ones in use.
+  void reload(Scheduler& scheduler);
+  // One line for each kind of failure since the last call.
+  void log_failures();
+
+  // Any thread.
+  void add_metrics(std::vector<BackendMetric>& metrics) const;
+
+ private:
+  dataplane::tls::Credentials load(const char* verb);
+
+  const TlsFiles files_;
+  std::atomic<std::time_t> expires_{0};
+  std::atomic<bool> files_failing_{false};
+  dataplane::tls::Service service_;
+};
+
+}  // namespace mx::control
