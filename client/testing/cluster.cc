@@ -18,26 +18,38 @@ namespace multiplexer::testing {
 // to nobody else: so a broker that is down finds it free again, and its clients meanwhile reach no stranger.
 class Cluster::ReservedPort {
  public:
-  ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    const int on = 1;
+  ReservedPort() {
     address_.sin_family = AF_INET;
     address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    auto* address = reinterpret_cast<sockaddr*>(&address_);
+    socket_ = bound_socket();
+    if (socket_ < 0) throw std::system_error(errno, std::generic_category(), "cannot reserve a port on loopback");
     socklen_t size = sizeof address_;
-    if (setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 || bind(socket_, address, size) != 0 ||
-        getsockname(socket_, address, &size) != 0) {
-      const int error = errno;
-      close(socket_);
-      throw std::system_error(error, std::generic_category(), "cannot reserve a port on loopback");
-    }
+    getsockname(socket_, reinterpret_cast<sockaddr*>(&address_), &size);
   }
   ReservedPort(const ReservedPort&) = delete;
   ReservedPort& operator=(const ReservedPort&) = delete;
   ~ReservedPort() { close(socket_); }
 
   std::uint16_t number() const { return ntohs(address_.sin_port); }
+  bool has_listener() const {
+    const int probe = bound_socket();
+    if (probe >= 0) close(probe);
+    return probe < 0;
+  }
 
  private:
+  // -1, with errno, on failure.
+  int bound_socket() const {
+    const int on = 1;
+    const int made = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (made < 0 || (setsockopt(made, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+                     bind(made, reinterpret_cast<const sockaddr*>(&address_), sizeof address_) == 0)) {
+      return made;
+    }
+    close(made);
+    return -1;
+  }
+
   int socket_;
   sockaddr_in address_{};
 };
@@ -94,6 +106,8 @@ void Cluster::stop(std::size_t broker) {
 void Cluster::kill(std::size_t broker) {
   EXPECT_TRUE(process(broker).running()) << "broker " << broker << " had ended already";
   process(broker).kill();
+  // The kernel takes an io_uring apart after its process has gone, and the sockets stay open until then.
+  EXPECT_TRUE(eventually([&] { return !ports_[broker]->has_listener(); }));
 }
 
 void Cluster::restart(std::size_t broker) {
