@@ -1,0 +1,137 @@
+// Connecting, names, reconnects, liveness and disconnecting, on both clients.
+#include "test/client/support.h"
+
+namespace sdk_test {
+namespace {
+
+using TestClock = std::chrono::steady_clock;
+
+FOR_BOTH_CLIENTS(Connecting);
+
+// Every attempt looks the name up, so this also records when each one was made.
+ClientOptions timing_attempts(Collected<TestClock::time_point>& attempts) {
+  return {.resolver = [&attempts](const std::string&) {
+    attempts.add(TestClock::now());
+    return std::vector<std::string>{"127.0.0.1"};
+  }};
+}
+
+TEST_P(Connecting, ABrokerConnectedAlreadyKeepsItsConnection) {
+  Cluster cluster(kRules);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  EXPECT_TRUE(client.connect(cluster.address()));
+  EXPECT_TRUE(client.connect({"::ffff:127.0.0.1", cluster.address().second}));
+  EXPECT_EQ(client->connections_count(), 1U);
+  EXPECT_EQ(client->client_type(), kClient);
+  EXPECT_EQ(client->connection_error("127.0.0.1", cluster.address().second), "");
+  EXPECT_TRUE(cluster.process().wait_for_log("registered connection id=" + std::to_string(client->instance_id())));
+  EXPECT_EQ(client.welcomes.size(), 1U);
+}
+
+TEST_P(Connecting, AnUnreachableBrokerIsTriedUntilItComes) {
+  Cluster cluster(kRules);
+  cluster.kill(0);
+  AnyClient client(GetParam(), kClient);
+  EXPECT_FALSE(client.connect(cluster.address()));
+  EXPECT_THAT(client->connection_error("127.0.0.1", cluster.address().second), HasSubstr("refused"));
+  cluster.start(0);
+  EXPECT_TRUE(client.until([&] { return client->connections_count() == 1; }));
+}
+
+TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
+  Cluster cluster(kRules);
+  std::atomic<int> lookups = 0;
+  const auto resolver = [&](const std::string& host) -> std::vector<std::string> {
+    EXPECT_EQ(host, "broker.test");
+    if (++lookups == 1) throw std::runtime_error("not yet");
+    return {"127.0.0.2", "127.0.0.1"};
+  };
+  AnyClient client(GetParam(), kClient, {.resolver = resolver});
+  EXPECT_FALSE(client.connect({"broker.test", cluster.address().second}));
+  const ConnectionWrapper connection = client.await(client.welcomes, 1).at(0);
+  EXPECT_EQ(connection.target(), Cluster::Address("broker.test", cluster.address().second));
+  EXPECT_EQ(lookups, 2);
+  EXPECT_EQ(count_logged("the name does not resolve: not yet"), 1U);
+}
+
+TEST_P(Connecting, TheSystemResolvesNamesByDefault) {
+  Cluster cluster(kRules);
+  EXPECT_TRUE(AnyClient(GetParam(), kClient).connect({"localhost", cluster.address().second}));
+}
+
+TEST_P(Connecting, ABrokerThatAcceptsAndRefusesDoesNotResetTheBackOff) {
+  Cluster cluster(kRules);
+  Collected<TestClock::time_point> attempts;
+  AnyClient client(GetParam(), kUnknownPeer, timing_attempts(attempts));
+  EXPECT_FALSE(client.connect({"broker.test", cluster.address().second}));
+  EXPECT_THAT(client->connection_error("broker.test", cluster.address().second), HasSubstr("before its welcome"));
+  const auto times = client.await(attempts, 5);
+  ASSERT_GE(times.size(), 5U);
+  // 50 ms, doubled each time, less at most a quarter of jitter.
+  for (int gap = 0; gap < 4; ++gap) EXPECT_GE(times[gap + 1] - times[gap], std::chrono::microseconds(37'500 << gap));
+}
+
+TEST_P(Connecting, ASilentBrokerIsGivenUpAndFoundAgain) {
+  Cluster cluster(kRules);
+  AnyClient client(GetParam(), kBackend, {.heartbeat_interval = 0.05F, .silence_timeout = 0.3F});
+  client.connect_all(cluster);
+  cluster.freeze(0);
+  EXPECT_TRUE(client.until([&] { return count_logged("silent for too long") != 0; }));
+  cluster.thaw(0);
+  client.await(client.welcomes, 2);
+}
+
+TEST_P(Connecting, HeartbeatsKeepAnIdlePeerConnected) {
+  Cluster cluster({.rules = kRules, .flags = {"--silence-timeout", "1"}});
+  AnyClient client(GetParam(), kBackend, {.heartbeat_interval = 0.05F});
+  client.connect_all(cluster);
+  const FakePeer silent(cluster, kConsumer, {.heartbeat_interval = kForever});
+  ASSERT_TRUE(client.until([&] { return count_logged("lost the connection") != 0; }));
+  EXPECT_TRUE(client.welcomes.all().at(0).connected());
+}
+
+TEST_P(Connecting, DisconnectClosesPolitelyAndStopsTheReconnects) {
+  Cluster cluster(kRules, 2);
+  FakePeer consumer(cluster, kConsumer);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  for (const std::string& payload : numbered(100)) client.post(make(kEvent, payload));
+  EXPECT_TRUE(client->disconnect("::ffff:7f00:1", cluster.address(0).second));
+  EXPECT_FALSE(client->disconnect("127.0.0.1", cluster.address(0).second));
+  EXPECT_EQ(client->connections_count(), 1U);
+  EXPECT_TRUE(client.until([&] { return consumer.count() == 100 && cluster.peers(kClient, 0) == 0; }));
+  EXPECT_EQ(client->connection_error("127.0.0.1", cluster.address(0).second), "the client was not given this broker");
+  EXPECT_TRUE(client.connect(cluster.address(0)));
+}
+
+TEST_P(Connecting, AfterShutdownNothingConnectsOrIsSent) {
+  Cluster cluster(kRules);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  client->shutdown();
+  EXPECT_EQ(client->connections_count(), 0U);
+  EXPECT_THROW(client.connect(cluster.address()), NotConnected);
+  EXPECT_THROW(client->disconnect("127.0.0.1", cluster.address().second), NotConnected);
+  EXPECT_THROW(client.post(make(kEvent)), NotConnected);
+  EXPECT_THROW(client->send_view({.type = kEvent}), NotConnected);
+  EXPECT_THROW(client.query(make(kRequest)), NotConnected);
+  EXPECT_TRUE(client.flush_all(kForever));
+  EXPECT_EQ(client->dropped(), 0U);
+}
+
+TEST_P(Connecting, TheLegacyChecksumAndBusyPollingAreOptions) {
+  Cluster cluster(kRules);
+  FakePeer backend(cluster, kBackend);
+  backend.echo(kRequest, kReply);
+  AnyClient client(GetParam(), kClient, {.legacy_checksum = true, .busy_poll = 0.001F});
+  client.connect_all(cluster);
+  EXPECT_EQ(client.query(make(kRequest, "old")).third->message(), "old");
+}
+
+TEST_P(Connecting, ATimeOfZeroInTheOptionsIsRefused) {
+  EXPECT_THROW(AnyClient(GetParam(), kClient, {.heartbeat_interval = 0}), std::invalid_argument);
+}
+
+}  // namespace
+}  // namespace sdk_test
