@@ -102,6 +102,8 @@ CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::str
 void add_stream_options(CLI::App& command, Workload& workload) {
   auto* library = command.get_option("--library");
   command.add_flag("--batch", workload.batch, "Let the SDK batch")->needs(library);
+  command.add_flag("--whole-messages", workload.whole_messages, "Use the SDK's message objects, not its views")
+      ->needs(library);
   command.add_flag("--confirm", workload.confirm, "Use the SDK's confirmed sends")->needs(library);
   add_count(command, "--window", workload.window, "Most events in flight (512 KiB of payload)", 1, 1 << 22);
   auto* keys = add_count(command, "--keys", workload.keys, "Give the events keys: this many, recurring", 1, 1 << 22);

@@ -59,7 +59,7 @@ class LibraryRun {
       : workload_(workload), payloads_(workload.payload_bytes), arrivals_(workload.payload_bytes) {
     const auto on_event = [this](std::string_view payload) { arrivals_.add(payload); };
     if (workload.system == System::kMxd) {
-      throw std::runtime_error("this build has no SDK");
+      library_ = make_mxd_library(workload, on_event);
     } else if (workload.system == System::kNats) {
       library_ = make_nats_library(workload, on_event);
     } else {

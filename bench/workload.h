@@ -45,6 +45,7 @@ struct Workload {
   std::optional<std::uint32_t> stalled;  // Consumers that never read. When set, the broker may drop for them.
   bool batch = false;
   bool confirm = false;
+  bool whole_messages = false;  // The SDK sends and receives MultiplexerMessage objects, not views.
 
   [[nodiscard]] bool keyed() const { return keys > 0 || new_keys; }
 };

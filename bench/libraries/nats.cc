@@ -29,8 +29,8 @@ class NatsLibrary final : public Library {
   NatsLibrary(const Workload& workload, EventHandler on_event)
       : on_event_(std::move(on_event)),
         patience_ms_(std::chrono::ceil<std::chrono::milliseconds>(workload.patience).count()),
-        sender_(connect(workload)),
-        receiver_(connect(workload)) {
+        sender_(connect(workload, workload.address)),
+        receiver_(connect(workload, workload.consumer_address)) {
     const bool answers = workload.shape == Shape::kRoundTrip;
     natsSubscription* subscription = nullptr;
     check_nats(natsConnection_Subscribe(&subscription, receiver_.get(), answers ? "q" : "e", deliver, this),
@@ -64,17 +64,17 @@ class NatsLibrary final : public Library {
   }
 
  private:
-  static NatsHandle<natsConnection> connect(const Workload& workload) {
+  static NatsHandle<natsConnection> connect(const Workload& workload, const Address& address) {
     natsOptions* options = nullptr;
     check_nats(natsOptions_Create(&options), "start");
     const NatsHandle<natsOptions> owner(options, natsOptions_Destroy);
-    check_nats(natsOptions_SetURL(options, ("nats://" + to_string(workload.address)).c_str()), "use the address");
+    check_nats(natsOptions_SetURL(options, ("nats://" + to_string(address)).c_str()), "use the address");
     check_nats(natsOptions_SetAllowReconnect(options, false), "start");
     // A reply otherwise waits a millisecond for the flusher thread; a stream is faster for that wait.
     check_nats(natsOptions_SetSendAsap(options, workload.shape == Shape::kRoundTrip), "start");
     check_nats(natsOptions_SetIOBufSize(options, 256 * 1024), "start");
     natsConnection* connection = nullptr;
-    check_nats(natsConnection_Connect(&connection, options), "connect to " + to_string(workload.address));
+    check_nats(natsConnection_Connect(&connection, options), "connect to " + to_string(address));
     return {connection, natsConnection_Destroy};
   }
 
@@ -99,8 +99,8 @@ class NatsLibrary final : public Library {
 }  // namespace
 
 std::unique_ptr<Library> make_nats_library(const Workload& workload, Library::EventHandler on_event) {
-  if (workload.batch || workload.confirm) {
-    throw std::runtime_error("libnats has no --batch or --confirm: it always buffers, and core NATS confirms nothing");
+  if (workload.batch || workload.confirm || workload.whole_messages) {
+    throw std::runtime_error("--batch, --confirm and --whole-messages are for mxd");
   }
   return std::make_unique<NatsLibrary>(workload, std::move(on_event));
 }

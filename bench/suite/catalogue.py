@@ -130,6 +130,7 @@ WORKLOADS = (
         for count in (2, 8, 32))),
     Workload("sdk-stream", "100 B, library to library", "stream --library", COSTS, (
         Case("mxd", "SDK"),
+        Case("whole", "SDK, with `MultiplexerMessage` objects", load="--whole-messages"),
         Case("batched", "SDK, batched", load="--batch"),
         Case("confirmed", "SDK, batched and confirmed", load="--batch --confirm"),
         Case("nats", "libnats", "nats", baseline=True),
