@@ -20,4 +20,10 @@ bool ClusterChannel::forward(NodeId peer, std::string request, const std::string
   return true;
 }
 
+std::size_t ClusterChannel::room(NodeId peer) const {
+  const std::lock_guard lock(mutex_);
+  const auto entry = in_flight_.find(peer);
+  return max_in_flight_ - (entry == in_flight_.end() ? 0 : entry->second);
+}
+
 }  // namespace multiplexer::cluster

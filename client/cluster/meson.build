@@ -22,6 +22,7 @@ cluster_store_lib = static_library(
 
 cluster_routing_lib = static_library(
   'mx_cluster_routing',
+  'backlog.cc',
   'broker_channel.cc',
   'channel.cc',
   'command.cc',
@@ -36,6 +37,7 @@ cluster_routing_lib = static_library(
   dependencies: multiplexer_dep,
   link_with: cluster_store_lib,
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
+  override_options: ['unity_size=20'],  # extract_all_objects() counts the generated header as a source
 )
 
 multiplexer_cluster_store_dep = declare_dependency(

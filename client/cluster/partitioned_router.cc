@@ -1,20 +1,17 @@
 // Runs a command on the owner of its partition. A command is in one place at a time (a caller, the channel, a worker or
-// the waiting list), and that place's thread takes it a step further.
+// the backlog), and that place's thread takes it a step further.
 #include "multiplexer/cluster/partitioned_router.h"
 
-#include <algorithm>
 #include <future>
 #include <random>
 
+#include "client/cluster/backlog.h"
 #include "client/cluster/checks.h"
 #include "client/cluster/ticker.h"
 #include "client/cluster/wire.h"
 
 namespace multiplexer::cluster {
 namespace {
-
-constexpr Duration kFirstRetryPause = std::chrono::milliseconds(5);
-constexpr Duration kLongestRetryPause = std::chrono::milliseconds(100);
 
 // Forward ids count up from here, so those of two routers do not meet, and never reach 0.
 std::uint64_t random_start() {
@@ -26,12 +23,6 @@ bool ownership_is_moving(Reason reason) { return reason == Reason::kNotOwner || 
 
 }  // namespace
 
-struct PartitionedRouter::Routed {
-  std::shared_ptr<const Command> command;
-  ResultCallback done;
-  Duration pause = kFirstRetryPause;
-};
-
 PartitionedRouter::PartitionedRouter(CommandRunner& runner, ClusterChannel& channel, Fallback fallback)
     : runner_(runner),
       ownership_(runner.ownership()),
@@ -39,6 +30,7 @@ PartitionedRouter::PartitionedRouter(CommandRunner& runner, ClusterChannel& chan
       channel_(channel),
       fallback_(fallback),
       last_forward_id_(random_start()),
+      backlog_(std::make_unique<Backlog>()),
       retries_(std::make_unique<Ticker>([this] { return retry_due(); })) {
   retries_->start();
 }
@@ -66,7 +58,9 @@ void PartitionedRouter::submit(Command command, ResultCallback done) {
     const ServiceMembership& membership = ownership_.membership();
     return deliver(done, CommandResult::not_run(refusal, membership.node()), membership.observer());
   }
-  attempt(std::make_shared<Routed>(Routed{std::make_shared<const Command>(std::move(command)), std::move(done)}));
+  const std::uint32_t partition = partition_of(command.key, ownership_.group().partitions);
+  attempt(std::make_shared<Routed>(
+      Routed{std::make_shared<const Command>(std::move(command)), std::move(done), partition}));
 }
 
 CommandResult PartitionedRouter::execute(Command command) {
@@ -83,15 +77,15 @@ bool PartitionedRouter::wait_until_idle(Duration timeout) {
 }
 
 void PartitionedRouter::stop() {
-  std::multimap<Duration, RoutedPtr> waiting;
+  std::vector<RoutedPtr> waiting;
   {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
-    waiting.swap(waiting_);
+    waiting = backlog_->take_all();
   }
   retries_->stop();
   const NodeId self = ownership_.membership().node();
-  for (const auto& [due_at, routed] : waiting) finish(routed, CommandResult::not_run(Reason::kDraining, self));
+  for (const RoutedPtr& routed : waiting) finish(routed, CommandResult::not_run(Reason::kDraining, self));
 }
 
 void PartitionedRouter::attempt(const RoutedPtr& routed) {
@@ -102,7 +96,7 @@ void PartitionedRouter::attempt(const RoutedPtr& routed) {
   if (!ownership_is_moving(refusal)) return finish(routed, CommandResult::not_run(refusal, self));
 
   const auto routes = ownership_.routes();
-  const auto owner = routes->owner(partition_of(routed->command->key, ownership_.group().partitions));
+  const auto owner = routes->owner(routed->partition);
   // Routes older than a lease say nothing sure. They are still worth a try when the alternative is only to wait.
   const bool stale = ownership_.membership().clock()() - routes->read_at() >= options_.lease_ttl;
   if (!owner || owner->holder == self || (stale && fallback_ == Fallback::kRunLocally)) {
@@ -112,6 +106,9 @@ void PartitionedRouter::attempt(const RoutedPtr& routed) {
 }
 
 void PartitionedRouter::forward(const RoutedPtr& routed, NodeId owner) {
+  if (!routed->has_waited() && others_wait_for(owner)) {
+    return wait(routed, CommandResult::not_run(Reason::kPeerBusy, owner));
+  }
   const Command& command = *routed->command;
   const std::uint64_t id = ++last_forward_id_;
   std::optional<std::string> request = encode_command({id, ownership_.group().context}, command);
@@ -120,6 +117,7 @@ void PartitionedRouter::forward(const RoutedPtr& routed, NodeId owner) {
   if (timeout <= Duration::zero()) return finish(routed, CommandResult::not_run(Reason::kDeadlinePassed));
 
   const auto on_reply = [this, routed, owner](const ChannelReply& reply) {
+    if (others_wait_for(owner)) retries_->wake();
     if (reply.outcome == ChannelReply::Outcome::kUnsent) {
       return on_unsent(routed, CommandResult::not_run(Reason::kUnreachable, owner));
     }
@@ -137,6 +135,10 @@ void PartitionedRouter::forward(const RoutedPtr& routed, NodeId owner) {
 
 void PartitionedRouter::on_result(const RoutedPtr& routed, CommandResult result) {
   if (result.status == Status::kNotRun && ownership_is_moving(result.reason)) return wait(routed, std::move(result));
+  if (routed->has_waited()) {
+    const std::lock_guard lock(mutex_);
+    backlog_->open(routed->partition);
+  }
   finish(routed, std::move(result));
 }
 
@@ -146,23 +148,19 @@ void PartitionedRouter::on_unsent(const RoutedPtr& routed, CommandResult result)
     const Reason refusal =
         runner_.admit_unowned(routed->command, [this, routed](CommandResult ran) { finish(routed, std::move(ran)); });
     if (refusal != Reason::kNone) finish(routed, CommandResult::not_run(refusal, ownership_.membership().node()));
-  } else if (result.reason == Reason::kPeerBusy) {
-    finish(routed, std::move(result));  // to wait would only move the owner's overload here
   } else {
     wait(routed, std::move(result));
   }
 }
 
 void PartitionedRouter::wait(const RoutedPtr& routed, CommandResult result) {
-  ownership_.suspect_routes();
-  // A try with no time left for its reply would turn "surely not run" into "may have run".
-  if (time_left(routed->command->deadline) > 2 * routed->pause) {
+  if (result.reason != Reason::kPeerBusy) ownership_.suspect_routes();
+  if (time_left(routed->command->deadline) > kReplyMargin) {
     const std::lock_guard lock(mutex_);
     if (!stopped_) {
-      const auto entry = waiting_.emplace(monotonic_now() + routed->pause, routed);
-      routed->pause = std::min(routed->pause * 2, kLongestRetryPause);
-      if (entry == waiting_.begin()) retries_->wake();
-      return;
+      if (backlog_->empty()) retries_->wake();
+      routed->refusal = std::move(result);
+      return backlog_->add(routed);
     }
   }
   finish(routed, std::move(result));
@@ -174,15 +172,20 @@ void PartitionedRouter::finish(const RoutedPtr& routed, CommandResult result) {
   if (--under_way_ == 0) idle_.notify_all();
 }
 
+bool PartitionedRouter::others_wait_for(NodeId peer) {
+  const std::lock_guard lock(mutex_);
+  return backlog_->waits_for(peer);
+}
+
 Duration PartitionedRouter::retry_due() {
-  for (;;) {
-    std::unique_lock lock(mutex_);
-    if (waiting_.empty()) return std::chrono::hours(1);
-    if (const Duration pause = waiting_.begin()->first - monotonic_now(); pause > Duration::zero()) return pause;
-    const RoutedPtr routed = std::move(waiting_.extract(waiting_.begin()).mapped());
-    lock.unlock();
-    attempt(routed);
-  }
+  std::unique_lock lock(mutex_);
+  const std::vector<RoutedPtr> expired = backlog_->take_expired();
+  const std::vector<RoutedPtr> due = backlog_->take_due(channel_);
+  const Duration pause = backlog_->empty() ? std::chrono::hours(1) : kFirstRetryPause;
+  lock.unlock();
+  for (const RoutedPtr& routed : expired) finish(routed, routed->refusal);
+  for (const RoutedPtr& routed : due) attempt(routed);
+  return pause;
 }
 
 }  // namespace multiplexer::cluster

@@ -1,6 +1,7 @@
 // Whole nodes in one process, with their threads, the embedded store and two real brokers.
 #include "multiplexer/cluster/node.h"
 
+#include <future>
 #include <numeric>
 #include <thread>
 
@@ -21,8 +22,12 @@ class Node : public ::testing::Test {
             .peer_type = 200,
             .forward_type = 300,
             .reply_type = 301,
-            .cluster = {
-                .lease_ttl = 60s, .member_ttl = 60s, .reconcile_interval = 100ms, .drain_timeout = 60s, .workers = 2}};
+            .cluster = {.lease_ttl = 60s,
+                        .member_ttl = 60s,
+                        .reconcile_interval = 100ms,
+                        .max_in_flight_per_peer = 16,
+                        .drain_timeout = 60s,
+                        .workers = 2}};
   }
 
   ClusterNode& add_node() {
@@ -88,6 +93,25 @@ TEST_F(Node, CommandsReachTheirOwnerThroughTheBrokers) {
     const std::lock_guard lock(mutex);
     EXPECT_EQ(ran[key].size(), 1u);
   }
+}
+
+TEST_F(Node, DrainUnderBurstsFarPastTheInFlightLimitFailsNothing) {
+  for (int count = 0; count < 3; ++count) add_node();
+  ASSERT_TRUE(testing::eventually([&] { return is_balanced(); }));
+  auto drained = std::async(std::launch::async, [&] { return members[0].drain(); });
+  std::atomic<int> done = 0;
+  int sent = 0;
+  do {
+    for (const int last = sent + 500; sent < last; ++sent) {
+      routers[1]->submit({.key = std::to_string(sent), .body = "1"},
+                         [&](const CommandResult& result) { done += result.status == Status::kDone; });
+    }
+    EXPECT_TRUE(routers[1]->wait_until_idle(60s));
+  } while (drained.wait_for(0s) != std::future_status::ready);
+  EXPECT_TRUE(drained.get());
+  EXPECT_EQ(done, sent);
+  const std::lock_guard lock(mutex);
+  for (const auto& [key, bodies] : ran) ASSERT_EQ(bodies.size(), 1u) << key;
 }
 
 TEST_F(Node, BrokerChannelTellsUnsentFromUnanswered) {

@@ -164,17 +164,42 @@ TEST_F(Router, RefusedCommandFollowsThePartition) {
   EXPECT_EQ(runs, 1);
 }
 
-TEST_F(Router, InFlightLimitRefusesAtOnceAndFreesItsPlaces) {
+TEST_F(Router, CommandsPastTheInFlightLimitWaitForAPlaceUntilTheirDeadline) {
   options.max_in_flight_per_peer = 2;
   start();
   const auto first = submit({.key = remote_key, .body = "wait"});
   const auto second = submit({.key = remote_key});
-  const CommandResult third = router->execute({.key = remote_key});
-  EXPECT_EQ(third.status, Status::kNotRun);
-  EXPECT_EQ(third.reason, Reason::kPeerBusy);
+  const auto third = submit({.key = remote_key, .deadline = in(1h)});
+  ASSERT_EQ(channel->room(2), 0u);
+  EXPECT_EQ(router->execute({.key = remote_key, .deadline = in(200ms)}).status, Status::kNotRun);
+  EXPECT_EQ(channel->sent, 2);
   gate.sink()(true);
-  EXPECT_EQ(second.get().status, Status::kDone);
-  EXPECT_EQ(router->execute({.key = remote_key}).status, Status::kDone);
+  EXPECT_EQ(third.get().status, Status::kDone);
+  ASSERT_TRUE(router->wait_until_idle(60s));
+  EXPECT_EQ(runs, 3);
+  EXPECT_EQ(channel->room(2), 2u);
+}
+
+TEST_F(Router, FallbackRunsWhatIsPastTheInFlightLimit) {
+  options.max_in_flight_per_peer = 1;
+  start(Fallback::kRunLocally);
+  const auto first = submit({.key = remote_key, .body = "wait"});
+  EXPECT_EQ(router->execute({.key = remote_key}).node, 1u);
+  gate.sink()(true);
+  EXPECT_EQ(first.get().node, 2u);
+}
+
+TEST_F(Router, LostOwnerIsProbedWithOneCommandAtATime) {
+  constexpr int kCommands = 2000;
+  start();
+  channel->outcome = Outcome::kUnsent;
+  for (int count = 0; count < kCommands; ++count) submit({.key = remote_key, .deadline = in(1h)});
+  const int sent = channel->sent;
+  ASSERT_TRUE(testing::eventually([&] { return channel->sent >= sent + 3; }));
+  EXPECT_LT(channel->sent, sent + kCommands / 2);
+  channel->outcome = Outcome::kReplied;
+  ASSERT_TRUE(router->wait_until_idle(60s));
+  EXPECT_EQ(runs, kCommands);
 }
 
 TEST_F(Router, QueueLimitsAndStopRefuse) {

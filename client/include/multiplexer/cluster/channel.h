@@ -33,6 +33,8 @@ class ClusterChannel {
   // False, with nothing sent, when max_in_flight_per_peer requests to `peer` are waiting for their replies.
   [[nodiscard]] bool forward(NodeId peer, std::string request, const std::string& trace, Duration timeout,
                              Callback done);
+  // How many more requests to `peer` would be taken now.
+  std::size_t room(NodeId peer) const;
 
  protected:
   // Calls `done` exactly once, `timeout` from now at the latest, and does not throw.
@@ -40,7 +42,7 @@ class ClusterChannel {
 
  private:
   const std::size_t max_in_flight_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::map<NodeId, std::size_t> in_flight_;
 };
 

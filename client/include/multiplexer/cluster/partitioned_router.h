@@ -9,7 +9,11 @@
 
 namespace multiplexer::cluster {
 
-// What to do with a command that surely has not run, when its owner is unknown or cannot be reached.
+class Backlog;
+struct Routed;
+
+// What to do with a command that surely has not run, when its owner is unknown, unreachable or at
+// max_in_flight_per_peer.
 enum class Fallback {
   kWait,        // try again until the deadline
   kRunLocally,  // without the lease: this gives up exclusion for availability
@@ -33,7 +37,6 @@ class PartitionedRouter {
   void stop();
 
  private:
-  struct Routed;
   using RoutedPtr = std::shared_ptr<Routed>;
 
   void attempt(const RoutedPtr& routed);
@@ -42,6 +45,7 @@ class PartitionedRouter {
   void on_unsent(const RoutedPtr& routed, CommandResult result);
   void wait(const RoutedPtr& routed, CommandResult result);
   void finish(const RoutedPtr& routed, CommandResult result);
+  bool others_wait_for(NodeId peer);
   Duration retry_due();
 
   CommandRunner& runner_;
@@ -55,7 +59,7 @@ class PartitionedRouter {
   std::condition_variable idle_;
   std::size_t under_way_ = 0;  // max_queued_commands at most
   bool stopped_ = false;
-  std::multimap<Duration, RoutedPtr> waiting_;  // by when to try again
+  const std::unique_ptr<Backlog> backlog_;
 
   const std::unique_ptr<Ticker> retries_;
 };
