@@ -1,0 +1,76 @@
+// Recognises a body that differs from an earlier one only in id, payload and key, as most of a stream's do. Comparing
+// the rest byte for byte is several times cheaper than scanning it, and proves it to be the same. Any thread.
+#pragma once
+
+#include "proto/envelope.h"
+
+namespace mx::proto {
+
+// For the few bytes of an envelope or a key, where calling memcmp costs more than comparing.
+[[gnu::always_inline]] inline bool same_bytes(const char* a, const char* b, std::size_t size) {
+  const auto same_word_at = [&](std::size_t at) { return std::memcmp(a + at, b + at, 8) == 0; };
+  if (size < 8) {
+    while (size > 0 && a[size - 1] == b[size - 1]) --size;
+    return size == 0;
+  }
+  for (std::size_t at = 0; at + 8 < size; at += 8) {
+    if (!same_word_at(at)) return false;
+  }
+  return same_word_at(size - 8);
+}
+
+// Points into the body that it learnt from.
+class EnvelopeShape {
+ public:
+  struct Varying {
+    std::string_view id;  // still a varint
+    std::string_view message;
+    std::string_view key;
+  };
+
+  // `envelope` was read from `body`. False unless it begins with its only id and has a payload, ahead of any key.
+  bool learn(std::string_view body, const Envelope& envelope) {
+    const char* const end = body.data() + body.size();
+    if (body.front() != static_cast<char>(number_tag(1)) || envelope.message.data() == nullptr) return false;
+    std::uint64_t id = 0;
+    const char* const after_id = read_varint(body.data() + 1, end, id);
+    has_key_ = envelope.has_key;
+    tail_ = {has_key_ ? envelope.key.end() : envelope.message.end(), end};
+    return lead_up_to(after_id, 5, envelope.message, head_) &&
+           (!has_key_ || lead_up_to(envelope.message.end(), 9, envelope.key, middle_));
+  }
+
+  [[gnu::always_inline]] bool match(std::string_view body, Varying& varying) const {
+    const char* const end = body.data() + body.size();
+    if (body.empty() || body.front() != static_cast<char>(number_tag(1))) return false;
+    std::uint64_t id = 0;
+    const char* at = read_varint(body.data() + 1, end, id);
+    if (at == nullptr) return false;
+    varying.id = {body.data() + 1, at};
+    at = read_after(head_, at, end, varying.message);
+    if (has_key_ && at != nullptr) at = read_after(middle_, at, end, varying.key);
+    return at != nullptr && end - at == std::ssize(tail_) && same_bytes(at, tail_.data(), tail_.size());
+  }
+
+ private:
+  // The bytes from `from` up to the length of `value`. A padded tag or length leaves another byte where the tag is due.
+  static bool lead_up_to(const char* from, std::uint32_t field, std::string_view value, std::string_view& lead) {
+    const std::ptrdiff_t size = value.data() - from - static_cast<std::ptrdiff_t>(varint_bytes(value.size()));
+    if (size <= 0 || from[size - 1] != static_cast<char>(bytes_tag(field))) return false;
+    lead = {from, from + size};
+    return true;
+  }
+
+  [[gnu::always_inline]] static const char* read_after(std::string_view lead, const char* at, const char* end,
+                                                       std::string_view& value) {
+    if (end - at < std::ssize(lead) || !same_bytes(at, lead.data(), lead.size())) return nullptr;
+    return detail::read_bytes(at + lead.size(), end, value);
+  }
+
+  std::string_view head_;    // between the id and the payload's length
+  std::string_view middle_;  // between the payload and the key's length
+  std::string_view tail_;
+  bool has_key_ = false;
+};
+
+}  // namespace mx::proto
