@@ -12,7 +12,8 @@ extern "C" std::uint64_t XXH3_64bits_dispatch(const void* input, std::size_t len
 
 namespace mx::proto {
 
-std::uint64_t xxh3(std::string_view bytes) {
+// Unrolled, the secret becomes constants.
+[[gnu::flatten]] std::uint64_t xxh3(std::string_view bytes) {
 #if defined(__x86_64__)
   if (bytes.size() > XXH3_MIDSIZE_MAX) return XXH3_64bits_dispatch(bytes.data(), bytes.size());
 #endif

@@ -70,7 +70,7 @@ const char* read_field(const char* at, const char* end, WireField& field, int de
 bool store_field(const WireField& field, Envelope& envelope) {
   switch (field.tag) {
       // clang-format off
-    case number_tag(1): envelope.id = field.number; return true;
+    case number_tag(1): envelope.id = field.number; ++envelope.id_fields; return true;
     case number_tag(2): envelope.sender = field.number; return true;
     case number_tag(3): envelope.to = field.number; return true;
     case bytes_tag(5): envelope.message = field.bytes; return true;

@@ -24,6 +24,7 @@ struct Envelope {
   std::string_view key;
   std::string_view batch;
   std::uint32_t type = 0;
+  std::uint32_t id_fields = 0;  // a body may give its id more than once
   bool has_key = false;  // an empty key is a key
   bool has_batch = false;
   bool has_confirm = false;
@@ -58,7 +59,10 @@ const char* scan_rare_field(const char* at, const char* end, Envelope& envelope)
   // Serializers write fields by number, so one pass of straight-line tests usually takes the whole body.
   while (at != end) {
     const char* const before = at;
-    if (next_is(number_tag(1))) at = read_varint(at + 1, end, envelope.id);
+    if (next_is(number_tag(1))) {
+      at = read_varint(at + 1, end, envelope.id);
+      ++envelope.id_fields;
+    }
     if (next_is(number_tag(2))) at = read_varint(at + 1, end, envelope.sender);
     if (next_is(number_tag(3))) at = read_varint(at + 1, end, envelope.to);
     if (next_is(number_tag(4))) {

@@ -23,7 +23,7 @@ namespace mx::proto {
 class EnvelopeShape {
  public:
   struct Varying {
-    std::string_view id;  // still a varint
+    const char* id;  // its varint, which few need read
     std::string_view message;
     std::string_view key;
   };
@@ -31,7 +31,7 @@ class EnvelopeShape {
   // `envelope` was read from `body`. False unless it begins with its only id and has a payload, ahead of any key.
   bool learn(std::string_view body, const Envelope& envelope) {
     const char* const end = body.data() + body.size();
-    if (body.front() != static_cast<char>(number_tag(1)) || envelope.message.data() == nullptr) return false;
+    if (body.front() != static_cast<char>(number_tag(1)) || envelope.id_fields != 1 || envelope.message.data() == nullptr) return false;
     std::uint64_t id = 0;
     const char* const after_id = read_varint(body.data() + 1, end, id);
     has_key_ = envelope.has_key;
@@ -46,7 +46,7 @@ class EnvelopeShape {
     std::uint64_t id = 0;
     const char* at = read_varint(body.data() + 1, end, id);
     if (at == nullptr) return false;
-    varying.id = {body.data() + 1, at};
+    varying.id = body.data() + 1;
     at = read_after(head_, at, end, varying.message);
     if (has_key_ && at != nullptr) at = read_after(middle_, at, end, varying.key);
     return at != nullptr && end - at == std::ssize(tail_) && same_bytes(at, tail_.data(), tail_.size());

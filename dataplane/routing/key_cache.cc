@@ -18,10 +18,10 @@ void KeyCache::store(const Question& question, std::span<Peer* const> takers) {
   }
 
   std::size_t at = first_slot(question);
-  for (unsigned probes = 1; slots_[at].offset != 0; ++probes, at = (at + 1) % kSlots) {
+  for (unsigned probes = 1; slots_[at].word != 0; ++probes, at = (at + 1) % kSlots) {
     if (probes == kMaxProbes) return;
   }
-  slots_[at] = {static_cast<std::uint32_t>(question.hash), static_cast<std::uint32_t>(arena_used_bytes_)};
+  slots_[at] = {check_of(question), static_cast<std::uint32_t>(arena_used_bytes_ / 8)};
   auto* entry = new (&arena_[arena_used_bytes_]) Entry{question.version, question.type, 0, 0};
   entry->takers = takers.size();
   entry->key_bytes = question.key.size();

@@ -9,6 +9,7 @@
 
 #include "dataplane/routing/peer.h"
 #include "proto/checksum.h"
+#include "proto/envelope_shape.h"
 
 namespace mx::dataplane {
 
@@ -29,12 +30,12 @@ class KeyCache {
   std::optional<std::span<Peer* const>> find(const Question& question) const {
     if (!slots_) return std::nullopt;
     std::size_t at = first_slot(question);
-    for (unsigned probes = 0; probes < kMaxProbes && slots_[at].offset != 0; ++probes, at = (at + 1) % kSlots) {
-      if (slots_[at].check != static_cast<std::uint32_t>(question.hash)) continue;
-      const auto& entry = *reinterpret_cast<const Entry*>(&arena_[slots_[at].offset]);
+    for (unsigned probes = 0; probes < kMaxProbes && slots_[at].word != 0; ++probes, at = (at + 1) % kSlots) {
+      if (slots_[at].check != check_of(question)) continue;
+      const auto& entry = *reinterpret_cast<const Entry*>(&arena_[slots_[at].word * 8]);
       const std::span takers(reinterpret_cast<Peer* const*>(&entry + 1), entry.takers);
       const std::string_view key(reinterpret_cast<const char*>(takers.data() + takers.size()), entry.key_bytes);
-      if (entry.version == question.version && entry.type == question.type && key == question.key) return takers;
+      if (entry.version == question.version && entry.type == question.type && key.size() == question.key.size() && proto::same_bytes(key.data(), question.key.data(), key.size())) return takers;
     }
     return std::nullopt;
   }
@@ -48,8 +49,8 @@ class KeyCache {
   static constexpr unsigned kMaxProbes = 32;  // keys made to collide go uncached, and cost no more than that
 
   struct Slot {
-    std::uint32_t check;
-    std::uint32_t offset;  // 0 for an empty slot
+    std::uint32_t check : 13;
+    std::uint32_t word : 19;  // where in the arena, in 8 bytes; 0 for an empty slot
   };
   // Followed by the takers, then the key.
   struct Entry {
@@ -60,6 +61,7 @@ class KeyCache {
   };
 
   static std::size_t first_slot(const Question& question) { return question.hash >> 48; }
+  static std::uint32_t check_of(const Question& question) { return question.hash & 0x1FFF; }
 
   std::unique_ptr<Slot[]> slots_;
   std::unique_ptr<char[]> arena_;

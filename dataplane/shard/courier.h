@@ -29,8 +29,9 @@ class Courier {
   // Sends one frame to the recipients added since the last. `alone` keeps it out of runs.
   void send(const Parcel& frame, bool alone) {
     alone |= std::exchange(has_tight_recipient_, false) || frame.is_batch || frame.block != nullptr;
-    if (!alone && frame.bytes.data() == run_.bytes.data() + run_.bytes.size() && recipients_ == run_recipients_) {
-      extend_run(frame);
+    if (!alone && frame.bytes.data() == run_.bytes.data() + run_.bytes.size() && 
+        std::equal(recipients_.begin(), recipients_.end(), run_recipients_.begin(), run_recipients_.end(), std::equal_to())) {
+      extend_run(frame.bytes.end(), 1);
       return recipients_.clear();
     }
     start_run(frame, alone);
@@ -38,9 +39,9 @@ class Courier {
 
   // Whether a frame that directly follows the last one sent, and has the same recipients, may join it.
   bool has_open_run() const { return !run_recipients_.empty(); }
-  void extend_run(const Parcel& frame) {
-    run_.bytes = {run_.bytes.data(), run_.bytes.size() + frame.bytes.size()};
-    ++run_.frames;
+  void extend_run(const char* new_end, std::uint32_t more_frames) {
+    run_.bytes = {run_.bytes.data(), new_end};
+    run_.frames += more_frames;
   }
   void finish_run();
 

@@ -20,6 +20,8 @@ struct Parcel {
   bool is_batch = false;  // a batch travels alone, since legacy peers get it split
   Instant sampled_at{};   // when it was read, for the few that are timed
 
+  // Of a parcel of one frame.
+  std::string_view body() const { return {bytes.data() + proto::kHeaderBytes, bytes.size() - proto::kHeaderBytes}; }
   bool is_shared() const { return block != nullptr && bytes.size() >= kShareFromBytes; }
 };
 

@@ -99,13 +99,11 @@ void Reader::read_whole_frames(Connection& connection, std::string_view& bytes) 
     const std::size_t size = proto::kHeaderBytes + body_bytes;
     if (size > static_cast<std::size_t>(end - at) || !check_length(connection, body_bytes)) break;
     Parcel frame{.bytes = {at, size}, .dialect = connection.dialect};
-    at += size;
-    take_frame(connection, frame);
+    at = take_frame(connection, frame, end);
     if (fault_ || !may_read(connection)) [[unlikely]] {
       break;
     }
   }
-  precedent_.stands = false;
   courier_.finish_run();
   bytes = {at, end};
 }
@@ -137,7 +135,7 @@ void Reader::assemble(Connection& connection, std::string_view& bytes) {
     if (partial->size == proto::kHeaderBytes) check_length(connection, proto::read_header(partial->data()).body_bytes);
   } else if (partial->size == frame_bytes) {
     Parcel frame{.bytes = partial->bytes(), .block = partial, .dialect = connection.dialect};
-    take_frame(connection, frame);
+    take_frame(connection, frame, frame.bytes.end());
     context_.pool.release(std::exchange(partial, nullptr));
   }
 }

@@ -40,9 +40,11 @@ class Reader {
   void assemble(Connection& connection, std::string_view& bytes);
   bool check_length(const Connection& connection, std::size_t body_bytes);
 
-  void take_frame(Connection& connection, Parcel& frame);
+  // Each may go on with the frames between that one and `end`, and returns where it stopped.
+  const char* take_frame(Connection& connection, Parcel& frame, const char* end);
+  const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
   void take_first_frame(Connection& connection, const Parcel& frame);
-  void take_message(Connection& connection, const Incoming& incoming);
+  bool check_message(Connection& connection, const Incoming& incoming);
   bool take_protocol_message(Connection& connection, const Incoming& incoming);
   bool is_permitted(Connection& connection, const Incoming& incoming);
   bool batch_is_senders_own(const proto::Envelope& batch);
@@ -58,22 +60,6 @@ class Reader {
 
   // Set by a bad frame. The connection is closed once the frames before it are on their way.
   std::optional<CloseReason> fault_;
-
-  // The message just routed, while those that follow it directly can take its route unexamined.
-  struct Precedent {
-    bool stands = false;
-    bool has_key = false;
-    std::uint32_t type = 0;
-    TypeIndex type_index = kUnknownType;
-    std::uint64_t sender = 0;
-    std::uint64_t to = 0;
-    std::string_view key;
-
-    bool covers(const proto::Envelope& message) const {
-      return stands && message.type == type && message.sender == sender && message.to == to &&
-             message.has_key == has_key && message.key == key && !message.has_batch && !message.has_override_rules;
-    }
-  } precedent_;
 
   std::vector<ConnectionHandle> resuming_;
   std::vector<ConnectionHandle> held_for_memory_;

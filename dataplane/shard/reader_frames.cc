@@ -1,31 +1,72 @@
 // The reader's frames: checksum, envelope, handshake, permission and control requests.
 #include "dataplane/shard/reader.h"
 #include "proto/batch.h"
+#include "proto/envelope_shape.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
 
-void Reader::take_frame(Connection& connection, Parcel& frame) {
-  if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
-    return take_first_frame(connection, frame);
-  }
-  const std::string_view body(frame.bytes.data() + proto::kHeaderBytes, frame.bytes.size() - proto::kHeaderBytes);
+const char* Reader::take_frame(Connection& connection, Parcel& frame, const char* end) {
+  const std::string_view body = frame.body();
   proto::Envelope message;
-  if (proto::checksum(frame.dialect, body) != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
+  if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
+    take_first_frame(connection, frame);
+  } else if (proto::checksum(frame.dialect, body) != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
     fault_ = CloseReason::kBadChecksum;
   } else if (!parser_.read(body, message)) [[unlikely]] {
     fault_ = CloseReason::kBadMessage;
-  } else if (precedent_.covers(message)) {
-    count_received(connection, precedent_.type_index, 1, frame.bytes.size());
-    courier_.extend_run(frame);
   } else {
     frame.is_batch = message.has_batch;
-    take_message(connection, {connection, frame, message, context_.rules->find_type(message.type)});
+    const Incoming incoming{connection, frame, message, context_.rules->find_type(message.type)};
+    if (check_message(connection, incoming)) {
+      const bool repeatable = router_.route(incoming);
+      if (body.end() != end && courier_.has_open_run()) return take_followers(connection, incoming, repeatable, end);
+    }
   }
+  return body.end();
+}
+
+// A stream's frames mostly differ from the one before in id, payload and key alone. What was checked for the leader
+// holds for them, and often so does its route. Anything else, faults too, is left for take_frame().
+[[gnu::flatten]] const char* Reader::take_followers(Connection& connection, const Incoming& leader, bool repeatable,
+                                                    const char* const end) {
+  const char* const start = leader.frame.bytes.end();
+  proto::EnvelopeShape shape;
+  if (!shape.learn(leader.frame.body(), leader.message)) return start;
+  proto::Envelope message = leader.message;
+  const proto::Dialect dialect = connection.dialect;
+  const std::size_t max_body_bytes = context_.settings.max_message_bytes;
+  const char* at = start;
+  std::uint32_t taken = 0;
+  std::uint32_t in_run = 0;  // the courier hears of these all at once
+  while (end - at >= static_cast<std::ptrdiff_t>(proto::kHeaderBytes)) {
+    const proto::FrameHeader header = proto::read_header(at);
+    if (header.body_bytes > std::min<std::size_t>(end - at - proto::kHeaderBytes, max_body_bytes)) break;
+    const std::string_view body(at + proto::kHeaderBytes, header.body_bytes);
+    proto::EnvelopeShape::Varying varying;
+    if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
+    ++taken;
+    if (repeatable && varying.key.size() == message.key.size() &&
+        proto::same_bytes(varying.key.data(), message.key.data(), message.key.size())) {
+      ++in_run;
+      at = body.end();
+      continue;
+    }
+    if (in_run > 0) courier_.extend_run(at, std::exchange(in_run, 0));
+    proto::read_varint(varying.id, body.end(), message.id);
+    message.message = varying.message;
+    message.key = varying.key;
+    const Parcel frame{.bytes = {std::exchange(at, body.end()), body.end()}, .dialect = dialect};
+    repeatable = router_.route({connection, frame, message, leader.type});
+    if (connection.holds > 0) break;
+  }
+  if (in_run > 0) courier_.extend_run(at, in_run);
+  count_received(connection, leader.type.index, taken, at - start);
+  return at;
 }
 
 void Reader::take_first_frame(Connection& connection, const Parcel& frame) {
-  const std::string_view body = frame.bytes.substr(proto::kHeaderBytes);
+  const std::string_view body = frame.body();
   const std::uint32_t checksum = proto::read_header(frame.bytes.data()).checksum;
   const bool is_current = checksum == proto::checksum(proto::Dialect::kCurrent, body);
   proto::Envelope message;
@@ -50,23 +91,22 @@ void Reader::take_first_frame(Connection& connection, const Parcel& frame) {
   ask_control(connection, message);
 }
 
-void Reader::take_message(Connection& connection, const Incoming& incoming) {
+// Counts it, and returns whether it is the router's.
+bool Reader::check_message(Connection& connection, const Incoming& incoming) {
   const proto::Envelope& message = incoming.message;
-  precedent_.stands = false;
   connection.heard_since_heartbeat = true;
   const bool is_for_broker = message.type <= proto::message_type::kLastReserved;
   if (is_for_broker) [[unlikely]] {
     if (message.type == proto::message_type::kWelcome) fault_ = CloseReason::kSecondWelcome;
-    if (fault_ || (message.type == proto::message_type::kHeartbeat && message.to == 0)) return;
+    if (fault_ || (message.type == proto::message_type::kHeartbeat && message.to == 0)) return false;
   }
   count_received(connection, incoming.type.index, 1, incoming.frame.bytes.size());
 
   if (context_.phase >= Phase::kUnrouted) [[unlikely]] {
     if (message.type != proto::message_type::kLeavingDone) router_.refuse(incoming, DropReason::kClosing, false);
-  } else if (is_permitted(connection, incoming) && !(is_for_broker && take_protocol_message(connection, incoming)) &&
-             router_.route(incoming)) {
-    precedent_ = {true, message.has_key, message.type, incoming.type.index, message.sender, message.to, message.key};
+    return false;
   }
+  return is_permitted(connection, incoming) && !(is_for_broker && take_protocol_message(connection, incoming));
 }
 
 // Counts and reports what it does not permit.
