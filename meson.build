@@ -35,6 +35,12 @@ add_project_arguments(
 )
 add_project_link_arguments(cpp.get_supported_link_arguments('-fuse-ld=mold'), language: 'cpp')
 
+# For the libraries on a message's path.
+hot_path_arguments = cpp.get_supported_arguments(
+  '-fno-semantic-interposition',  # without it, position-independent code inlines no function that is not `inline`
+  '-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign',  # `rep stos` takes 20 ns to clear an Envelope
+)
+
 sanitized = get_option('b_sanitize') != 'none'
 root_include = include_directories('.')
 

@@ -34,6 +34,7 @@ shard_lib = static_library(
   'shard/context.cc',
   'shard/translator.cc',
   dependencies: [wire_dep, abseil_dep, re2_dep],
+  cpp_args: hot_path_arguments,
 )
 shard_dep = declare_dependency(link_with: shard_lib, dependencies: [wire_dep, abseil_dep, re2_dep])
 
@@ -45,6 +46,7 @@ kernel_transport_lib = static_library(
   'transport/uring/ring.cc',
   'transport/uring/uring_transport.cc',
   dependencies: [wire_dep, uring_dep],
+  cpp_args: hot_path_arguments,
 )
 kernel_transport_dep = declare_dependency(link_with: kernel_transport_lib, dependencies: [wire_dep, uring_dep])
 

@@ -19,6 +19,10 @@ namespace mx::proto {
   return same_word_at(size - 8);
 }
 
+[[gnu::always_inline]] inline bool same_text(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && same_bytes(a.data(), b.data(), a.size());
+}
+
 // Points into the body that it learnt from.
 class EnvelopeShape {
  public:
@@ -49,7 +53,7 @@ class EnvelopeShape {
     varying.id = body.data() + 1;
     at = read_after(head_, at, end, varying.message);
     if (has_key_ && at != nullptr) at = read_after(middle_, at, end, varying.key);
-    return at != nullptr && end - at == std::ssize(tail_) && same_bytes(at, tail_.data(), tail_.size());
+    return at != nullptr && same_text({at, end}, tail_);
   }
 
  private:

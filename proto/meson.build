@@ -30,7 +30,7 @@ wire_lib = static_library(
   objects: messages_lib.extract_all_objects(recursive: false),
   include_directories: [root_include, proto_include],
   dependencies: [protobuf_dep, xxhash_dep, deflate_dep],
-  cpp_args: cpp.get_supported_arguments('-fpeel-loops'),  # unrolls XXH3
+  cpp_args: hot_path_arguments + cpp.get_supported_arguments('-fpeel-loops'),  # unrolls XXH3
 )
 
 wire_dep = declare_dependency(

@@ -23,7 +23,7 @@ void KeyCache::store(const Question& question, std::span<Peer* const> takers) {
   }
   slots_[at] = {check_of(question), static_cast<std::uint32_t>(arena_used_bytes_ / 8)};
   auto* entry = new (&arena_[arena_used_bytes_]) Entry{question.version, question.type, 0, 0};
-  entry->takers = takers.size();
+  entry->taker_count = takers.size();
   entry->key_bytes = question.key.size();
   Peer** const key = std::uninitialized_copy(takers.begin(), takers.end(), reinterpret_cast<Peer**>(entry + 1));
   question.key.copy(reinterpret_cast<char*>(key), question.key.size());

@@ -3,7 +3,6 @@
 
 #include <cstring>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
 
@@ -26,18 +25,29 @@ class KeyCache {
     std::uint64_t hash;
   };
 
-  // The answer is valid until the next store().
-  std::optional<std::span<Peer* const>> find(const Question& question) const {
-    if (!slots_) return std::nullopt;
+  // Followed by the takers, then the key.
+  struct Entry {
+    std::uint64_t version;
+    std::uint32_t type;
+    std::uint32_t taker_count : 23;
+    std::uint32_t key_bytes : 9;
+
+    std::span<Peer* const> takers() const { return {reinterpret_cast<Peer* const*>(this + 1), taker_count}; }
+    std::string_view key() const { return {reinterpret_cast<const char*>(takers().data() + taker_count), key_bytes}; }
+  };
+
+  // Null when it is not known. The answer is valid until the next store().
+  const Entry* find(const Question& question) const {
+    if (!slots_) return nullptr;
     std::size_t at = first_slot(question);
     for (unsigned probes = 0; probes < kMaxProbes && slots_[at].word != 0; ++probes, at = (at + 1) % kSlots) {
       if (slots_[at].check != check_of(question)) continue;
-      const auto& entry = *reinterpret_cast<const Entry*>(&arena_[slots_[at].word * 8]);
-      const std::span takers(reinterpret_cast<Peer* const*>(&entry + 1), entry.takers);
-      const std::string_view key(reinterpret_cast<const char*>(takers.data() + takers.size()), entry.key_bytes);
-      if (entry.version == question.version && entry.type == question.type && key.size() == question.key.size() && proto::same_bytes(key.data(), question.key.data(), key.size())) return takers;
+      const auto* const entry = reinterpret_cast<const Entry*>(&arena_[std::size_t{slots_[at].word} * 8]);
+      if (entry->version == question.version && entry->type == question.type && proto::same_text(entry->key(), question.key)) {
+        return entry;
+      }
     }
-    return std::nullopt;
+    return nullptr;
   }
 
   void store(const Question& question, std::span<Peer* const> takers);
@@ -51,13 +61,6 @@ class KeyCache {
   struct Slot {
     std::uint32_t check : 13;
     std::uint32_t word : 19;  // where in the arena, in 8 bytes; 0 for an empty slot
-  };
-  // Followed by the takers, then the key.
-  struct Entry {
-    std::uint64_t version;
-    std::uint32_t type;
-    std::uint32_t takers : 23;
-    std::uint32_t key_bytes : 9;
   };
 
   static std::size_t first_slot(const Question& question) { return question.hash >> 48; }

@@ -24,9 +24,11 @@ struct AnyChoice {
 
 }  // namespace
 
-bool Router::route(const Incoming& incoming) {
+// All of the common path is inlined here; what is rare says `noinline`.
+[[gnu::flatten]] bool Router::route(const Incoming& incoming) {
   const proto::Envelope& message = incoming.message;
   repeatable_ = true;
+  key_mattered_ = false;
   bool alone = false;
   if (message.to != 0) {
     route_to_instance(incoming);
@@ -85,7 +87,7 @@ void Router::route_to_instance(const Incoming& incoming) {
   report_.includes_original = message.include_original;
 }
 
-void Router::route_by_override_rules(const Incoming& incoming) {
+[[gnu::noinline]] void Router::route_by_override_rules(const Incoming& incoming) {
   for (const auto& wire_rule : parser_.parsed().override_rrules()) {
     Rule rule = context_.rules->compile(wire_rule);
     rule.from_file = false;
@@ -94,7 +96,7 @@ void Router::route_by_override_rules(const Incoming& incoming) {
 }
 
 // Heartbeats and control requests do not get here: the reader takes them.
-void Router::route_protocol_message(const Incoming& incoming) {
+[[gnu::noinline]] void Router::route_protocol_message(const Incoming& incoming) {
   using namespace proto::message_type;
   switch (incoming.message.type) {
     case kDeliveryError:
@@ -128,15 +130,7 @@ void Router::apply(const Application& application) {
   std::optional<DropReason> failure = DropReason::kNoReceiver;
   bool reports = application.reports;
   if (rule.peer_type_index == kAllPeerTypes) [[unlikely]] {
-    for (const PeerTypeIndex type : context_.peers.connected_types()) {
-      if (context_.rules->peer_types()[type].number <= proto::peer_type::kLastReserved) continue;
-      const Application quiet{application.incoming, rule, application.key_type, application.purpose, false};
-      const std::optional<DropReason> result = apply_to_group(quiet, *context_.peers.group(type));
-      if (result == DropReason::kAllFull) drop(application.incoming, *result, type, 0, false, rule.is_error);
-      if (failure && failure != DropReason::kQueueFull) failure = result;
-      if (!result) failure.reset();
-      if (failure == DropReason::kAllFull) failure = DropReason::kQueueFull;
-    }
+    failure = apply_to_all_types(application);
     reports = application.purpose == Purpose::kSearch;
   } else if (PeerGroup* const group = context_.peers.group(rule.peer_type_index)) {
     failure = apply_to_group(application, *group);
@@ -154,6 +148,21 @@ void Router::apply(const Application& application) {
       application.purpose == Purpose::kSearch ? application.incoming.message.include_original : rule.includes_original;
 }
 
+[[gnu::noinline]] std::optional<DropReason> Router::apply_to_all_types(const Application& application) {
+  const Rule& rule = application.rule;
+  std::optional<DropReason> failure = DropReason::kNoReceiver;
+    for (const PeerTypeIndex type : context_.peers.connected_types()) {
+      if (context_.rules->peer_types()[type].number <= proto::peer_type::kLastReserved) continue;
+      const Application quiet{application.incoming, rule, application.key_type, application.purpose, false};
+      const std::optional<DropReason> result = apply_to_group(quiet, *context_.peers.group(type));
+      if (result == DropReason::kAllFull) drop(application.incoming, *result, type, 0, false, rule.is_error);
+      if (failure && failure != DropReason::kQueueFull) failure = result;
+      if (!result) failure.reset();
+      if (failure == DropReason::kAllFull) failure = DropReason::kQueueFull;
+    }
+  return failure;
+}
+
 std::optional<DropReason> Router::apply_to_group(const Application& application, PeerGroup& group) {
   const proto::Envelope& message = application.incoming.message;
   const Takers takers = find_takers(group, application.key_type, message);
@@ -167,8 +176,9 @@ std::optional<DropReason> Router::apply_to_group(const Application& application,
 Router::Takers Router::find_takers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message) {
   KeyIndex* const index = message.has_key ? group.key_index(type) : nullptr;
   if (index == nullptr) return {group.members(), true};
+  key_mattered_ = true;
   const KeyCache::Question question(message.key, type, group.version());
-  if (const auto cached = key_cache_.find(question)) return {*cached, false};
+  if (const KeyCache::Entry* const cached = key_cache_.find(question)) return {cached->takers(), false};
   index->find(message.key, type, group.members(), group.version(), found_takers_);
   key_cache_.store(question, found_takers_);
   courier_.yield_if_turn_is_long();
@@ -220,6 +230,7 @@ std::optional<DropReason> Router::give_to_any(PeerGroup& group, Takers takers) {
 
 std::optional<DropReason> Router::give_to_owner(const Application& application, PeerGroup& group, Takers takers) {
   const Rule& rule = application.rule;
+  key_mattered_ = true;
   const std::uint32_t partition = proto::partition_of(application.incoming.message.key, rule.partitions);
   // An override rule can name any number of partitions, so it gets no table.
   const bool has_table = takers.are_everyone && rule.from_file;
@@ -240,14 +251,14 @@ bool Router::give_or_drop(const Application& application, Peer& peer) {
   return false;
 }
 
-void Router::fail(const Incoming& incoming, DropReason reason, bool is_known_type) {
+[[gnu::noinline]] void Router::fail(const Incoming& incoming, DropReason reason, bool is_known_type) {
   drop(incoming, reason, kNoPeerType, 0, true);
   report_.wanted = true;
   report_.is_known_type = is_known_type;
   report_.includes_original = incoming.message.include_original;
 }
 
-void Router::drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type, std::uint64_t recipient,
+[[gnu::noinline]] void Router::drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type, std::uint64_t recipient,
                   bool reports, bool is_error) {
   repeatable_ = false;
   context_.count_drop(reason, incoming.message, peer_type, is_error);
@@ -256,7 +267,7 @@ void Router::drop(const Incoming& incoming, DropReason reason, PeerTypeIndex pee
          peer_type);
 }
 
-void Router::record(const Incoming& incoming, RecordBuffer::Outcome outcome, PeerTypeIndex recipient_type) {
+[[gnu::noinline]] void Router::record(const Incoming& incoming, RecordBuffer::Outcome outcome, PeerTypeIndex recipient_type) {
   repeatable_ = false;
   outcome.from_peer_type = context_.rules->peer_types()[incoming.from.peer_type].number;
   outcome.recipient_peer_type = context_.rules->peer_types()[recipient_type].number;
@@ -264,7 +275,7 @@ void Router::record(const Incoming& incoming, RecordBuffer::Outcome outcome, Pee
 }
 
 // A report makes nobody wait, and is never reported itself.
-void Router::send_report(const Incoming& incoming) {
+[[gnu::noinline]] void Router::send_report(const Incoming& incoming) {
   const proto::Envelope& message = incoming.message;
   if (message.sender == 0) return;
   const proto::Envelope lost{.id = message.id, .type = proto::message_type::kDeliveryError};

@@ -26,6 +26,9 @@ class Router {
   // state behind, so that it may join the run without being routed.
   bool route(const Incoming& incoming);
 
+  // Whether a filter or an owner made that route depend on the key.
+  bool key_mattered() const { return key_mattered_; }
+
   // For a message that is not to be routed at all.
   void refuse(const Incoming& incoming, DropReason reason, bool reports);
 
@@ -52,6 +55,7 @@ class Router {
   };
   void apply(const Application& application);
   // Each returns why it reached nobody, with kQueueFull for drops that are counted already.
+  std::optional<DropReason> apply_to_all_types(const Application& application);
   std::optional<DropReason> apply_to_group(const Application& application, PeerGroup& group);
   std::optional<DropReason> give_to_all(const Application& application, Takers takers, bool Paths::*path);
   std::optional<DropReason> give_to_any(PeerGroup& group, Takers takers);
@@ -76,6 +80,7 @@ class Router {
   // About the message in hand.
   Report report_;
   bool repeatable_ = false;
+  bool key_mattered_ = false;
 };
 
 }  // namespace mx::dataplane

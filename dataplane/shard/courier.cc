@@ -23,7 +23,7 @@ void Courier::note_tight_recipient(Peer& peer) {
   if (peer.room == Room::kWaiting) peer.waiters.push_back({connections_.hold(*sender_), context_.now});
 }
 
-void Courier::start_run(const Parcel& frame, bool alone) {
+[[gnu::noinline]] void Courier::start_run(const Parcel& frame, bool alone) {
   finish_run();
   if (recipients_.empty()) return;
   run_ = frame;
