@@ -43,6 +43,7 @@ kernel_transport_lib = static_library(
   'transport/epoll/epoll_transport.cc',
   'transport/kernel/socket_transport.cc',
   'transport/kernel/sockets.cc',
+  'transport/kernel/splicer.cc',
   'transport/uring/ring.cc',
   'transport/uring/uring_transport.cc',
   dependencies: [wire_dep, uring_dep],

@@ -25,7 +25,7 @@ struct Envelope {
   std::string_view batch;
   std::uint32_t type = 0;
   std::uint32_t id_fields = 0;  // a body may give its id more than once
-  bool has_key = false;  // an empty key is a key
+  bool has_key = false;         // an empty key is a key
   bool has_batch = false;
   bool has_confirm = false;
   bool has_override_rules = false;

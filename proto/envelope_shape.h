@@ -35,7 +35,9 @@ class EnvelopeShape {
   // `envelope` was read from `body`. False unless it begins with its only id and has a payload, ahead of any key.
   bool learn(std::string_view body, const Envelope& envelope) {
     const char* const end = body.data() + body.size();
-    if (body.front() != static_cast<char>(number_tag(1)) || envelope.id_fields != 1 || envelope.message.data() == nullptr) return false;
+    if (body.front() != static_cast<char>(number_tag(1)) || envelope.id_fields != 1 ||
+        envelope.message.data() == nullptr)
+      return false;
     std::uint64_t id = 0;
     const char* const after_id = read_varint(body.data() + 1, end, id);
     has_key_ = envelope.has_key;

@@ -152,6 +152,9 @@ class Parser {
         throw std::invalid_argument("expected auto, io_uring, epoll or dpdk");
       }
     });
+    app_.add_flag("--splice,!--no-splice", options_.settings.forwards,
+                  "Pass long runs from socket to socket uncopied (on)")
+        ->group(group_);
     options_.settings.busy_poll = kDefaultBusyPoll;
     flag("--busy-poll", "MICROSECONDS|always",
          fmt::format("How long a shard spins before it sleeps; 0 never spins ({})", kDefaultBusyPoll.count()),

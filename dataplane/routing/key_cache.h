@@ -43,7 +43,8 @@ class KeyCache {
     for (unsigned probes = 0; probes < kMaxProbes && slots_[at].word != 0; ++probes, at = (at + 1) % kSlots) {
       if (slots_[at].check != check_of(question)) continue;
       const auto* const entry = reinterpret_cast<const Entry*>(&arena_[std::size_t{slots_[at].word} * 8]);
-      if (entry->version == question.version && entry->type == question.type && proto::same_text(entry->key(), question.key)) {
+      if (entry->version == question.version && entry->type == question.type &&
+          proto::same_text(entry->key(), question.key)) {
         return entry;
       }
     }

@@ -151,15 +151,15 @@ void Router::apply(const Application& application) {
 [[gnu::noinline]] std::optional<DropReason> Router::apply_to_all_types(const Application& application) {
   const Rule& rule = application.rule;
   std::optional<DropReason> failure = DropReason::kNoReceiver;
-    for (const PeerTypeIndex type : context_.peers.connected_types()) {
-      if (context_.rules->peer_types()[type].number <= proto::peer_type::kLastReserved) continue;
-      const Application quiet{application.incoming, rule, application.key_type, application.purpose, false};
-      const std::optional<DropReason> result = apply_to_group(quiet, *context_.peers.group(type));
-      if (result == DropReason::kAllFull) drop(application.incoming, *result, type, 0, false, rule.is_error);
-      if (failure && failure != DropReason::kQueueFull) failure = result;
-      if (!result) failure.reset();
-      if (failure == DropReason::kAllFull) failure = DropReason::kQueueFull;
-    }
+  for (const PeerTypeIndex type : context_.peers.connected_types()) {
+    if (context_.rules->peer_types()[type].number <= proto::peer_type::kLastReserved) continue;
+    const Application quiet{application.incoming, rule, application.key_type, application.purpose, false};
+    const std::optional<DropReason> result = apply_to_group(quiet, *context_.peers.group(type));
+    if (result == DropReason::kAllFull) drop(application.incoming, *result, type, 0, false, rule.is_error);
+    if (failure && failure != DropReason::kQueueFull) failure = result;
+    if (!result) failure.reset();
+    if (failure == DropReason::kAllFull) failure = DropReason::kQueueFull;
+  }
   return failure;
 }
 
@@ -258,8 +258,8 @@ bool Router::give_or_drop(const Application& application, Peer& peer) {
   report_.includes_original = incoming.message.include_original;
 }
 
-[[gnu::noinline]] void Router::drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type, std::uint64_t recipient,
-                  bool reports, bool is_error) {
+[[gnu::noinline]] void Router::drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type,
+                                    std::uint64_t recipient, bool reports, bool is_error) {
   repeatable_ = false;
   context_.count_drop(reason, incoming.message, peer_type, is_error);
   if (!records_.on()) return;
@@ -267,7 +267,8 @@ bool Router::give_or_drop(const Application& application, Peer& peer) {
          peer_type);
 }
 
-[[gnu::noinline]] void Router::record(const Incoming& incoming, RecordBuffer::Outcome outcome, PeerTypeIndex recipient_type) {
+[[gnu::noinline]] void Router::record(const Incoming& incoming, RecordBuffer::Outcome outcome,
+                                      PeerTypeIndex recipient_type) {
   repeatable_ = false;
   outcome.from_peer_type = context_.rules->peer_types()[incoming.from.peer_type].number;
   outcome.recipient_peer_type = context_.rules->peer_types()[recipient_type].number;

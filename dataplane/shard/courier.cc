@@ -37,6 +37,26 @@ void Courier::finish_run() {
     run_.sampled_at = context_.now;
     next_sample_ = context_.now + kSampleInterval;
   }
+  if (run_.bytes.size() >= kForwardFromBytes) forward_run();
+  if (!run_recipients_.empty()) copy_run();
+  run_recipients_.clear();
+  run_.bytes = {};
+}
+
+// Takes those that it reaches off the run's recipients. What is forwarded is not the copy that was checked, and a
+// sender on this host can change its pages afterwards (vmsplice), so rules that limit senders rule it out.
+void Courier::forward_run() {
+  if (run_.block != nullptr || !context_.settings.forwards || context_.rules->enforces_access()) return;
+  std::erase_if(run_recipients_, [&](const Peer* peer) {
+    if (peer->connection.shard != context_.shard) return false;
+    Connection& connection = connections_.at(peer->connection.stream);
+    if (needs_translation(run_, connection.dialect) || !writer_.forward(connection, run_)) return false;
+    context_.counters.delivered_messages.add(run_.frames);
+    return true;
+  });
+}
+
+void Courier::copy_run() {
   const Peer& first = *run_recipients_.front();
   // Where a second copy would follow, a block is the only one.
   Block* shared = nullptr;
@@ -52,8 +72,6 @@ void Courier::finish_run() {
     dispatch_by_shard(run_);
   }
   if (shared != nullptr) context_.pool.release(shared);
-  run_recipients_.clear();
-  run_.bytes = {};
 }
 
 void Courier::dispatch_by_shard(const Parcel& parcel) {

@@ -29,8 +29,9 @@ class Courier {
   // Sends one frame to the recipients added since the last. `alone` keeps it out of runs.
   void send(const Parcel& frame, bool alone) {
     alone |= std::exchange(has_tight_recipient_, false) || frame.is_batch || frame.block != nullptr;
-    if (!alone && frame.bytes.data() == run_.bytes.data() + run_.bytes.size() && 
-        std::equal(recipients_.begin(), recipients_.end(), run_recipients_.begin(), run_recipients_.end(), std::equal_to())) {
+    if (!alone && frame.bytes.data() == run_.bytes.data() + run_.bytes.size() &&
+        std::equal(recipients_.begin(), recipients_.end(), run_recipients_.begin(), run_recipients_.end(),
+                   std::equal_to())) {
       extend_run(frame.bytes.end(), 1);
       return recipients_.clear();
     }
@@ -60,6 +61,8 @@ class Courier {
  private:
   void note_tight_recipient(Peer& peer);
   void start_run(const Parcel& frame, bool alone);
+  void forward_run();
+  void copy_run();
   void dispatch(const Parcel& parcel, unsigned shard, std::span<const Addressee> addressees);
   void dispatch_by_shard(const Parcel& parcel);
 

@@ -17,6 +17,7 @@ struct Settings {
   unsigned shards = 1;
   Duration silence_timeout = std::chrono::seconds(90);
   Duration busy_poll{};  // Duration::max() never sleeps
+  bool forwards = true;  // see Transport::forward()
   std::size_t max_message_bytes = proto::kMaxMessageBytes;
   std::int64_t max_memory_bytes = INT64_MAX;
 };

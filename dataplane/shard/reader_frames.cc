@@ -29,7 +29,7 @@ const char* Reader::take_frame(Connection& connection, Parcel& frame, const char
 // A stream's frames mostly differ from the one before in id, payload and key alone. What was checked for the leader
 // holds for them, and often so does its route. Anything else, faults too, is left for take_frame().
 const char* Reader::take_followers(Connection& connection, const Incoming& leader, bool repeatable,
-                                                    const char* const end) {
+                                   const char* const end) {
   const char* const start = leader.frame.bytes.end();
   proto::EnvelopeShape shape;
   if (!shape.learn(leader.frame.body(), leader.message)) return start;
@@ -46,7 +46,8 @@ const char* Reader::take_followers(Connection& connection, const Incoming& leade
     proto::EnvelopeShape::Varying varying;
     if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
     ++taken;
-    if (repeatable && (router_.key_mattered() ? proto::same_text(varying.key, message.key) : varying.key.size() <= proto::kMaxKeyBytes)) {
+    if (repeatable && (router_.key_mattered() ? proto::same_text(varying.key, message.key)
+                                              : varying.key.size() <= proto::kMaxKeyBytes)) {
       ++in_run;
       at = body.end();
       continue;

@@ -92,7 +92,7 @@ void Writer::prepare(Connection& connection) {
   send.stream = connection.handle.stream;
   send.parts = connection.output.gather(std::span(parts_).subspan(parts_used_, kPartsPerSend), kBytesPerSend);
   parts_used_ += send.parts.size();
-  for (const iovec& part : send.parts) send.bytes += part.iov_len;
+  send.bytes = total_bytes(send.parts);
 }
 
 void Writer::send_batch() {
@@ -103,16 +103,41 @@ void Writer::send_batch() {
   parts_used_ = 0;
 }
 
-void Writer::finish(Connection& connection, const Send& send) {
-  if (send.failed) return connections_.retire(connection, CloseReason::kWriteFailed);
+bool Writer::forward(Connection& connection, const Parcel& parcel) {
+  if (connection.state != Connection::State::kOpen || connection.blocked) return false;
+  const std::size_t queued_bytes = connection.output.bytes();
+  const std::span<iovec> queued = connection.output.gather(std::span(parts_).first(kPartsPerSend), kBytesPerSend);
+  if (total_bytes(queued) < queued_bytes) return false;
+  const std::size_t taken = context_.transport.forward(connection.handle.stream, queued, parcel.bytes);
+  if (taken == 0) return false;
+  connection.last_written = context_.now;
+  if (taken < queued_bytes + parcel.bytes.size()) {
+    enqueue(connection, parcel);
+    note_written(connection, taken);
+    return true;
+  }
+  note_written(connection, queued_bytes);
+  connection.sent_messages += parcel.frames;
+  connection.sent_bytes += parcel.bytes.size();
+  if (parcel.sampled_at != Instant{})
+    context_.counters.time_in_broker.observe(context_.fabric.clock.now() - parcel.sampled_at);
+  if (connection.gauged_frames != 0) connections_.gauge(connection);
+  return true;
+}
+
+void Writer::note_written(Connection& connection, std::size_t bytes) {
   const std::uint64_t frames_before = connection.output.frames();
-  connection.output.consume(send.taken, connections_.memory);
+  connection.output.consume(bytes, connections_.memory);
   connection.sent_messages += frames_before - connection.output.frames();
-  connection.sent_bytes += send.taken;
+  connection.sent_bytes += bytes;
   if (connection.sampled_at != Instant{} && connection.sent_bytes >= connection.sample_ends_at_byte) {
     context_.counters.time_in_broker.observe(context_.fabric.clock.now() - std::exchange(connection.sampled_at, {}));
   }
+}
 
+void Writer::finish(Connection& connection, const Send& send) {
+  if (send.failed) return connections_.retire(connection, CloseReason::kWriteFailed);
+  note_written(connection, send.taken);
   const bool was_blocked = std::exchange(connection.blocked, send.taken < send.bytes);
   if (send.taken > 0 || !was_blocked) connection.last_written = context_.now;
   if (connection.blocked && !was_blocked) connections_.timers.set(send.stream, context_.now + kRetryWhileBlocked);

@@ -28,6 +28,10 @@ class Writer {
     }
   }
 
+  // In place of enqueue(), for frames that lie in the input in hand: writes them at once, uncopied, if the transport
+  // can. Returns whether it has dealt with them.
+  bool forward(Connection& connection, const Parcel& parcel);
+
   // A frame of the broker's own, queued even when the peer is full.
   void enqueue_own(Connection& connection, const proto::Envelope& envelope);
   void enqueue_own(Connection& connection, std::string_view body);
@@ -58,6 +62,7 @@ class Writer {
   void prepare(Connection& connection);
   void send_batch();
   void finish(Connection& connection, const Send& send);
+  void note_written(Connection& connection, std::size_t bytes);
   void tell_losses(Connection& connection);
   void end_output(Connection& connection);
 

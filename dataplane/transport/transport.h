@@ -18,8 +18,12 @@ using StreamId = std::uint32_t;
 
 enum class Listener : std::uint8_t { kPlain, kTls };
 
-// A transport gives one stream about this much input in one poll, so that a flood cannot starve the others.
+// A transport gives one stream a few times this much input in one poll at most, so that a flood cannot starve the
+// others.
 inline constexpr std::size_t kReadBudgetBytes = 128 * 1024;
+
+// From this size on, Transport::forward() costs less than a copy.
+inline constexpr std::size_t kForwardFromBytes = 16 * 1024;
 
 // Called from inside Transport::poll() only. A callback may call any method of the transport but poll(), wait() and
 // send(), for any stream. No event comes for a stream after its close().
@@ -36,6 +40,12 @@ class StreamEvents {
  protected:
   ~StreamEvents() = default;
 };
+
+inline std::size_t total_bytes(std::span<const iovec> parts) {
+  std::size_t bytes = 0;
+  for (const iovec& part : parts) bytes += part.iov_len;
+  return bytes;
+}
 
 struct Send {
   StreamId stream = 0;
@@ -67,6 +77,13 @@ class Transport {
   // Writes what each stream takes now, and fills in the results. A stream appears at most once, and the transport
   // keeps no pointer into the parts. What a stream did not take must come first in its next send.
   virtual void send(std::span<Send> sends) = 0;
+
+  // Inside on_data(): writes `queued` and then `input`, a part of that call's bytes, without copying the latter. Parts
+  // are given in their order, each to any number of streams. Returns how much of the two was taken, which is nothing
+  // when the transport cannot do this; a stream that is blocked or has failed shows at its next send().
+  virtual std::size_t forward(StreamId /*stream*/, std::span<iovec> /*queued*/, std::string_view /*input*/) {
+    return 0;
+  }
 
   // Back-pressure. What was already received may still be delivered after pause().
   virtual void pause(StreamId stream) = 0;

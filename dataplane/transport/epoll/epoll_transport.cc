@@ -70,6 +70,7 @@ class EpollTransport final : public SocketTransport {
     bool paused = false;
     bool ended = false;
     bool blocked = false;
+    Bulk bulk;
     std::uint32_t watched = 0;
   };
 
@@ -113,7 +114,7 @@ class EpollTransport final : public SocketTransport {
   void accept_some(Listener listener, Instant now) {
     const Descriptor& from = listeners_[static_cast<std::size_t>(listener)];
     for (int count = 0; count < kAcceptsPerPoll && from; ++count) {
-      Descriptor socket(accept4(from.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      Descriptor socket(accept4(from.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
       if (!socket) {
         if (note_accept_error(errno, now)) watch_listeners(false);
         return;
@@ -125,9 +126,8 @@ class EpollTransport final : public SocketTransport {
   void serve(StreamId stream, std::uint32_t events) {
     if (streams_[stream].blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0) events_->on_writable(stream);
     if (streams_[stream].paused || streams_[stream].ended || (events & ~EPOLLOUT) == 0) return;
-    const ssize_t result = recv(socket_of(stream), buffer_.get(), kReadBudgetBytes, MSG_DONTWAIT);
-    if (result > 0) return events_->on_data(stream, {buffer_.get(), static_cast<std::size_t>(result)});
-    if (result < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    const ssize_t result = read_and_deliver(stream, streams_[stream].bulk);
+    if (result > 0 || result == -EAGAIN || result == -EINTR) return;
     streams_[stream].ended = true;
     watch(stream);
     events_->on_end(stream, result < 0);
@@ -139,7 +139,6 @@ class EpollTransport final : public SocketTransport {
   std::array<epoll_event, 256> ready_;
   int ready_count_ = 0;
   bool accepting_ = false;
-  const std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kReadBudgetBytes);
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "dataplane/counter.h"
 #include "dataplane/inbox.h"
 #include "dataplane/transport/kernel/descriptor.h"
-#include "dataplane/transport/transport.h"
+#include "dataplane/transport/kernel/splicer.h"
 
 namespace mx::dataplane {
 
@@ -19,6 +19,7 @@ class SocketTransport : public Transport {
   void accept_for(Listeners listeners, std::vector<SocketTransport*> shards);
 
   void wake() final;
+  std::size_t forward(StreamId stream, std::span<iovec> queued, std::string_view input) final;
   void shutdown_output(StreamId stream) final;
   bool all_acknowledged(StreamId stream) final;
   bool is_dead(StreamId stream) final;
@@ -38,8 +39,21 @@ class SocketTransport : public Transport {
   bool note_accept_error(int error, Instant now);
   bool may_accept(Instant now) const { return now >= accept_rests_until_; }
 
+  // Whether a stream's reads have lately been large enough for forward(), which costs each read a further system call.
+  class Bulk {
+   public:
+    void note_read(std::size_t bytes) { credit_ = bytes >= kForwardFromBytes ? 16 : credit_ - (credit_ > 0); }
+    explicit operator bool() const { return credit_ > 0; }
+
+   private:
+    std::uint8_t credit_ = 0;
+  };
+
+  // One read, and on_data() with it. Returns 0 at the end of the stream, -errno, or else the size.
+  ssize_t read_and_deliver(StreamId stream, Bulk& bulk);
+
   int socket_of(StreamId stream) const { return sockets_[stream].get(); }
-  void close_socket(StreamId stream) { sockets_[stream] = {}; }
+  void close_socket(StreamId stream);
   void reuse(StreamId stream) { free_streams_.push_back(stream); }
 
   StreamEvents* events_ = nullptr;
@@ -54,6 +68,7 @@ class SocketTransport : public Transport {
 
   void open(Dealt dealt);
 
+  Splicer splicer_;
   std::vector<Descriptor> sockets_;
   std::vector<StreamId> free_streams_;
   std::vector<SocketTransport*> shards_;

@@ -63,6 +63,10 @@ Descriptor listen_on(const std::string& host, std::uint16_t port) {
   if (bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0) {
     throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
   }
+  // Loopback has no queue to protect, and pacing (BBR's) would arm a timer for each packet. Every user may ask for
+  // Reno.
+  if (local_address(listener.get()).ip.is_loopback())
+    setsockopt(listener.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
   or_throw(listen(listener.get(), 65'535), failure);  // the kernel lowers it to net.core.somaxconn
   return listener;
 }

@@ -71,6 +71,10 @@ class TlsTransport final : public Transport, StreamEvents {
   void pause(StreamId id) override { set_paused(id, true); }
   void resume(StreamId id) override { set_paused(id, false); }
 
+  std::size_t forward(StreamId id, std::span<iovec> queued, std::string_view input) override {
+    return streams_[id] ? 0 : inner_->forward(id, queued, input);
+  }
+
   void shutdown_output(StreamId id) override {
     if (!streams_[id]) return inner_->shutdown_output(id);
     streams_[id]->ending_output = true;

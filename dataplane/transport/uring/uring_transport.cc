@@ -87,8 +87,10 @@ class UringTransport final : public SocketTransport {
     bool blocked = false;
     bool closed = false;
     bool changed = false;
+    Bulk bulk;
     // What the kernel has.
     bool receiving = false;
+    bool only_watching = false;  // its receive is a poll, after which we read for ourselves
     bool watching_writable = false;
     // Its budget.
     std::uint32_t poll_number = 0;
@@ -129,7 +131,7 @@ class UringTransport final : public SocketTransport {
       if (accepting_[index] || !listeners_[index] || !may_accept(now_)) continue;
       accepting_[index] = true;
       submit(Request::kAccept, index, [&](io_uring_sqe* entry) {
-        io_uring_prep_multishot_accept(entry, listeners_[index].get(), nullptr, nullptr, SOCK_CLOEXEC);
+        io_uring_prep_multishot_accept(entry, listeners_[index].get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
       });
     }
     for (const StreamId stream : changed_) update(stream);
@@ -140,9 +142,12 @@ class UringTransport final : public SocketTransport {
     Stream& state = streams_[stream];
     state.changed = false;
     const bool wants_input = !state.paused && !state.ended && !state.closed;
-    if (state.receiving && !wants_input) cancel(Request::kReceive, stream);
+    if (state.receiving && (!wants_input || (state.bulk && !state.only_watching))) cancel(Request::kReceive, stream);
     if (wants_input && !std::exchange(state.receiving, true)) {
+      // A multishot receive takes the bytes out of the socket, and then they cannot be forwarded.
+      state.only_watching = static_cast<bool>(state.bulk);
       submit(Request::kReceive, stream, [&](io_uring_sqe* entry) {
+        if (state.only_watching) return io_uring_prep_poll_add(entry, socket_of(stream), POLLIN);
         io_uring_prep_recv_multishot(entry, socket_of(stream), nullptr, 0, 0);
         entry->flags |= IOSQE_BUFFER_SELECT;
         entry->buf_group = Ring::kBufferGroup;
@@ -194,7 +199,7 @@ class UringTransport final : public SocketTransport {
   void handle(const Completion& completion) {
     switch (completion.request) {
       case Request::kReceive:
-        return on_received(completion);
+        return streams_[completion.index].only_watching ? on_readable(completion) : on_received(completion);
       case Request::kWritable:
         return on_writable(completion);
       case Request::kAccept:
@@ -216,6 +221,16 @@ class UringTransport final : public SocketTransport {
     events_->on_writable(completion.index);
   }
 
+  void on_readable(const Completion& completion) {
+    Stream& state = change(completion.index);
+    state.receiving = false;
+    if (state.paused || state.closed) return;
+    const ssize_t result = read_and_deliver(completion.index, state.bulk);
+    if (result > 0 || result == -EAGAIN || result == -EINTR) return;
+    state.ended = true;
+    events_->on_end(completion.index, result < 0);
+  }
+
   void on_received(const Completion& completion) {
     const StreamId stream = completion.index;
     Stream& state = streams_[stream];
@@ -227,8 +242,10 @@ class UringTransport final : public SocketTransport {
     if (completion.is_last()) change(stream).receiving = false;
     if (completion.result > 0) {
       state.read_bytes += completion.result;
+      state.bulk.note_read(completion.result);
       if (!state.closed) events_->on_data(stream, ring_.buffer(completion.buffer(), completion.result));
-      if (state.paused || state.closed) change(stream);  // a cancel can miss a receive that is just running
+      if (state.paused || state.closed || state.bulk)
+        change(stream);  // a cancel can miss a receive that is just running
     } else if (completion.result != -ENOBUFS && completion.result != -ECANCELED) {
       state.ended = true;
       if (!state.closed) events_->on_end(stream, completion.result < 0);
