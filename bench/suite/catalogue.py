@@ -58,11 +58,13 @@ def peer(system: str, load: str = "", baseline: bool = False) -> Case:
 NO_POLLING = "--busy-poll 0"
 MXD = peer("mxd")
 MXD_SLEEPING = Case("mxd-sleeping", "mxd, `--busy-poll 0`", broker=NO_POLLING)
+MXD_COPYING = Case("mxd-copying", "mxd, `--busy-poll 0 --no-splice`", broker=f"{NO_POLLING} --no-splice")
 MXD_POLLING = Case("mxd-polling", "mxd, `--busy-poll always`", broker="--busy-poll always")
 NATS, REDIS, ZEROMQ, RELAY = peer("nats"), peer("redis"), peer("zeromq"), peer("relay")
 NATS_BASELINE = peer("nats", baseline=True)
 RELAY_POLLING = Case("relay-polling", "byte relay, polling", "relay", broker="--spin", baseline=True)
 CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ)
+STREAM_CONTEST = (MXD, MXD_SLEEPING, MXD_COPYING, NATS_BASELINE, REDIS, ZEROMQ, RELAY)
 
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
@@ -85,14 +87,16 @@ def with_and_without_dpdk(name: str, title: str, load: str, figures: tuple[str, 
 
 
 WORKLOADS = (
-    Workload("stream-100", "100 B, 1→1", "stream", COSTS, (*CONTEST, RELAY)),
-    Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, (*CONTEST, RELAY)),
-    Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, (*CONTEST, RELAY)),
-    Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), (*CONTEST, RELAY)),
+    Workload("stream-100", "100 B, 1→1", "stream", COSTS, STREAM_CONTEST),
+    Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, STREAM_CONTEST),
+    Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, STREAM_CONTEST),
+    Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), STREAM_CONTEST),
     Workload("any", "100 B, to any of 16", "stream --consumers 16 --whom any", COSTS, (MXD, NATS, ZEROMQ)),
     Workload("askers", "64 askers, one answerer", "round-trip --askers 64", (RATE, P50, P99, CPU, RSS), CONTEST),
     Workload("round-trip", "Round trip, one asker", "round-trip", LATENCIES,
              (MXD, MXD_POLLING, NATS_BASELINE, REDIS, ZEROMQ, RELAY, RELAY_POLLING)),
+    Workload("busy-poll", "Round trip by `--busy-poll`", "round-trip", (P50, P99, CPU), tuple(
+        Case(f"spin-{time}", f"{time} µs", broker=f"--busy-poll {time}") for time in (0, 5, 15, 50, 200))),
     Workload("paced", "One way at 20,000 messages a second", "stream --rate 20000", LATENCIES,
              (MXD, MXD_POLLING, NATS, REDIS, ZEROMQ, RELAY), length=2),
     Workload("keys", "Keys against patterns", "stream", COSTS, (
@@ -122,6 +126,8 @@ WORKLOADS = (
     # Connections are dealt round robin, so one spacer puts the consumer on the producer's shard.
     Workload("shards", "100 B, 1→1, two shards", "stream", COSTS, (
         replace(costed("same", "both on one shard", "--spacers 1", baseline=True), shards=2),
+        replace(costed("same-copying", "both on one shard, `--no-splice`", "--spacers 1", "--no-splice", baseline=True),
+                shards=2),
         replace(costed("across", "across shards on one core"), shards=2),
         replace(costed("across-cores", "across shards on two cores"), shards=2, second_core=True),
     )),
