@@ -28,7 +28,7 @@ struct AnyChoice {
 [[gnu::flatten]] bool Router::route(const Incoming& incoming) {
   const proto::Envelope& message = incoming.message;
   repeatable_ = true;
-  key_mattered_ = false;
+  key_use_.times = 0;
   bool alone = false;
   if (message.to != 0) {
     route_to_instance(incoming);
@@ -176,13 +176,15 @@ std::optional<DropReason> Router::apply_to_group(const Application& application,
 Router::Takers Router::find_takers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message) {
   KeyIndex* const index = message.has_key ? group.key_index(type) : nullptr;
   if (index == nullptr) return {group.members(), true};
-  key_mattered_ = true;
   const KeyCache::Question question(message.key, type, group.version());
-  if (const KeyCache::Entry* const cached = key_cache_.find(question)) return {cached->takers(), false};
-  index->find(message.key, type, group.members(), group.version(), found_takers_);
-  key_cache_.store(question, found_takers_);
-  courier_.yield_if_turn_is_long();
-  return {found_takers_, false};
+  const KeyCache::Entry* const cached = key_cache_.find(question);
+  if (cached == nullptr) {
+    index->find(message.key, type, group.members(), group.version(), found_takers_);
+    key_cache_.store(question, found_takers_);
+    courier_.yield_if_turn_is_long();
+  }
+  key_use_ = {key_use_.times + 1, type, group.version(), cached != nullptr ? cached->takers() : found_takers_};
+  return {key_use_.takers, false};
 }
 
 std::optional<DropReason> Router::give_to_all(const Application& application, Takers takers, bool Paths::*path) {
@@ -230,7 +232,7 @@ std::optional<DropReason> Router::give_to_any(PeerGroup& group, Takers takers) {
 
 std::optional<DropReason> Router::give_to_owner(const Application& application, PeerGroup& group, Takers takers) {
   const Rule& rule = application.rule;
-  key_mattered_ = true;
+  key_use_.times += 2;
   const std::uint32_t partition = proto::partition_of(application.incoming.message.key, rule.partitions);
   // An override rule can name any number of partitions, so it gets no table.
   const bool has_table = takers.are_everyone && rule.from_file;

@@ -2,6 +2,8 @@
 // gets. Shard thread.
 #pragma once
 
+#include <algorithm>
+
 #include "dataplane/routing/key_cache.h"
 #include "dataplane/routing/record_buffer.h"
 #include "dataplane/routing/report.h"
@@ -26,8 +28,13 @@ class Router {
   // state behind, so that it may join the run without being routed.
   bool route(const Incoming& incoming);
 
-  // Whether a filter or an owner made that route depend on the key.
-  bool key_mattered() const { return key_mattered_; }
+  // Whether that also holds with this other key. False when it is not known.
+  bool routes_alike(std::string_view key) const {
+    if (key.size() > proto::kMaxKeyBytes || key_use_.times > 1) return false;
+    if (key_use_.times == 0) return true;
+    const KeyCache::Entry* const known = key_cache_.find({key, key_use_.type, key_use_.group_version});
+    return known != nullptr && std::ranges::equal(known->takers(), key_use_.takers, std::equal_to());
+  }
 
   // For a message that is not to be routed at all.
   void refuse(const Incoming& incoming, DropReason reason, bool reports);
@@ -80,7 +87,12 @@ class Router {
   // About the message in hand.
   Report report_;
   bool repeatable_ = false;
-  bool key_mattered_ = false;
+  struct KeyUse {
+    unsigned times = 0;  // an owner counts twice, since the takers alone do not settle it
+    std::uint32_t type = 0;
+    std::uint64_t group_version = 0;
+    std::span<Peer* const> takers;
+  } key_use_;
 };
 
 }  // namespace mx::dataplane

@@ -46,8 +46,7 @@ const char* Reader::take_followers(Connection& connection, const Incoming& leade
     proto::EnvelopeShape::Varying varying;
     if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
     ++taken;
-    if (repeatable && (router_.key_mattered() ? proto::same_text(varying.key, message.key)
-                                              : varying.key.size() <= proto::kMaxKeyBytes)) {
+    if (repeatable && (proto::same_text(varying.key, message.key) || router_.routes_alike(varying.key))) {
       ++in_run;
       at = body.end();
       continue;
