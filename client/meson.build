@@ -36,7 +36,8 @@ client_lib = static_library(
   'src/backend/server.cc',
   include_directories: client_include,
   dependencies: [wire_dep, asio_dep, openssl_dep],
-  cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
+  # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
+  cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
   override_options: ['unity_size=17'],  # the engine is one unit, so that a send is inlined across its files
 )
 

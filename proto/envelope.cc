@@ -31,6 +31,16 @@ void visit_written_fields(const Envelope& envelope, Number number, Bytes bytes) 
   if (envelope.include_original) number(22, 1);
 }
 
+// Ids are random, so nine or ten bytes long: their first eight are spread out in one word.
+char* write_id_or_number(char* at, std::uint64_t value) {
+  if (value >> 56 == 0) return write_varint(at, value);
+  std::uint64_t word = (value & 0x000000000FFFFFFF) | (value & 0x00FFFFFFF0000000) << 4;
+  word = (word & 0x00003FFF00003FFF) | (word & 0x0FFFC0000FFFC000) << 2;
+  word = (word & 0x007F007F007F007F) | (word & 0x3F803F803F803F80) << 1 | 0x8080808080808080;
+  std::memcpy(at, &word, sizeof word);
+  return write_varint(at + sizeof word, value >> 56);
+}
+
 enum WireType : std::uint32_t { kVarint, kFixed64, kBytes, kGroupStart, kGroupEnd, kFixed32 };
 
 struct WireField {
@@ -144,7 +154,7 @@ bool EnvelopeParser::add_override_rule(std::string_view field, Envelope& envelop
   return parsed_->MergePartialFromCodedStream(&input);
 }
 
-std::size_t envelope_bytes(const Envelope& envelope) {
+[[gnu::flatten]] std::size_t envelope_bytes(const Envelope& envelope) {
   std::size_t size = 0;
   visit_written_fields(
       envelope, [&](std::uint32_t field, std::uint64_t value) { size += number_field_bytes(field, value); },
@@ -152,9 +162,12 @@ std::size_t envelope_bytes(const Envelope& envelope) {
   return size;
 }
 
-char* write_envelope(char* at, const Envelope& envelope) {
+[[gnu::flatten]] char* write_envelope(char* at, const Envelope& envelope) {
   visit_written_fields(
-      envelope, [&](std::uint32_t field, std::uint64_t value) { at = write_number_field(at, field, value); },
+      envelope,
+      [&](std::uint32_t field, std::uint64_t value) {
+        at = write_id_or_number(write_varint(at, number_tag(field)), value);
+      },
       [&](std::uint32_t field, std::string_view bytes) { at = write_bytes_field(at, field, bytes); });
   return at;
 }

@@ -28,7 +28,7 @@ void Driver::check_own(const Lane* lane, const ConnectionWrapper* connection) co
 }
 
 void Driver::confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome) {
-  Visit(*this, Pace::kShared)->confirmer.owe(producer, number, outcome);
+  Visit(*this, Pace::kShared, Visit::kRoughClock)->confirmer.owe(producer, number, outcome);
 }
 
 bool Driver::answer_probe(const MessageView& message, const std::function<bool()>* policy) {

@@ -15,10 +15,16 @@ class Driver : public std::enable_shared_from_this<Driver> {
   // A visit to the engine, under its lock. Throws UsedAfterFork in a forked child.
   class Visit {
    public:
-    explicit Visit(Driver& driver, Pace pace = Pace::kNow) : driver_(driver), pace_(pace) {
+    enum Clock { kExactClock, kRoughClock };
+
+    explicit Visit(Driver& driver, Pace pace = Pace::kNow, Clock clock = kExactClock) : driver_(driver), pace_(pace) {
       driver.check_process();
       driver.enter();
-      driver.engine_.read_clock();
+      if (clock == kRoughClock) {
+        driver.engine_.read_clock_roughly();
+      } else {
+        driver.engine_.read_clock();
+      }
     }
     Visit(const Visit&) = delete;
     Visit& operator=(const Visit&) = delete;

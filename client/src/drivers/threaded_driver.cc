@@ -99,7 +99,8 @@ void ThreadedDriver::submit(Draft& draft, Sending& sending) {
 }
 
 void ThreadedDriver::send(Draft& draft, Sending&& sending) {
-  const Visit visit(*this, Pace::kShared);
+  const bool tick_matters = sending.timeout < std::chrono::seconds(1);
+  const Visit visit(*this, Pace::kShared, tick_matters ? Visit::kExactClock : Visit::kRoughClock);
   submit(draft, sending);
 }
 

@@ -15,7 +15,6 @@ constexpr std::uint32_t kRecordField = MessageBatch::kMessageFieldNumber;
 constexpr std::size_t kBatchEnvelopeBytes = 56;
 
 void make_room(Batch& batch, std::size_t bytes) {
-  if (bytes <= batch.capacity) return;
   batch.capacity = std::max(bytes, 2 * batch.capacity);
   std::unique_ptr<char[]> larger(new char[batch.capacity]);
   if (batch.size != 0) std::memcpy(larger.get(), batch.bytes.get(), batch.size);
@@ -67,12 +66,19 @@ const Delivery* Batcher::setting_for(const mx::proto::Envelope& message) {
   return found_->whole ? &*found_->whole : nullptr;
 }
 
-Batcher::Open& Batcher::open(TypeSetting& setting, const mx::proto::Envelope& message, const Delivery& delivery) {
+inline Batcher::Open& Batcher::open(TypeSetting& setting, const mx::proto::Envelope& message,
+                                    const Delivery& delivery) {
   if (!message.has_key) {
     if (setting.open_without_key != nullptr) return *setting.open_without_key;
   } else if (const auto found = setting.open_by_key.find(message.key); found != setting.open_by_key.end()) {
     return *found->second;
   }
+  return open_another(setting, message, delivery);
+}
+
+Batcher::Open& Batcher::open_another(TypeSetting& setting, const mx::proto::Envelope& message,
+                                     const Delivery& delivery) {
+  engine_.read_clock();
   ++opened_;
   Open& fresh = *(open_[opened_] = std::make_unique<Open>(*this, setting, opened_));
   Batch& batch = *fresh.batch;
@@ -111,11 +117,14 @@ void Batcher::add(const Draft& draft, const Delivery& delivery, const TicketPtr&
     current = &open(setting, draft.fields(), delivery);
   }
   Batch& batch = *current->batch;
-  make_room(batch, batch.size + field_bytes);
+  if (batch.size + field_bytes > batch.capacity) make_room(batch, batch.size + field_bytes);
   char* at = mx::proto::write_varint(batch.bytes.get() + batch.size, mx::proto::bytes_tag(kRecordField));
   draft.write(mx::proto::write_varint(at, draft.size()));
   batch.size += field_bytes;
-  batch.records.push_back({draft.fields().id, batch.size, ticket});
+  Batch::Record& record = batch.records.emplace_back();
+  record.id = draft.fields().id;
+  record.end = batch.size;
+  if (ticket != nullptr) record.ticket = ticket;
   ++open_records_;
   open_bytes_ += field_bytes;
   if (!delivery.batch || batch.records.size() >= delivery.max_records ||

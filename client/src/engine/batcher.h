@@ -92,6 +92,7 @@ class Batcher {
   };
 
   Open& open(TypeSetting& setting, const mx::proto::Envelope& message, const Delivery& delivery);
+  Open& open_another(TypeSetting& setting, const mx::proto::Envelope& message, const Delivery& delivery);
   void seal(Open& open);
 
   Engine& engine_;

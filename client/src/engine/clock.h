@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 #include "multiplexer/defaults.h"
 
@@ -22,6 +23,13 @@ constexpr Duration duration_of(float seconds) {
 }
 
 constexpr Time after(Time start, Duration duration) { return duration >= kNever - start ? kNever : start + duration; }
+
+// The time of the kernel's last tick, some milliseconds ago, for a fifth of the cost of Clock::now().
+inline Time last_tick() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return Time(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+}
 
 inline Time deadline_in(float seconds) { return after(Clock::now(), duration_of(seconds)); }
 

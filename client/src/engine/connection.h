@@ -76,7 +76,7 @@ class Connection {
   } standing;
 
  private:
-  static constexpr std::size_t kGatheredBytes = 128 * 1024;
+  static constexpr std::size_t kGatheredBytes = 96 * 1024;
 
   void try_next_address(std::string failure);
   void establish();

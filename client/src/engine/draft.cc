@@ -8,13 +8,6 @@
 namespace multiplexer::detail {
 namespace {
 
-void check_key_size(std::string_view key) {
-  if (key.size() <= MAX_KEY_SIZE) [[likely]]
-    return;
-  throw std::length_error("a key of " + std::to_string(key.size()) + " bytes is over the limit of " +
-                          std::to_string(MAX_KEY_SIZE));
-}
-
 // Whether write_envelope(), which is several times faster than libprotobuf, would write all that the message holds.
 bool fits_envelope(const MultiplexerMessage& message) {
   return message.has_message() != message.message().empty() && message.has_workflow() != message.workflow().empty() &&
@@ -27,24 +20,9 @@ bool fits_envelope(const MultiplexerMessage& message) {
 
 }  // namespace
 
-void check_message_size(std::size_t bytes) {
-  if (bytes <= MAX_MESSAGE_SIZE) [[likely]]
-    return;
-  throw std::length_error("a message of " + std::to_string(bytes) + " bytes is over the limit of " +
-                          std::to_string(MAX_MESSAGE_SIZE));
-}
-
-Draft::Draft(const MessageView& message)
-    : fields_{.id = message.id,
-              .sender = message.sender,
-              .to = message.to,
-              .references = message.references,
-              .message = message.payload,
-              .workflow = message.workflow,
-              .key = message.key.value_or(std::string_view()),
-              .type = message.type,
-              .has_key = message.key.has_value()} {
-  check_key_size(fields_.key);
+void refuse_size(const char* what, std::size_t bytes, std::size_t limit) {
+  throw std::length_error(std::string("a ") + what + " of " + std::to_string(bytes) + " bytes is over the limit of " +
+                          std::to_string(limit));
 }
 
 Draft::Draft(const MultiplexerMessage& message)
@@ -99,15 +77,12 @@ void Draft::visit_added_fields(Visit visit) const {
   }
 }
 
-void Draft::complete(std::uint64_t id, std::uint64_t sender) {
+void Draft::complete_with_body(std::uint64_t id, std::uint64_t sender) {
   if (serialized_.empty()) {
-    if (whole_ != nullptr) {
-      adds_id_ = fields_.id == 0;
-      adds_sender_ = fields_.sender == 0;
-    }
-    if (fields_.id == 0) fields_.id = id;
-    if (fields_.sender == 0) fields_.sender = sender;
-    size_ = whole_ != nullptr ? whole_->ByteSizeLong() : mx::proto::envelope_bytes(fields_);
+    adds_id_ = fields_.id == 0;
+    adds_sender_ = fields_.sender == 0;
+    fill_in(id, sender);
+    size_ = whole_->ByteSizeLong();
   } else {
     size_ = serialized_.size();
   }
@@ -116,13 +91,11 @@ void Draft::complete(std::uint64_t id, std::uint64_t sender) {
   check_message_size(size_);
 }
 
-void Draft::write(char* at) const {
+void Draft::write_with_body(char* at) const {
   if (whole_ != nullptr) {
     at = reinterpret_cast<char*>(whole_->SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(at)));
-  } else if (!serialized_.empty()) {
-    at += serialized_.copy(at, serialized_.size());
   } else {
-    at = mx::proto::write_envelope(at, fields_);
+    at += serialized_.copy(at, serialized_.size());
   }
   visit_added_fields(
       [&](std::uint32_t field, std::uint64_t value) { at = mx::proto::write_number_field(at, field, value); });

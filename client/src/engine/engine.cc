@@ -9,10 +9,10 @@ namespace {
 
 using std::chrono::microseconds;
 
-// A message this soon after a write belongs to a burst. The linger doubles while the burst lasts, so a pair of messages
-// waits little, and a flood seldom wakes the io thread.
+// A message this soon after a write belongs to a burst, and lingers. Each message that shares a linger earns the next
+// one about a system call's time, so a few messages wait little, and a flood seldom wakes the io thread.
 constexpr Duration kBurstGap = microseconds(20);
-constexpr Duration kShortestLinger = microseconds(25);
+constexpr Duration kLingerPerMessage = microseconds(2);
 constexpr Duration kLongestLinger = microseconds(400);
 
 const ClientOptions& checked(const ClientOptions& options) {
@@ -39,6 +39,7 @@ void Engine::send(const Draft& draft, const Sending& sending) {
   if (sending.may_batch && draft.is_plain_event()) {
     if (const Delivery* delivery = batcher.setting_for(draft.fields())) {
       if (delivery->batch || delivery->confirm) return batcher.add(draft, *delivery, sending.ticket);
+      read_clock();
       timeout = duration_of(delivery->timeout);
     }
   }
@@ -62,17 +63,17 @@ TicketPtr Engine::start_flush() {
 }
 
 void Engine::write_at(Pace pace) {
-  const bool lingering = linger_timer_.time() != kNever;
-  const bool alone = !lingering && now_ - wrote_at_ > kBurstGap;
-  if (alone) linger_ = {};
-  if (pace == Pace::kNow || alone || now_ >= linger_timer_.time()) return write_everything();
-  if (lingering || pace == Pace::kSharedInTurn) return;
-  linger_ = std::clamp(2 * linger_, kShortestLinger, kLongestLinger);
-  linger_timer_.set(now_ + linger_);
+  if (pace == Pace::kNow || now_ >= linger_timer_.time()) return write_everything();
+  ++gathered_;
+  if (linger_timer_.time() != kNever) return;
+  const Duration linger = std::max(kBurstGap, earned_linger_);
+  if (read_clock() - wrote_at_ > linger) return write_everything();
+  if (pace != Pace::kSharedInTurn) linger_timer_.set(now_ + linger);
 }
 
 void Engine::write_everything() {
   linger_timer_.cancel();
+  if (gathered_ != 0) earned_linger_ = std::min(kLongestLinger, std::exchange(gathered_, 0) * kLingerPerMessage);
   if (inbox.in_hand() == 0) confirmer.send_owed();
   do {
     has_output_ = false;

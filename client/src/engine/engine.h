@@ -36,6 +36,10 @@ class Engine {
   // The time as of the last read_clock(), which each call and each turn begins with.
   Time now() const { return now_; }
   Time read_clock() { return now_ = Clock::now(); }
+  // Leaves now() up to a tick behind. What needs better reads the clock itself.
+  void read_clock_roughly() {
+    if (last_tick() > now_) read_clock();
+  }
   Time wrote_at() const { return wrote_at_; }
   std::uint64_t next_id() { return id_for(++id_counter_); }
 
@@ -114,7 +118,8 @@ class Engine {
   bool progressed_ = false;
   bool closed_ = false;
   Time wrote_at_;
-  Duration linger_{};
+  std::int64_t gathered_ = 0;          // sends that share the linger under way
+  Duration earned_linger_{};           // by the sends that shared the last one
   Timer linger_timer_{timers, [] {}};  // every turn ends by writing
   Timer summary_timer_{timers, [this] { lines.report(now_); }};
 };

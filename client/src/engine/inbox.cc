@@ -13,7 +13,8 @@ namespace {
 
 namespace message_type = mx::proto::message_type;
 
-MessageView view_of(const mx::proto::Envelope& envelope, std::string_view body, const InputBlock& block) {
+[[gnu::always_inline]] inline MessageView view_of(const mx::proto::Envelope& envelope, std::string_view body,
+                                                  const InputBlock& block, std::uint64_t confirmation = 0) {
   return {.type = envelope.type,
           .payload = envelope.message,
           .key = envelope.has_key ? std::optional(envelope.key) : std::nullopt,
@@ -23,6 +24,7 @@ MessageView view_of(const mx::proto::Envelope& envelope, std::string_view body, 
           .id = envelope.id,
           .sender = envelope.sender,
           .connection = &block.connection,
+          .confirmation = confirmation,
           .serialized = body};
 }
 
@@ -73,9 +75,17 @@ void fill_incoming(IncomingMessage& incoming, const MessageView& view) {
     incoming.first = std::make_shared<RawMessage>(&empty, 0, 0);
   }
   Access::assign(const_cast<RawMessage&>(*incoming.first), view);
-  incoming.second = *view.connection;
+  if (incoming.second != *view.connection) incoming.second = *view.connection;
   if (!has_one_owner(incoming.third)) incoming.third = std::make_shared<MultiplexerMessage>();
   fill_message(*incoming.third, view);
+}
+
+template <typename MakeView>
+inline void Inbox::admit(const InputBlockPtr& block, MakeView make_view) {
+  if (refusing_) return refuse(make_view());
+  if (discarding_ != nullptr) return discard(make_view(), discarding_);
+  unread.push(block, make_view);
+  ++arrived_;
 }
 
 void Inbox::take(Connection& connection, const InputBlockPtr& block, std::string_view body,
@@ -90,15 +100,16 @@ void Inbox::take(Connection& connection, const InputBlockPtr& block, std::string
   if (envelope.has_batch) return take_batch(block, body, envelope);
   if (envelope.type == message_type::kConfirmation) return engine_.unconfirmed.take_confirmation(envelope.message);
 
-  const MessageView message = view_of(envelope, body, *block);
-  if (message.references != 0) {
+  const auto make_view = [&] { return view_of(envelope, body, *block); };
+  if (envelope.references != 0) {
+    const MessageView message = make_view();
     if (engine_.queries.take_answer(message)) return;
     if (message.type == message_type::kDeliveryError &&
         (engine_.unconfirmed.take_report(message.references) || take_batch_report(message))) {
       return;
     }
   }
-  admit(message, block);
+  admit(block, make_view);
 }
 
 bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& envelope) {
@@ -144,14 +155,13 @@ void Inbox::take_batch(const InputBlockPtr& block, std::string_view body, const 
       log("a record that does not belong in its batch");
       continue;
     }
-    MessageView message = view_of(record, records_[index], *block);
     if (batch.has_confirm) {
-      message.confirmation = numbers[index];
-      message.sender = batch.sender;
+      record.sender = batch.sender;
     } else if (!recent_ids_.insert(record.id)) {
       continue;
     }
-    admit(message, block);
+    const std::uint64_t number = batch.has_confirm ? numbers[index] : 0;
+    admit(block, [&] { return view_of(record, records_[index], *block, number); });
   }
 }
 
@@ -175,20 +185,13 @@ bool Inbox::take_batch_report(const MessageView& report) {
                                        .message = payload,
                                        .workflow = original.workflow(),
                                        .type = message_type::kDeliveryError};
-    const auto block = std::make_shared<InputBlock>(mx::proto::envelope_bytes(envelope), *report.connection);
+    const auto block = InputBlockPtr::make(mx::proto::envelope_bytes(envelope), *report.connection);
     mx::proto::write_envelope(block->bytes.get(), envelope);
     const std::string_view body(block->bytes.get(), block->capacity);
     mx::proto::Envelope written;
-    if (engine_.parser.read(body, written)) admit(view_of(written, body, *block), block);
+    if (engine_.parser.read(body, written)) admit(block, [&] { return view_of(written, body, *block); });
   }
   return true;
-}
-
-void Inbox::admit(const MessageView& message, const InputBlockPtr& block) {
-  if (refusing_) return refuse(message);
-  if (discarding_ != nullptr) return discard(message, discarding_);
-  unread.push(Arrival{message, block});
-  ++arrived_;
 }
 
 void Inbox::discard(const MessageView& message, const char* why) {

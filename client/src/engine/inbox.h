@@ -12,6 +12,9 @@
 namespace multiplexer::detail {
 
 struct Arrival {
+  template <typename MakeView>
+  Arrival(const InputBlockPtr& source, MakeView make_view) : view(make_view()), block(source) {}
+
   MessageView view;
   InputBlockPtr block;  // what the view points into
 };
@@ -61,7 +64,9 @@ class Inbox {
   bool take_from_broker(Connection& connection, const mx::proto::Envelope& envelope);
   void take_batch(const InputBlockPtr& block, std::string_view body, const mx::proto::Envelope& batch);
   bool take_batch_report(const MessageView& report);
-  void admit(const MessageView& message, const InputBlockPtr& block);
+  // `make_view` makes the view where it will stay, since copying one just made stalls the processor.
+  template <typename MakeView>
+  void admit(const InputBlockPtr& block, MakeView make_view);
 
   Engine& engine_;
   RecentIds recent_ids_;

@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "client/src/engine/local_ptr.h"
 #include "client/src/engine/stream.h"
 #include "multiplexer/connection.h"
 
@@ -22,7 +23,7 @@ struct InputBlock {
   ConnectionWrapper connection;
 };
 
-using InputBlockPtr = std::shared_ptr<InputBlock>;
+using InputBlockPtr = LocalPtr<InputBlock>;
 
 class InputBuffer {
  public:
@@ -35,13 +36,13 @@ class InputBuffer {
   std::span<char> room(std::size_t frame_bytes, const ConnectionWrapper& connection) {
     const std::size_t kept = end_ - begin_;
     const std::size_t needed = std::max(frame_bytes, kept) + Stream::kLeastReadBytes;
-    const bool unshared = block_.use_count() == 1;
-    const bool fits = block_ != nullptr && needed <= block_->capacity - begin_;
+    const bool unshared = block_.unique();
+    const bool fits = block_ && needed <= block_->capacity - begin_;
     if (!fits || (unshared && kept <= kCheapMoveBytes)) {
       const std::size_t capacity = std::max(needed, kBlockBytes);
       InputBlockPtr next = block_;
       if (!unshared || next->capacity < capacity || next->capacity > std::max(capacity, kKeptBlockBytes)) {
-        next = std::make_shared<InputBlock>(capacity, connection);
+        next = InputBlockPtr::make(capacity, connection);
       }
       if (kept != 0) std::memmove(next->bytes.get(), unread().data(), kept);
       block_ = std::move(next);

@@ -68,7 +68,7 @@ void Outbox::route(Outgoing&& outgoing, const Sending& sending, bool is_answer) 
   seal(outgoing.frame);
   outgoing.sequence = engine_.ledger.next_sequence();
   outgoing.origin = sending.origin;
-  outgoing.ticket = sending.ticket;
+  if (sending.ticket != nullptr) outgoing.ticket = sending.ticket;
   if (sending.all) return send_copies(std::move(outgoing), sending);
   account(outgoing);
 

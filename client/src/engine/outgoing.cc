@@ -6,19 +6,18 @@
 namespace multiplexer::detail {
 
 char* FrameArena::allocate_alone(std::size_t bytes, Frame& frame) {
-  frame.block.reset(new char[bytes]);
-  frame.bytes = {frame.block.get(), bytes};
-  return frame.block.get();
+  frame.block = FrameBlock::make(new char[bytes]);
+  frame.bytes = {frame.block->get(), bytes};
+  return frame.block->get();
 }
 
 void FrameArena::start_block() {
   used_ = 0;
-  if (current_.use_count() == kOwnersOfUnusedBlock) return;
-  const auto unused = std::find_if(kept_.begin(), kept_.end(),
-                                   [](const auto& block) { return block.use_count() == kOwnersOfUnusedBlock; });
+  if (current_.unique()) return;
+  const auto unused = std::find_if(kept_.begin(), kept_.end(), [](const FrameBlock& block) { return block.unique(); });
   if (unused != kept_.end()) return current_.swap(*unused);
-  if (current_ != nullptr && kept_.size() < kKeptBlocks) kept_.push_back(current_);
-  current_.reset(new char[kBlockBytes]);
+  if (current_ && kept_.size() < kKeptBlocks) kept_.push_back(current_);
+  current_ = FrameBlock::make(new char[kBlockBytes]);
 }
 
 void WaitingQueue::push(Outgoing&& outgoing) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/src/engine/fifo.h"
+#include "client/src/engine/local_ptr.h"
 #include "client/src/engine/poller.h"
 #include "multiplexer/basic_client.h"
 
@@ -40,8 +41,10 @@ enum class Origin : std::uint8_t {
   kConnection,  // means something on one connection only, and ends with it
 };
 
+using FrameBlock = LocalPtr<std::unique_ptr<char[]>>;
+
 struct Frame {
-  std::shared_ptr<char[]> block;
+  FrameBlock block;
   std::string_view bytes;
 };
 
@@ -64,11 +67,11 @@ class FrameArena {
  public:
   // Returns where to write the frame's bytes.
   char* allocate(std::size_t bytes, Frame& frame) {
-    if (bytes > kBlockBytes - used_ || current_.use_count() == kOwnersOfUnusedBlock) [[unlikely]] {
+    if (bytes > kBlockBytes - used_ || current_.unique()) [[unlikely]] {
       if (bytes > kBlockBytes) return allocate_alone(bytes, frame);
       start_block();
     }
-    char* at = current_.get() + used_;
+    char* at = current_->get() + used_;
     used_ += bytes;
     frame.block = current_;
     frame.bytes = {at, bytes};
@@ -78,14 +81,13 @@ class FrameArena {
  private:
   static constexpr std::size_t kBlockBytes = 256 * 1024;
   static constexpr std::size_t kKeptBlocks = 8;
-  static constexpr long kOwnersOfUnusedBlock = 1;
 
   static char* allocate_alone(std::size_t bytes, Frame& frame);
   void start_block();
 
-  std::shared_ptr<char[]> current_;
+  FrameBlock current_;
   std::size_t used_ = kBlockBytes;
-  std::vector<std::shared_ptr<char[]>> kept_;
+  std::vector<FrameBlock> kept_;
 };
 
 // Messages that wait, in order, each until its own deadline.
