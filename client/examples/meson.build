@@ -4,8 +4,9 @@ echo_constants = custom_target(
   command: [mxcontrol, 'generate_constants', '@INPUT@', '--cxx', '@OUTPUT@'],
 )
 
+echo_programs = []
 foreach role : ['backend', 'client']
-  programs += executable(
+  echo_programs += executable(
     'example-echo-' + role,
     'echo' / role + '.cc',
     echo_constants,
@@ -13,3 +14,4 @@ foreach role : ['backend', 'client']
     cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   )
 endforeach
+programs += echo_programs

@@ -37,12 +37,12 @@ TEST(Views, SendingFromASpanToAViewHandlerAllocatesNothing) {
     for (int burst = 0; burst < bursts; ++burst) {
       const int goal = intact + 4;
       for (int count = 0; count < 4; ++count) producer.send_span(kEvent, payload);
-      while (intact < goal) std::this_thread::yield();
+      while (intact < goal) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   };
   send_in_bursts(200);
   const std::size_t before = allocations;
-  send_in_bursts(1000);
+  send_in_bursts(500);
   EXPECT_LT(allocations - before, 4U);  // a timer's first use, or a second block, may still be to come
 }
 

@@ -1,4 +1,5 @@
 // Connecting, names, reconnects, liveness and disconnecting, on both clients.
+#include "multiplexer/endpoint.h"
 #include "test/client/support.h"
 
 namespace sdk_test {
@@ -131,6 +132,17 @@ TEST_P(Connecting, TheLegacyChecksumAndBusyPollingAreOptions) {
 
 TEST_P(Connecting, ATimeOfZeroInTheOptionsIsRefused) {
   EXPECT_THROW(AnyClient(GetParam(), kClient, {.heartbeat_interval = 0}), std::invalid_argument);
+}
+
+TEST(Endpoints, TextGoesBothWaysAndWhatIsMalformedIsRefused) {
+  for (const char* text : {"host:1980", "[::1]:0", ":65535"}) {
+    const auto [host, port] = parse_endpoint(text);
+    EXPECT_EQ(format_endpoint(host, port), text);
+  }
+  EXPECT_EQ(parse_endpoint("[::1]", 1980), Cluster::Address("::1", 1980));
+  for (const char* text : {"", "host", "::1:1980", "[host]:1", "[10.0.0.1]:1", "host:65536", "host:-1", "host:1x"}) {
+    EXPECT_THROW(parse_endpoint(text), std::invalid_argument) << text;
+  }
 }
 
 }  // namespace

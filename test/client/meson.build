@@ -21,4 +21,4 @@ client_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options + ['unity_size=9'],
 )
-test('client', client_tests, env: test_env, suite: 'sanitize', timeout: 900)
+test('client', client_tests, env: test_env, depends: echo_programs, suite: 'sanitize', timeout: 900)

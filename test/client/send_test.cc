@@ -1,6 +1,7 @@
 // The one way that both clients send: holding, room, hand-over, flushes, shutdown and drops.
 #include <cmath>
 
+#include "client/src/engine/ids.h"
 #include "test/client/support.h"
 
 namespace sdk_test {
@@ -203,6 +204,17 @@ TEST_P(Sending, AReceiverDropsARepeatedId) {
   producer.send("last", kEvent);
   EXPECT_THAT(payloads_of(consumer.await(consumer.inbox, 2)), ElementsAre("twice", "last"));
   EXPECT_EQ(count_logged("it has no id"), 1U);
+}
+
+TEST(RecentIds, ExactlyTheLastOnesAreRemembered) {
+  const auto recent = std::make_unique<detail::RecentIds>();
+  for (std::uint64_t count = 0; count < 200'000; ++count) {
+    ASSERT_TRUE(recent->insert(detail::id_for(count)));
+    if (count >= REMEMBERED_MESSAGE_IDS) {
+      ASSERT_FALSE(recent->insert(detail::id_for(count + 1 - REMEMBERED_MESSAGE_IDS)));
+    }
+  }
+  EXPECT_TRUE(recent->insert(detail::id_for(200'000 - 1 - REMEMBERED_MESSAGE_IDS)));
 }
 
 TEST_P(Sending, ASlowConsumerHearsHowManyMessagesItLost) {
