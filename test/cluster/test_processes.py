@@ -1,6 +1,7 @@
 """Partition ownership with real nodes, brokers and etcd members, under kills, freezes and cuts."""
 import json
 import os
+import random
 import shutil
 import subprocess
 import time
@@ -97,6 +98,8 @@ class Crash(WithEtcd):
         while len(took) < 3 and min(took, default=bound + 1) > bound:  # a busy machine may spoil an attempt
             crashed = site.add_node()
             site.settle()
+            if lease_ms == 0:
+                time.sleep(random.uniform(0, 3))  # to any point between two renewals
             orphans = crashed.owned()
             crashed_at = now()
             crashed.kill()
