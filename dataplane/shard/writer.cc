@@ -28,12 +28,17 @@ void Writer::enqueue_block(Connection& connection, Block* block) {
   context_.pool.release(block);
 }
 
+bool Writer::is_at_limit(const Connection& connection) const {
+  const PeerType& type = context_.rules->peer_types()[connection.peer_type];
+  return connection.output.frames() >= type.queue_frames || connection.output.bytes() >= type.queue_bytes;
+}
+
 void Writer::update_room(Connection& connection) {
   if (connection.peer == nullptr) return;
   Room room = Room::kFlowing;
   if (connection.blocked) {
     const PeerType& type = context_.rules->peer_types()[connection.peer_type];
-    if (connection.output.frames() < type.queue_frames && connection.output.bytes() < type.queue_bytes) {
+    if (!is_at_limit(connection)) {
       room = Room::kBlocked;
     } else {
       room = type.waits && context_.now - connection.last_written < type.max_wait ? Room::kWaiting : Room::kFull;
@@ -71,13 +76,15 @@ void Writer::tell_losses(Connection& connection) {
 
 bool Writer::flush() {
   if (dirty_.empty()) return false;
-  flushing_.swap(dirty_);
-  for (const ConnectionHandle handle : flushing_) {
-    if (Connection* const connection = connections_.find(handle)) prepare(*connection);
-    if (sends_.size() == kSendsPerBatch || parts_.size() - parts_used_ < kPartsPerSend) send_batch();
-  }
-  flushing_.clear();
-  send_batch();
+  do {
+    flushing_.swap(dirty_);
+    for (const ConnectionHandle handle : flushing_) {
+      if (Connection* const connection = connections_.find(handle)) prepare(*connection);
+      if (sends_.size() == kSendsPerBatch || parts_.size() - parts_used_ < kPartsPerSend) send_batch();
+    }
+    flushing_.clear();
+    send_batch();
+  } while (std::exchange(must_send_again_, false));
   return true;
 }
 
@@ -138,6 +145,14 @@ void Writer::note_written(Connection& connection, std::size_t bytes) {
 void Writer::finish(Connection& connection, const Send& send) {
   if (send.failed) return connections_.retire(connection, CloseReason::kWriteFailed);
   note_written(connection, send.taken);
+  // Many senders can add more in a turn than one send carries. A queue that is over its limit is therefore written
+  // until it no longer is or its socket blocks, or it would grow without ever counting as full.
+  if (send.taken == send.bytes && !connection.output.empty() && is_at_limit(connection)) [[unlikely]] {
+    connection.last_written = context_.now;
+    must_send_again_ = true;
+    return retry(connection);
+  }
+
   const bool was_blocked = std::exchange(connection.blocked, send.taken < send.bytes);
   if (send.taken > 0 || !was_blocked) connection.last_written = context_.now;
   if (connection.blocked && !was_blocked) connections_.timers.set(send.stream, context_.now + kRetryWhileBlocked);

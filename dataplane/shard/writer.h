@@ -59,6 +59,7 @@ class Writer {
   static constexpr std::size_t kBytesPerSend = 1 << 20;
 
   void enqueue_block(Connection& connection, Block* block);
+  bool is_at_limit(const Connection& connection) const;
   void prepare(Connection& connection);
   void send_batch();
   void finish(Connection& connection, const Send& send);
@@ -74,6 +75,7 @@ class Writer {
   std::vector<Send> sends_;
   std::vector<iovec> parts_;
   std::size_t parts_used_ = 0;
+  bool must_send_again_ = false;
 };
 
 }  // namespace mx::dataplane
