@@ -97,6 +97,8 @@ void add_peers(Exposition& out, const Fabric& fabric, const Status& status) {
   out.metric("mx_wait_for_room_seconds_total", "Time that senders were paused for a full peer, summed over senders.")
       .value(static_cast<double>(sum_of(fabric, &ShardCounters::wait_for_room_ns)) / 1e9);
 
+  out.metric("mx_discarded_input_bytes_total", "Input that was half a frame, or held back, when its connection closed.")
+      .value(sum_of(fabric, &ShardCounters::discarded_input_bytes));
   out.metric("mx_connections", "Connections, welcomed or not.").value(status.connections);
   out.metric("mx_connections_closed_total", "Connections that ended.");
   for (std::size_t reason = 0; reason < dataplane::kCloseReasonNames.size(); ++reason) {

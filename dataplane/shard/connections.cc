@@ -28,7 +28,11 @@ void Connections::retire(Connection& connection, CloseReason reason) {
 void Connections::close(Connection& connection, CloseReason reason) {
   retire(connection, reason);
   connection.state = Connection::State::kClosed;
-  if (connection.partial_frame != nullptr) context_.pool.release(std::exchange(connection.partial_frame, nullptr));
+  context_.counters.discarded_input_bytes.add(connection.backlog.bytes());
+  if (Block* const partial = std::exchange(connection.partial_frame, nullptr)) {
+    context_.counters.discarded_input_bytes.add(partial->size);
+    context_.pool.release(partial);
+  }
   if (!connection.backlog.empty()) context_.counters.backlogged_connections.subtract();
   connection.backlog.clear(context_.pool);
   timers.cancel(connection.handle.stream);

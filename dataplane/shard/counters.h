@@ -116,6 +116,7 @@ struct alignas(kCacheLineBytes) ShardCounters {
   Counter received_messages;
   Counter delivered_messages;
   Counter backlogged_connections;  // with input that has arrived and is not routed yet
+  Counter discarded_input_bytes;   // which had arrived, and was not routed when its connection closed
   Counter wait_for_room_ns;
   Counter recording_dropped;
   std::array<Counter, kCloseReasonNames.size()> closes;

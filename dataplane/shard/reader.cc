@@ -14,9 +14,9 @@ void Reader::on_data(Connection& connection, std::string_view bytes) {
   connection.last_heard = context_.now;
   if (connection.backlog.empty() && may_read(connection)) {
     bytes = read(connection, bytes);
-    if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
   }
-  if (!bytes.empty()) keep_for_later(connection, bytes);
+  if (!bytes.empty()) keep_for_later(connection, bytes);  // after a fault too: the close counts what it discards
+  if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
   check_memory(connection);
 }
 
@@ -64,10 +64,10 @@ void Reader::read_backlog(Connection& connection, std::size_t budget_bytes) {
   InputBacklog& backlog = connection.backlog;
   for (std::size_t done_bytes = 0; !backlog.empty() && may_read(connection) && done_bytes < budget_bytes;) {
     const std::size_t read_bytes = backlog.front().size() - read(connection, backlog.front()).size();
-    if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
     backlog.consume(read_bytes, context_.pool);
     done_bytes += read_bytes;
     if (backlog.empty()) context_.counters.backlogged_connections.subtract();
+    if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
     check_memory(connection);
   }
   if (!backlog.empty()) {
