@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 
 namespace mx::dataplane {
 
@@ -19,6 +20,8 @@ class Clock {
  public:
   virtual ~Clock() = default;
   virtual Instant now() const = 0;
+  // The processor time that the calling thread has used. It costs a system call.
+  virtual Duration thread_time() const { return now().time_since_epoch(); }
   // For stamping records and logs only; nothing is timed by it.
   virtual std::uint64_t microseconds_since_1970() const = 0;
 };
@@ -26,6 +29,11 @@ class Clock {
 class SystemClock final : public Clock {
  public:
   Instant now() const override { return std::chrono::steady_clock::now(); }
+  Duration thread_time() const override {
+    timespec used{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return std::chrono::seconds(used.tv_sec) + Duration(used.tv_nsec);
+  }
   std::uint64_t microseconds_since_1970() const override {
     return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
   }

@@ -23,6 +23,7 @@ shard_lib = static_library(
   'shard/liveness.cc',
   'shard/shard.cc',
 
+  'routing/filter_watch.cc',
   'routing/key_cache.cc',
   'routing/key_filter.cc',
   'routing/key_index.cc',

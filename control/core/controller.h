@@ -37,11 +37,12 @@ class Controller {
   void take(dataplane::LeavingDone& notice) { member(notice.connection).owes_leaving_done = false; }
   void take(dataplane::NewKindOfDrop&) { has_new_drops_ = true; }
   void take(dataplane::MemoryExceeded&) { limits_.relieve_memory(); }
+  void take(dataplane::SlowFilter& notice) { limits_.close_slow_filter(notice.connection); }
   void take(dataplane::Recorded& notice) { recorder_.on_recorded(notice); }
   void take(dataplane::OfferDropped& notice) { recorder_.on_offer_dropped(notice); }
   void take(dataplane::Surveyed& notice) { context_.shards.on_surveyed(notice); }
 
-  // Every notice about a connection comes between its Opened and its Closed.
+  // Every notice from a connection's own shard comes between its Opened and its Closed.
   Member& member(ConnectionHandle connection) { return *context_.registry.find(connection); }
   void serve_request(ConnectionHandle connection);
   void serve_rules_control(const Member& member, const std::shared_ptr<OpenRequest>& open);

@@ -31,6 +31,14 @@ void Limits::make_room_for_descriptors() {
   }
 }
 
+void Limits::close_slow_filter(ConnectionHandle connection) {
+  Member* const member = context_.registry.find(connection);
+  if (member == nullptr || member->ending) return;
+  log::error("closing connection id={}: its key patterns are too slow to match; start each with literal text",
+             member->peer.id);
+  context_.close(*member, dataplane::CloseReason::kSlowFilter);
+}
+
 void Limits::relieve_memory() {
   if (!std::exchange(relieving_, true)) context_.shards.survey_all(std::bind_front(&Limits::shed, this));
 }
@@ -41,24 +49,28 @@ void Limits::shed(Dispatcher::Reports reports) {
   std::int64_t excess_bytes = memory.used_bytes() - memory.limit_bytes();
   if (excess_bytes <= 0) return context_.shards.tell_all(dataplane::MemoryRelieved{});
 
-  std::vector<std::pair<std::uint64_t, Member*>> holders;
+  std::vector<std::pair<std::int64_t, Member*>> holders;
+  std::int64_t held_bytes = 0;
   for (const dataplane::ConnectionReport& report : reports) {
     Member* const member = context_.registry.find(report.connection);
-    if (member != nullptr) holders.emplace_back(report.memory_bytes + member->memory_bytes(), member);
+    if (member != nullptr)
+      held_bytes += holders.emplace_back(report.memory_bytes + member->memory_bytes(), member).first;
+  }
+  // While the connections hold less than half, the excess is on its way between threads and closing one would hit a
+  // bystander. The senders go on after a moment: what they add is then freed, or shows as somebody's.
+  excess_bytes = std::min(excess_bytes, held_bytes - memory.limit_bytes() / 2);
+  if (excess_bytes <= 0) {
+    return context_.scheduler.after(std::chrono::milliseconds(1),
+                                    [this] { context_.shards.tell_all(dataplane::MemoryRelieved{}); });
   }
   std::stable_sort(holders.begin(), holders.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
-  // Closing one that holds this little would not help: the rest is on its way between threads, and will be freed or
-  // queued. A block that several share is freed only with the last, so the next round may find more to shed.
-  const std::uint64_t worthwhile_bytes = memory.limit_bytes() / (4 * std::max<std::size_t>(holders.size(), 1));
   for (const auto& [bytes, member] : holders) {
-    if (excess_bytes <= 0 || bytes <= worthwhile_bytes) break;
     log::error("--max-memory of {} bytes is reached: closing connection id={} from {}, which holds {} bytes",
                memory.limit_bytes(), member->peer.id, member->address(), bytes);
     context_.close(*member, dataplane::CloseReason::kMemoryLimit);
-    excess_bytes -= static_cast<std::int64_t>(bytes);
+    if ((excess_bytes -= bytes) <= 0) break;
   }
-  if (excess_bytes <= 0) return relieve_memory();
-  context_.scheduler.after(std::chrono::milliseconds(1), [this] { relieve_memory(); });
+  relieve_memory();  // a block that several share is freed only with the last, so there may be more to shed
 }
 
 }  // namespace mx::control

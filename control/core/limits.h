@@ -1,4 +1,5 @@
-// Holds the broker to --max-memory and --max-connections, by closing whoever must make way. Control thread.
+// Holds the broker to its limits on memory, connections and matching time, by closing whoever must make way.
+// Control thread.
 #pragma once
 
 #include "control/core/context.h"
@@ -13,6 +14,7 @@ class Limits {
   void check_connections();
   // The shards read nothing more until this has made room and said so.
   void relieve_memory();
+  void close_slow_filter(ConnectionHandle connection);
 
  private:
   void make_room_for_descriptors();

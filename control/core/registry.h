@@ -47,7 +47,7 @@ struct Member {
   std::string address() const { return proto::SocketAddress{credentials.address, remote_port}.to_string(); }
   std::size_t memory_bytes() const {
     return (peer.filters ? peer.filters->memory_bytes() : 0) +
-           (open_request ? open_request->request.payload.size() : 0);
+           (open_request ? open_request->request.payload.size() + open_request->request.workflow.size() : 0);
   }
 };
 

@@ -31,6 +31,7 @@ class KeyFilter {
 
   std::uint32_t type() const { return type_; }
   bool takes(std::string_view key) const;
+  bool has_expressions() const { return expressions_ != nullptr; }
 
   // Every key that it takes starts with one of these. They are few, and may be just "".
   const std::vector<std::string>& prefixes() const { return prefixes_; }

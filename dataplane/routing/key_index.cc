@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dataplane/routing/filter_watch.h"
+
 namespace mx::dataplane {
 
 void KeyIndex::add(Peer& peer, const KeyFilter& filter) {
@@ -25,7 +27,7 @@ void KeyIndex::remove(Peer& peer, const KeyFilter& filter) {
 }
 
 void KeyIndex::find(std::string_view key, std::uint32_t type, std::span<Peer* const> members, std::uint64_t version,
-                    std::vector<Peer*>& takers) {
+                    FilterWatch& watch, std::vector<Peer*>& takers) {
   takers.clear();
   for (const auto& [length, count] : prefixes_of_length_) {
     if (length > key.size()) break;
@@ -34,7 +36,7 @@ void KeyIndex::find(std::string_view key, std::uint32_t type, std::span<Peer* co
   }
   std::sort(takers.begin(), takers.end(), [](const Peer* a, const Peer* b) { return a->position < b->position; });
   takers.erase(std::unique(takers.begin(), takers.end()), takers.end());
-  std::erase_if(takers, [&](const Peer* peer) { return !peer->filter_for(type)->takes(key); });
+  std::erase_if(takers, [&](Peer* peer) { return !watch.takes(*peer, type, key); });
 
   if (filtered_peers_ == members.size()) return;
   if (std::exchange(unfiltered_version_, version) != version) {

@@ -61,6 +61,10 @@ struct Peer : PeerDescription {
   std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
   std::uint64_t untold_drops = 0;
 
+  // FilterWatch's.
+  Instant matching_paid_until;
+  bool told_slow = false;
+
   bool has_room() const { return room <= Room::kBlocked; }
   const KeyFilter* filter_for(std::uint32_t message_type) const {
     return filters ? filters->find(message_type) : nullptr;

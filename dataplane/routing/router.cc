@@ -179,7 +179,7 @@ Router::Takers Router::find_takers(PeerGroup& group, std::uint32_t type, const p
   const KeyCache::Question question(message.key, type, group.version());
   const KeyCache::Entry* const cached = key_cache_.find(question);
   if (cached == nullptr) {
-    index->find(message.key, type, group.members(), group.version(), found_takers_);
+    index->find(message.key, type, group.members(), group.version(), filter_watch_, found_takers_);
     key_cache_.store(question, found_takers_);
     courier_.yield_if_turn_is_long();
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "dataplane/routing/filter_watch.h"
 #include "dataplane/routing/key_cache.h"
 #include "dataplane/routing/record_buffer.h"
 #include "dataplane/routing/report.h"
@@ -82,6 +83,7 @@ class Router {
   RecordBuffer& records_;
   const proto::EnvelopeParser& parser_;
   KeyCache key_cache_;
+  FilterWatch filter_watch_{context_};
   std::vector<Peer*> found_takers_;
 
   // About the message in hand.

@@ -181,7 +181,7 @@ bool Changes::apply(Survey& command) {
     const std::size_t partial_bytes = connection.partial_frame != nullptr ? connection.partial_frame->capacity : 0;
     result.connections.push_back({
         .connection = connection.handle,
-        .memory_bytes = connection.output.memory_bytes() + connection.backlog.bytes() + partial_bytes,
+        .memory_bytes = connection.output.memory_bytes() + connection.backlog.memory_bytes() + partial_bytes,
         .queued_messages = connection.output.frames(),
         .queued_bytes = connection.output.bytes(),
         .received_messages = connection.received_messages,

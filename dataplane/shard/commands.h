@@ -104,6 +104,10 @@ struct LeavingDone {
 };
 struct NewKindOfDrop {};
 struct MemoryExceeded {};
+// From any shard, so the connection may have closed since.
+struct SlowFilter {
+  ConnectionHandle connection;
+};
 // Length-prefixed Records, without their multiplexer_id.
 struct Recorded {
   ChangeNumber under_change;
@@ -133,7 +137,7 @@ struct Surveyed {
   std::vector<ConnectionReport> connections;
 };
 
-using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, Recorded,
-                            OfferDropped, Surveyed>;
+using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, SlowFilter,
+                            Recorded, OfferDropped, Surveyed>;
 
 }  // namespace mx::dataplane

@@ -39,6 +39,13 @@ class InputBacklog {
   bool empty() const { return head_ == nullptr; }
   std::size_t bytes() const { return bytes_; }
 
+  // What its blocks take, which can be far more than is left to read in them.
+  std::size_t memory_bytes() const {
+    std::size_t sum = 0;
+    for (const Block* block = head_; block != nullptr; block = block->next) sum += block->capacity;
+    return sum;
+  }
+
  private:
   static constexpr std::uint32_t kMaxChunkBytes = 32 * 1024;
 
