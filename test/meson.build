@@ -12,7 +12,7 @@ test_env = {
   'PYTHONDONTWRITEBYTECODE': '1',
 }
 
-foreach folder : ['proto', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'control', 'sim', 'fuzz', 'http', 'client',
+foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'control', 'sim', 'fuzz', 'http', 'client',
                   'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations']
   skip = folder.endswith('dpdk') and not dpdk_dep.found()
   skip = skip or (folder == 'bench' and not get_option('benchmarks'))

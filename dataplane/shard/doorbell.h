@@ -22,10 +22,13 @@ class alignas(kCacheLineBytes) Doorbell {
 
   template <typename HasWork, typename Sleep>
   void sleep_unless(HasWork has_work, Sleep sleep) {
-    sleeping_.store(true);
+    say_sleeping(true);
     if (!has_work()) sleep();
-    sleeping_.store(false);
+    say_sleeping(false);
   }
+
+  // On its own only for tests that step several threads' work on one, where a sleep cannot block.
+  void say_sleeping(bool sleeping) { sleeping_.store(sleeping); }
 
  private:
   std::atomic<bool> sleeping_{false};

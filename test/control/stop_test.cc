@@ -1,0 +1,160 @@
+// The polite stop and its leaving notice.
+#include "test/rig/sample.h"
+
+namespace mx::rig {
+namespace {
+
+class Stop : public testing::Test {
+ protected:
+  Client& join_understanding() { return rig.join(kClient, {.welcome = "understands_leaving: true"}); }
+
+  bool still_routes() {
+    const auto id = sender.send(kToAnyWorker);
+    rig.settle();
+    return worker.take_ids() == Ids{id};
+  }
+
+  Rig rig{kRules, {.shards = 2}, {.drain_time = 6s}};
+  Client& sender = rig.join(kClient);
+  Client& worker = rig.join(kWorker, {.shard = 1});
+};
+
+TEST_F(Stop, ClosesTheDoorAndTheUnwelcomedAndRoutesOn) {
+  Client& unwelcomed = rig.connect();
+  rig.freeze(rig.worker(control::Lane::kSmallFilters));
+  Client& compiling = rig.knock(kWorker, {.welcome = "key_filter { type: 200 pattern: 'a.*' }"});
+  rig.settle();
+  rig.controller.stop();
+  rig.thaw(rig.worker(control::Lane::kSmallFilters));
+  rig.settle();
+  EXPECT_TRUE(unwelcomed.socket.closed && compiling.socket.closed && rig.connect().socket.closed);
+  EXPECT_TRUE(rig.controller.context().status.read().stopping);
+  EXPECT_TRUE(still_routes());
+}
+
+TEST_F(Stop, TellsOnlyThoseWhoUnderstandAndRoutesUntilTheyAreDone) {
+  Client& first = join_understanding();
+  Client& second = join_understanding();
+  Client& third = join_understanding();
+  rig.controller.stop();
+  rig.advance(1s);
+  const auto notice = take_one<multiplexer::LeavingNotice>(first, message_type::kLeaving);
+  EXPECT_EQ(notice.multiplexer_id(), kBrokerId);
+  EXPECT_EQ(notice.seconds(), 3);
+  EXPECT_TRUE(sender.take().empty());
+
+  first.send(message_type::kLeavingDone);
+  second.socket.input_ended = true;
+  rig.advance(500ms);
+  EXPECT_TRUE(still_routes());
+  third.send(message_type::kLeavingDone);
+  rig.advance(200ms);
+  EXPECT_TRUE(worker.socket.output_ended);
+  EXPECT_EQ(rig.all_drops(), 0U);
+}
+
+TEST_F(Stop, EndsRoutingAtHalfTimeWhenAPeerNeverAnswers) {
+  join_understanding();
+  rig.controller.stop();
+  rig.advance(2900ms);
+  EXPECT_TRUE(still_routes());
+  rig.advance(200ms);
+  EXPECT_FALSE(still_routes());
+  EXPECT_EQ(rig.drops(DropReason::kClosing), 1U);
+}
+
+TEST_F(Stop, RoutesForAsLongAsInputKeepsComing) {
+  rig.controller.stop();
+  for (int round = 0; round < 40; ++round) {
+    ASSERT_TRUE(still_routes()) << round;
+    rig.advance(50ms);
+  }
+  rig.advance(200ms);
+  EXPECT_FALSE(still_routes());
+}
+
+TEST_F(Stop, AShardThatIsNotRunningIsNotQuiet) {
+  rig.freeze(0);
+  const Ids ids = sender.send_many(kToAnyWorker, 3);
+  rig.controller.stop();
+  rig.advance(1s);
+  rig.thaw(0);
+  rig.advance(1s);
+  EXPECT_EQ(worker.take_ids(), ids);
+}
+
+TEST_F(Stop, EachGetsItsQueueThenEndOfStreamAndTheBrokerQuitsWhenAllHaveClosed) {
+  const Ids queued = fill(rig, sender, worker);
+  rig.controller.stop();
+  rig.advance(500ms);
+  EXPECT_TRUE(sender.socket.output_ended);
+  EXPECT_FALSE(worker.socket.output_ended);
+  worker.read_on();
+  rig.settle();
+  EXPECT_EQ(worker.take_ids(), queued);
+  EXPECT_TRUE(worker.socket.output_ended);
+  sender.socket.input_ended = worker.socket.input_ended = true;
+  rig.advance(20ms);
+  EXPECT_TRUE(rig.has_quit());
+  EXPECT_EQ(rig.all_drops(), 0U);
+}
+
+TEST_F(Stop, AConnectionStaysForASecondAfterAllIsAcknowledged) {
+  worker.socket.acknowledges = false;
+  rig.controller.stop();
+  rig.advance(3s);
+  EXPECT_TRUE(sender.socket.closed);
+  worker.socket.acknowledges = true;
+  rig.advance(900ms);
+  EXPECT_FALSE(worker.socket.closed);
+  rig.advance(200ms);
+  EXPECT_TRUE(rig.has_quit());
+}
+
+TEST_F(Stop, WhatIsLeftAtTheDeadlineIsCounted) {
+  fill(rig, sender, worker);
+  rig.controller.stop();
+  rig.advance(5900ms);
+  EXPECT_FALSE(rig.has_quit());
+  rig.advance(200ms);
+  EXPECT_TRUE(rig.has_quit());
+  EXPECT_EQ(rig.drops(DropReason::kClosing), kQueueSize);
+}
+
+TEST_F(Stop, ASecondSignalQuitsAtOnceAndHeldInputIsCounted) {
+  fill(rig, sender, rig.join(kWaiter, {.shard = 1}));
+  sender.send_many(kToAnyWaiter, 10);
+  rig.controller.stop();
+  rig.settle();
+  rig.controller.stop();
+  rig.settle();
+  EXPECT_TRUE(rig.has_quit());
+  EXPECT_EQ(rig.drops(DropReason::kClosing), kQueueSize + 10);
+  EXPECT_EQ(rig.total(&ShardCounters::received_messages), kQueueSize + 10);
+}
+
+TEST_F(Stop, HeldInputIsNotQuietAndIsRoutedWhenRoomComes) {
+  Client& waiter = rig.join(kWaiter, {.shard = 1});
+  const Ids queued = fill(rig, sender, waiter);
+  const Ids held = sender.send_many(kToAnyWaiter, 10);
+  rig.controller.stop();
+  rig.advance(1s);
+  waiter.read_on();
+  rig.advance(1s);
+  EXPECT_EQ(waiter.take_ids(), queued + held);
+}
+
+TEST_F(Stop, ALossNoticeGoesOutBeforeEndOfStream) {
+  Client& asker = rig.join(kWorker, {.welcome = "wants_loss_notices: true"});
+  fill(rig, sender, asker);
+  sender.send(addressed(asker));
+  rig.controller.stop();
+  rig.advance(1s);
+  asker.read_on();
+  rig.settle();
+  EXPECT_EQ(take_one<multiplexer::LossNotice>(asker, message_type::kLossNotice).total(), 1U);
+  EXPECT_TRUE(asker.socket.output_ended);
+}
+
+}  // namespace
+}  // namespace mx::rig

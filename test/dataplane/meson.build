@@ -1,0 +1,12 @@
+dataplane_tests = executable(
+  'dataplane_tests',
+  'allocation_test.cc',
+  'fence_test.cc',
+  'keys_test.cc',
+  'liveness_test.cc',
+  'queue_test.cc',
+  'threads_test.cc',
+  dependencies: [rig_dep, gtest_main_dep],
+  override_options: test_options,
+)
+test('dataplane', dataplane_tests, suite: 'sanitize', timeout: 600)
