@@ -1,0 +1,96 @@
+// What the peers of one simulated run did and saw. Nothing here comes from inside the broker but its counters.
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "test/rig/rig.h"
+
+namespace mx::sim {
+
+// Events are stamped with the number of the step in which they happened. Within a step their order is unknown.
+using Step = std::uint32_t;
+inline constexpr Step kNever = UINT32_MAX;
+
+inline constexpr std::uint32_t kDroppingPeer = 100;
+inline constexpr std::uint32_t kWaitingPeer = 101;
+inline constexpr std::uint32_t kPassivePeer = 102;
+inline constexpr std::uint32_t kPeerTypes = 3;
+
+// Message type kFirstType + n always goes the way kWays[n]; a reload changes to whom.
+enum class Way : std::uint8_t { kAny, kOwner, kAll, kDirect };
+inline constexpr std::uint32_t kFirstType = 200;
+inline constexpr std::array kWays = {Way::kAny, Way::kAny, Way::kOwner, Way::kAll, Way::kAll, Way::kDirect};
+inline constexpr std::uint32_t kPartitions = 7;
+
+inline constexpr std::array kKeys = {"", "a", "a.1", "a.2", "b.1", "b.22"};
+using KeySet = std::uint8_t;  // a bit for each of kKeys
+inline constexpr KeySet kEveryKey = 0x3F;
+
+// It may be in force from when it is asked for until a later one is confirmed.
+struct Period {
+  Step asked_at = 0;
+  Step replaced_at = kNever;
+
+  bool overlaps(Step from, Step until) const { return asked_at <= until && replaced_at >= from; }
+};
+
+struct RulesVersion : Period {
+  std::array<std::uint32_t, kWays.size()> target{};  // a peer type, ALL_TYPES, or 0 for no rule
+  std::string fingerprint;
+};
+
+struct Setting : Period {
+  dataplane::Paths paths;
+  std::array<KeySet, kWays.size()> keys{};
+};
+
+struct Peer {
+  rig::Client& client;
+  unsigned shard;
+  std::uint32_t type;
+  bool wants_loss_notices;
+  std::vector<Setting> settings;
+
+  Step connected_at;
+  Step welcomed_at = kNever;
+  Step ending_at = kNever;      // from here on, some shard may have taken it out
+  Step forgotten_at = kNever;   // from here on, all have
+  Step drained_at = 0;          // the last time that the broker was at rest and had written it all
+  std::vector<Period> backups;  // from a short write until it was drained
+  std::uint64_t told_losses = 0;
+};
+
+struct Delivery {
+  const Peer* to;
+  // The latest that the recipient had seen confirmed by then.
+  std::size_t setting;
+  std::size_t rules;
+};
+
+struct Sent {
+  const Peer* from;
+  std::size_t way;  // of kWays
+  std::optional<std::size_t> key;
+  std::uint64_t to = 0;
+  std::size_t begins_at_byte = 0;  // of its socket's input
+  std::size_t ends_at_byte = 0;
+  std::string record;  // of a batch
+
+  bool accepted = false;
+  Step handed_at = kNever;
+  Step routed_by = kNever;
+  std::vector<Delivery> deliveries;
+  unsigned reports = 0;
+};
+
+struct History {
+  bool waits_without_end = false;  // kWaitingPeer's max_wait_seconds is longer than the run
+  Step stopped_at = kNever;
+  std::deque<Peer> peers;
+  std::vector<RulesVersion> rules;
+  std::map<std::uint64_t, Sent> sent;  // by id
+};
+
+}  // namespace mx::sim
