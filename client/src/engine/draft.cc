@@ -8,6 +8,9 @@
 namespace multiplexer::detail {
 namespace {
 
+// Made before any thread starts: ThreadSanitizer cannot see how libprotobuf guards its first use.
+[[maybe_unused]] const auto& kNoUnknownFields = google::protobuf::UnknownFieldSet::default_instance();
+
 // Whether write_envelope(), which is several times faster than libprotobuf, would write all that the message holds.
 bool fits_envelope(const MultiplexerMessage& message) {
   return message.has_message() != message.message().empty() && message.has_workflow() != message.workflow().empty() &&

@@ -30,7 +30,7 @@ class Draft {
                 .sender = message.sender,
                 .to = message.to,
                 .references = message.references,
-                .message = message.payload,
+                .message = {message.payload.data(), message.payload.size()},  // read as written: a wider load stalls
                 .workflow = message.workflow,
                 .key = message.key.value_or(std::string_view()),
                 .type = message.type,
