@@ -22,3 +22,8 @@ client_tests = executable(
   override_options: test_options + ['unity_size=9'],
 )
 test('client', client_tests, env: test_env, depends: echo_programs, suite: 'sanitize', timeout: 900)
+
+# A program that links a sanitized archive needs the same flags, which is not what pkg-config is there to show.
+if not sanitized
+  test('client-installed', find_program('installed_test.sh'), env: test_env, timeout: 900)
+endif
