@@ -24,6 +24,7 @@ tcp_lib = static_library(
   include_directories: root_include,
   implicit_include_directories: false,
   dependencies: tcp_deps,
+  cpp_args: hot_path_arguments,
   override_options: ['unity_size=24'],
 )
 

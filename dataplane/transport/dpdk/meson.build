@@ -10,6 +10,7 @@ dpdk_transport_lib = static_library(
   'queue.cc',
   implicit_include_directories: false,
   dependencies: [dpdk_dep, tcp_dep, wire_dep, fmt_dep],
+  cpp_args: hot_path_arguments,
 )
 
 # The headers here include none of DPDK's, so users need neither its include path nor its -march.
