@@ -55,7 +55,9 @@ enum class KernelTransport : std::uint8_t { kAuto, kUring, kEpoll };
 
 std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, KernelTransport transport);
 
-// Leaves the calling thread's CPU affinity as it found it. Defined only when built with MX_HAVE_DPDK.
+// These two are defined only when built with MX_HAVE_DPDK. The check throws for flags that no device could serve.
+void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options);
+// Leaves the calling thread's CPU affinity as it found it.
 std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options);
 
 }  // namespace mx::control

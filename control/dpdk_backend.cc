@@ -40,10 +40,14 @@ dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address 
   return ports;
 }
 
+tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options) {
+  return dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway);
+}
+
 class DpdkBackend final : public Backend {
  public:
   DpdkBackend(const ListenOptions& listen, const DpdkOptions& options)
-      : config_(dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway)),
+      : config_(stack_config(listen, options)),
         listening_(choose_ports(listen, config_.address)),
         eal_(options.eal_arguments),
         port_id_(eal_.choose_port(options.port)),
@@ -125,6 +129,11 @@ class DpdkBackend final : public Backend {
 };
 
 }  // namespace
+
+void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options) {
+  choose_ports(listen, stack_config(listen, options).address);
+  dpdk::split_arguments(options.eal_arguments);
+}
 
 std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options) {
   return std::make_unique<DpdkBackend>(listen, options);

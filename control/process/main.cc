@@ -3,6 +3,7 @@
 #include "control/process/broker.h"
 #include "control/process/event_loop.h"
 #include "control/process/host.h"
+#include "control/process/network.h"
 #include "proto/text.h"
 
 namespace mx::control {
@@ -25,6 +26,7 @@ int run(const Options& options) {
   const std::shared_ptr<const LoadedRules> rules = load_rules(proto::read_rules_bytes(path), path);
   keep_off(options.cpus);
   if (options.only_check) {
+    Network::check(options);
     if (options.listen.tls) fmt::print("the TLS files hold {}\n", load_certificates(options.tls_files).summary);
     fmt::print("{} is valid: {} message types, {} peer types, fingerprint {}\n", proto::printable(path),
                rules->file.rules.type_size(), rules->file.rules.peer_size(), rules->file.fingerprint);

@@ -2,7 +2,17 @@
 
 namespace mx::control {
 
+void Network::check(const Options& options) {
+  if (!options.dpdk) return;
+#ifdef MX_HAVE_DPDK
+  check_dpdk_options(options.listen, *options.dpdk);
+#else
+  throw std::runtime_error("this mxd was built without DPDK: install libdpdk-dev and build it with -Ddpdk=enabled");
+#endif
+}
+
 Network::Network(const Options& options) {
+  check(options);
   if (options.listen.tls) tls_ = std::make_unique<TlsKeeper>(options.tls_files, options.settings);
   if (!options.dpdk) {
     add(make_kernel_backend(options.listen, options.kernel_transport), options.listen.shards);
@@ -11,8 +21,6 @@ Network::Network(const Options& options) {
 #ifdef MX_HAVE_DPDK
   add(make_dpdk_backend(options.listen, *options.dpdk), options.listen.shards);
   if (options.kernel_address) add(make_kernel_backend({.plain = *options.kernel_address}, KernelTransport::kAuto), 1);
-#else
-  throw std::runtime_error("this mxd was built without DPDK: install libdpdk-dev and build it with -Ddpdk=enabled");
 #endif
 }
 

@@ -9,6 +9,9 @@ namespace mx::control {
 
 class Network {
  public:
+  // Throws what the constructor would for flags that cannot work on any host, and touches nothing.
+  static void check(const Options& options);
+
   // Listens, or throws std::runtime_error.
   explicit Network(const Options& options);
 

@@ -53,6 +53,12 @@ class Starting(BrokerTest):
     def test_ipv6(self):
         self.assert_refused("is IPv6", AF_PACKET, address="[2001:db8::1]:1980")
 
+    def test_check_finds_bad_flags_without_a_device(self):
+        self.assert_refused("is IPv6", EAL, "--check", address="[2001:db8::1]:1980")
+        self.assert_refused("is not another host of", EAL, "--check", "--dpdk-gateway", "198.19.0.1")
+        self.assert_refused("close its quotes", f"{EAL} '", "--check")
+        shell(f"{MXD} --check --rules {self.rules} --transport dpdk --dpdk-args='{EAL}' --address {HOST}:0")
+
     def test_mxbench_reaches_it_over_memif(self):
         def memif(role):
             return ["--transport", "dpdk",
