@@ -43,6 +43,10 @@ def eventually(condition, what):
     return result
 
 
+def address_in(port_file):
+    return HOST, int(port_file.read_text().rpartition(":")[2])
+
+
 def varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
@@ -105,7 +109,7 @@ class BrokerTest(unittest.TestCase):
         self.addCleanup(self.broker.kill)
         eventually(lambda: port.exists() or self.broker.poll() is not None, "the port file")
         self.assertIsNone(self.broker.poll(), self.log.read_text())
-        self.address = (HOST, int(port.read_text().rpartition(":")[2]))
+        self.address = address_in(port)
         self.monitor = monitor.read_text().strip()
         if device is FLAGS:
             shell(os.environ["MXD_AFTER_START"])

@@ -7,7 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import HOST, PATIENCE, BrokerTest, eventually, shell
+from broker import HOST, PATIENCE, BrokerTest, address_in, eventually, shell
 
 
 class LinuxPeer(BrokerTest):
@@ -90,6 +90,15 @@ class LinuxPeer(BrokerTest):
             message = sender.frame_to(receiver, os.urandom(100_000))
             sender.socket.sendall(message)
             self.assertTrue(message == receiver.read_message())
+
+    def test_tls_on_a_second_port(self):
+        key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))
+        shell(f"openssl req -x509 -newkey ed25519 -noenc -keyout {key} -out {certificate} -subj /CN=mxd"
+              f" -addext subjectAltName=IP:{HOST} 2>&1")
+        self.start("--tls-address", f"{HOST}:0", "--tls-port-file", port, "--tls-certificate", certificate,
+                   "--tls-key", key)
+        self.address = address_in(port)
+        self.bench("stream --size 20000 --consumers 4", "--tls-ca", certificate)
 
     def test_a_stop_ends_each_stream_and_exits_cleanly(self):
         self.start()
