@@ -11,7 +11,11 @@ void declare_commands(Command& program, LogFlags& log) {
   add_peers_command(program);
   add_top_command(program);
   add_partitions_command(program);
+  add_rules_commands(program);
+  add_recording_commands(program);
   add_dump_recording_command(program);
+  add_message_commands(program);
+  add_log_commands(program);
   add_generate_commands(program);
   add_doctor_command(program);
   add_run_multiplexer_command(program, log);
@@ -23,5 +27,5 @@ void declare_commands(Command& program, LogFlags& log) {
 int main(int argc, char** argv) {
   mx::cli::LogFlags log;
   return mx::cli::run_program(
-      argc, argv, [&](mx::cli::Command& program) { mx::cli::declare_commands(program, log); }, [] {});
+      argc, argv, [&](mx::cli::Command& program) { mx::cli::declare_commands(program, log); }, [&] { log.open(); });
 }

@@ -11,8 +11,12 @@ std::string_view system_rules() {
 
 peer { type: 1 name: "MULTIPLEXER" }
 peer { type: 2 name: "ALL_TYPES" comment: "In a rule: every peer type above 99" }
+
+# When you restrict any peer type (allow_from, token_sha256, may_send), restrict these two as well, or delete them,
+# which admits them from loopback only. The first can read every message.
 peer { type: 3 name: "RECORDING_CONTROLLER" is_passive: true }
 peer { type: 4 name: "RULES_CONTROLLER" is_passive: true }
+
 peer { type: 99 name: "MAX_MULTIPLEXER_SPECIAL_PEER_TYPE" }
 peer { type: 108 name: "LOG_STREAMER" comment: "mxcontrol streamlogs" }
 peer { type: 111 name: "LOG_RECEIVER_EXAMPLE" comment: "mxcontrol receivelogs" }

@@ -1,6 +1,7 @@
 #include "control/cli/output.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
@@ -71,6 +72,12 @@ std::string read_whole(const std::string& path, std::size_t most_bytes) {
     if (bytes.size() > most_bytes) throw std::length_error(fmt::format("{} is over {} bytes", name, most_bytes));
   }
   return bytes;
+}
+
+std::size_t read_input(char* bytes, std::size_t most_bytes) {
+  const ssize_t count = ::read(STDIN_FILENO, bytes, most_bytes);
+  if (count < 0) throw_errno("cannot read standard input");
+  return static_cast<std::size_t>(count);
 }
 
 std::string format_time(std::uint64_t microseconds_since_1970) {

@@ -18,6 +18,9 @@ void flush_output();
 // One line, "mxcontrol: ...", made printable.
 void complain(std::string_view text);
 
+// The same, for news that is no failure.
+inline void announce(std::string_view text) { complain(text); }
+
 [[noreturn]] void throw_errno(const std::string& what_failed);
 
 // A file opened in one of fopen's modes, or standard output for "-". Every failure throws.
@@ -34,6 +37,9 @@ class OutputFile {
 
 // A file's bytes, or standard input's for "-". Throws when it has more than `most_bytes`.
 std::string read_whole(const std::string& path, std::size_t most_bytes);
+
+// Waits for standard input, and returns how many bytes it gave: 0 at its end.
+std::size_t read_input(char* bytes, std::size_t most_bytes);
 
 // 2030-01-02T03:04:05.678901Z
 std::string format_time(std::uint64_t microseconds_since_1970);

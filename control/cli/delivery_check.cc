@@ -1,0 +1,51 @@
+#include "control/cli/delivery_check.h"
+
+#include <fmt/core.h>
+
+#include "control/cli/output.h"
+#include "proto/reserved.h"
+
+namespace mx::cli {
+namespace {
+
+std::string cause_of(const multiplexer::DeliveryError& report, const Names& names) {
+  if (report.has_failed_to()) return fmt::format("instance {} is not connected, or is full", report.failed_to());
+  std::string types;
+  for (const std::uint32_t type : report.failed_type()) types += (types.empty() ? "" : ", ") + names.peers.name(type);
+  if (!types.empty()) return "no peer of type " + types + " took it";
+  return report.is_known_type() ? "its type has no rule, or this peer type may not send it"
+                                : "the broker's rules do not have its type";
+}
+
+}  // namespace
+
+void DeliveryCheck::handle(const Event& event) {
+  if (!event.message || event.message->type() != proto::message_type::kDeliveryError) return;
+  ++reported_;
+  complain_once(cause_of(multiplexer::parse_message<multiplexer::DeliveryError>(*event.message), names_));
+}
+
+void DeliveryCheck::complain_once(const std::string& cause) {
+  if (causes_.insert(cause).second) complain("a message was not delivered: " + cause);
+}
+
+void DeliveryCheck::poll() {
+  while (session_.has_event()) {
+    if (const auto event = session_.next(kNever)) handle(*event);
+  }
+  if (session_.client().dropped() > 0) complain_once("no broker took it in time");
+}
+
+int DeliveryCheck::finish(std::uint64_t sent) {
+  session_.leave_routing();
+  const Deadline deadline = session_.answer_deadline();
+  std::optional<Event> event;
+  while ((event = session_.next(deadline)) && event->kind != Event::Kind::kRoutingAcknowledged) handle(*event);
+  const std::uint64_t unsent = session_.client().dropped() + session_.client().held_for_a_connection();
+  if (unsent > 0) complain(fmt::format("{} of {} messages never reached a broker", unsent, sent));
+  if (reported_ > 0 && sent > 1) complain(fmt::format("{} of {} messages were not delivered", reported_, sent));
+  if (!event) complain("no broker said within --timeout that it had routed everything");
+  return event && unsent + reported_ == 0 ? kSucceeded : kFailed;
+}
+
+}  // namespace mx::cli
