@@ -16,6 +16,8 @@ controller_lib = static_library(
   'core/rules_keeper.cc',
   'core/stop_sequence.cc',
   'core/wishes.cc',
+  'recording/feed.cc',
+  'recording/file_keeper.cc',
   'recording/file_sink.cc',
   'recording/recorder.cc',
   'recording/recording_file.cc',

@@ -18,7 +18,7 @@ class FileSink final : public Sink, public std::enable_shared_from_this<FileSink
   // `done` runs when everything is written and the file is closed.
   void close(const Task& done);
 
-  // Its path, label, start and cause of stopping are the recorder's to set; its bytes and records are on disk.
+  // Its path, label, start and cause of stopping are the keeper's to set; its bytes and records are on disk.
   multiplexer::RecordingStatus status;
 
  private:
