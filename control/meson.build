@@ -34,6 +34,7 @@ mxd_sources = files(
   'kernel_backend.cc',
   'monitor/monitor.cc',
   'process/broker.cc',
+  'process/config_file.cc',
   'process/event_loop.cc',
   'process/main.cc',
   'process/network.cc',

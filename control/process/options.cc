@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <random>
 
+#include "control/process/config_file.h"
 #include "control/process/host.h"
 #include "control/process/values.h"
 #include "multiplexer/endpoint.h"
@@ -16,12 +17,20 @@ constexpr std::uint16_t kDefaultPort = 1980;
 constexpr auto kDefaultBusyPoll = std::chrono::microseconds(50);
 
 class ConfigFile final : public CLI::ConfigBase {
+ public:
+  explicit ConfigFile(const CLI::App& app) : app_(app) {}
+
+ private:
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    std::string text(std::istreambuf_iterator<char>(input), {});
-    if (text.find('\0') != std::string::npos) throw CLI::ConfigError("--config: the file is not UTF-8 text");
-    std::istringstream lines(text.erase(0, text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
-    return ConfigBase::from_config(lines);
+    const auto is_flag = [this](const std::string& name) { return app_.get_option_no_throw("--" + name) != nullptr; };
+    std::vector<CLI::ConfigItem> items;
+    for (const auto& [name, value] : parse_config(std::string(std::istreambuf_iterator<char>(input), {}), is_flag)) {
+      items.push_back({.name = name, .inputs = {value}});
+    }
+    return items;
   }
+
+  const CLI::App& app_;
 };
 
 class Parser {
@@ -31,7 +40,7 @@ class Parser {
     app_.set_version_flag("--version", "mxd " MX_VERSION);
     app_.set_config("--config", "", "Read flags from lines of `name = value`; the command line wins")
         ->type_name("FILE");
-    app_.config_formatter(std::make_shared<ConfigFile>());
+    app_.config_formatter(std::make_shared<ConfigFile>(app_));
     app_.allow_config_extras(CLI::config_extras_mode::error);
     app_.get_formatter()->column_width(38);
     declare_serving();
@@ -51,10 +60,7 @@ class Parser {
     } catch (const CLI::Success& done) {
       return app_.exit(done);
     } catch (const std::runtime_error& error) {
-      std::string text = error.what();
-      constexpr std::string_view kUnknownKey = "INI was not able to parse";
-      if (text.starts_with(kUnknownKey)) text.replace(0, kUnknownKey.size(), "--config: there is no flag named");
-      fmt::print(stderr, "mxd: {}\nRun `mxd --help` for the flags.\n", proto::printable(text));
+      fmt::print(stderr, "mxd: {}\nRun `mxd --help` for the flags.\n", proto::printable(error.what()));
       return 2;
     }
   }
