@@ -5,6 +5,7 @@
 
 namespace mx::cli {
 
+void add_device_commands(Command& program);
 void add_doctor_command(Command& program);
 void add_dump_recording_command(Command& program);
 void add_generate_commands(Command& program);

@@ -11,6 +11,7 @@ void declare_commands(Command& program, LogFlags& log) {
   add_peers_command(program);
   add_top_command(program);
   add_partitions_command(program);
+  add_device_commands(program);
   add_rules_commands(program);
   add_recording_commands(program);
   add_dump_recording_command(program);

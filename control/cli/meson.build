@@ -3,6 +3,7 @@ cli_sources = files(
   'consume.cc',
   'control_calls.cc',
   'delivery_check.cc',
+  'device.cc',
   'doctor.cc',
   'dump_recording.cc',
   'generate.cc',
@@ -30,7 +31,8 @@ cli_sources = files(
 mxcontrol = executable(
   'mxcontrol',
   cli_sources,
-  dependencies: [multiplexer_dep, multiplexer_cluster_store_dep, log_dep, cli11_dep, json_dep, dependency('libcurl')],
+  dependencies: [multiplexer_device_dep, multiplexer_cluster_store_dep, log_dep, cli11_dep, json_dep,
+                 dependency('libcurl')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   install: true,
 )

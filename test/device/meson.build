@@ -10,4 +10,11 @@ device_tests = executable(
   override_options: test_options,
 )
 test('device', device_tests, env: test_env, suite: 'sanitize', timeout: 300)
-test('device_programs', python, args: files('programs_test.py'), env: test_env, depends: pipeline_examples, timeout: 300)
+test(
+  'device_programs',
+  python,
+  args: files('programs_test.py'),
+  env: test_env,
+  depends: [pipeline_examples, mxcontrol],
+  timeout: 300,
+)

@@ -196,5 +196,42 @@ class Terminal(WithBroker):
         self.assertIn("background job", shell.log())
 
 
+class Mxcontrol(WithBroker):
+    def device(self, command, *arguments, status=0):
+        result = subprocess.run([BIN / "mxcontrol", "device", command, *arguments, "-M", self.address, "--timeout",
+                                 str(PATIENCE if status == 0 else 2)], capture_output=True, text=True)
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        return result.stdout + result.stderr
+
+    def test_drives_a_pipeline_up_and_in_order_down(self):
+        names = ["source", "processor", "sink"]
+        source, processor, sink = stages = [self.stage(name, control="none") for name in names]
+        self.assertEqual(self.device("state", *names).split(), ["source", "IDLE", "processor", "IDLE", "sink", "IDLE"])
+        wait_until(lambda: [(row["id"], row["pid"]) for row in json.loads(self.device("list", "--json"))] ==
+                   sorted(zip(names, [stage.process.pid for stage in stages])), lambda: "the list")
+        self.device("set", "rate=2000", "source")
+        self.device("transition", "InitDevice,CompleteInit,Bind,Connect,InitTask,Run", *names)
+        wait_until(lambda: re.search(r"received [1-9]\d* msg/s", sink.log()), sink.log)
+        self.assertEqual(self.device("transition", "stop", "--in-order", *names).count("READY"), 3)
+        self.assert_nothing_lost(source, [processor], sink)
+        self.device("transition", "reset-task,reset-device,end", "--all", "--wait", "2")
+        for stage in stages:
+            self.assertEqual(stage.status(), 0)
+            self.assertEqual(stage.states(), LIFE)
+
+    def test_refusals_and_mistakes_name_their_cause_and_change_nothing(self):
+        sink = self.stage("sink", control="none")
+        self.device("state", "sink")
+        self.assertIn("No transition from state IDLE on transition RUN",
+                      self.device("transition", "run", "sink", status=1))
+        self.assertIn('"snik"', self.device("transition", "end", "sink", "snik", status=1))
+        self.assertIn("is no transition", self.device("transition", "end,jump", "sink", status=2))
+        self.assertIn("--all", self.device("transition", "end", status=2))
+        self.assertIn("KEY=VALUE", self.device("set", "rate", "sink", status=2))
+        self.assertEqual(sink.states(), ["IDLE"])
+        self.device("transition", "ErrorFound", "sink")
+        self.assertEqual(sink.status(), 1)
+
+
 if __name__ == "__main__":
     unittest.main()
