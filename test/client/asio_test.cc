@@ -69,6 +69,11 @@ TEST(Asio, AQueryIsAwaitedOnTheCallersExecutor) {
   FakePeer backend(cluster, kBackend);
   backend.echo(kRequest, kReply);
   TestClient asker(cluster, kClient);
+  EXPECT_EQ(async_query(asker.client(), make(kToNobody), kPatience, asio::use_future).get().outcome,
+            ThreadedClient::FAILED);
+#ifndef ASIO_HAS_CO_AWAIT
+  GTEST_SKIP() << "this Asio has no co_await with this compiler";
+#else
   const auto ask = [&]() -> asio::awaitable<std::pair<std::string, std::thread::id>> {
     const auto result = co_await async_query(asker.client(), "awaited", kRequest, kPatience, asio::use_awaitable);
     co_return std::pair(result.check().third->message(), std::this_thread::get_id());
@@ -77,6 +82,7 @@ TEST(Asio, AQueryIsAwaitedOnTheCallersExecutor) {
   auto answer = asio::co_spawn(service, ask, asio::use_future);
   service.run();
   EXPECT_EQ(answer.get(), std::pair(std::string("awaited"), std::this_thread::get_id()));
+#endif
 }
 
 }  // namespace
