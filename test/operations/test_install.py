@@ -41,13 +41,14 @@ class Packages(Installed):
         result = self.execute(SOURCE / "scripts/package", "--from", BUILD, "--out", "out", timeout=BUILD_SECONDS)
         paths = result.out.splitlines()
         packages = {self.execute("dpkg-deb", "-f", path, "Package").out.strip(): path for path in paths}
-        self.assertEqual({"mxd", "mxd-tools", "libmultiplexer-dev"}, set(packages))
+        self.assertEqual({"mxd", "mxd-tools", "libmultiplexer-dev"}, set(packages) - {"mxd-bench"})
         for name, needs in {"mxd": "liburing", "mxd-tools": "libprotobuf", "libmultiplexer-dev": "libssl-dev"}.items():
             self.assertIn(needs, self.execute("dpkg-deb", "-f", packages[name], "Depends").out)
             self.execute("dpkg-deb", "--extract", packages[name], "root")
         self.assertEqual("/etc/mxd/multiplexer.rules\n/etc/mxd/mxd.conf\n",
                          self.execute("dpkg-deb", "--info", packages["mxd"], "conffiles").out)
         root = self.folder / "root"
+        self.assertEqual({"mxd", "mxcontrol"}, {path.name for path in (root / "usr/bin").iterdir()})
         self.assertEqual([], [path for path in root.rglob("*") if path.is_symlink()])
         broker = self.run_as_the_unit_says(root)
         self.build_against_the_sdk(root, broker)

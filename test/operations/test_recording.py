@@ -1,10 +1,12 @@
 """Recordings and taps, with disks that fill and taps that stall."""
 
 import json
+import os
+import re
 import subprocess
 from pathlib import Path
 
-from support import MXD, RULES, Broker, OperationsTest, eventually, json_lines
+from support import MXD, PATIENCE, RULES, Background, Broker, OperationsTest, eventually, json_lines
 
 MEGABYTES_30 = (b"x" * 100_000 + b"\n") * 300
 
@@ -95,6 +97,30 @@ class Recording(OperationsTest):
         self.assertGreater(len(self.dump(as_the_broker_sees_it, "--type", 300, status=None)), 10)
         self.assertEqual(0, broker.stop())
 
+    def overwhelm(self, broker):
+        """Routes messages until records are dropped, and no message is. Returns how many."""
+        worker = self.listen(broker, "--raw", stdout=subprocess.DEVNULL)
+        sent = 0
+        while not broker.metric("mx_recording_dropped_total"):
+            self.assertLess(sent, 5000, "the backlog has no bound")
+            self.send(broker, "JOB", "--lines", stdin=MEGABYTES_30)
+            sent += 300
+        self.assertEqual(0, worker.stop())
+        self.assertEqual(0, broker.metric("mx_messages_dropped_total"))
+        return sent
+
+    def test_stalled_disk_loses_records_counts_them_and_holds_up_no_message(self):
+        os.mkfifo(path := self.folder / "disk")
+        disk = Background(self, ["cp", path, "all.rec"])
+        broker = Broker(self, "--record", path, "--drain-seconds", PATIENCE)
+        disk.freeze()
+        sent = self.overwhelm(broker)
+        disk.thaw()
+        self.assertEqual((0, 0), (broker.stop(), disk.wait()))
+        written, dropped = map(int, re.search(r"ERROR .* (\d+) records written and (\d+) dropped", broker.err).groups())
+        peer_events = 3 * (1 + sent // 300)  # each peer comes, leaves the routing and goes
+        self.assertEqual(1 + peer_events + sent, written + dropped)
+
     def test_tap_as_text_and_as_a_file(self):
         brokers = [Broker(self, "--allow-tap") for _ in range(2)]
         text = self.start(brokers[0], "recording", "tap", "--rules", RULES, "--type", "JOB", "--payload-bytes", 2)
@@ -125,14 +151,7 @@ class Recording(OperationsTest):
         broker = Broker(self, "--allow-tap")
         tap = self.start(broker, "recording", "tap", "--out", "tap.rec", "--type", 300).await_err("tapping")
         tap.freeze()
-        worker = self.listen(broker, "--raw", stdout=subprocess.DEVNULL)
-        sent = 0
-        while not broker.metric("mx_recording_dropped_total"):
-            self.assertLess(sent, 5000, "the tap's backlog has no bound")
-            self.send(broker, "JOB", "--lines", stdin=MEGABYTES_30)
-            sent += 300
-        self.assertEqual(0, worker.stop())
+        self.overwhelm(broker)
         tap.thaw()
         self.assertEqual(1, tap.stop())
         self.assertIn("records were dropped", tap.err)
-        self.assertEqual(0, broker.metric("mx_messages_dropped_total"))

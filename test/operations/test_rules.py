@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import zlib
 
 from support import RULES, Broker, OperationsTest, eventually, json_lines
@@ -27,6 +28,22 @@ class Rules(OperationsTest):
             {line["address"]: (line["reloaded"], line["fingerprint"]) for line in json_lines(result.out)})
         self.assertIn("same rules", result.err)
         self.assertIn("EXTRA", changed.await_err("rules reloaded from").await_err("EXTRA").err)
+
+    def test_reloads_under_traffic_lose_and_reorder_nothing(self):
+        broker = Broker(self, "--rules-check-interval", 0)
+        listener = self.listen(broker, "--raw")
+        sender = self.start(broker, "send", "--as", 200, 300, "--lines", stdin=subprocess.PIPE)
+        sent = ""
+        for turn in range(10):
+            lines = "".join(f"{turn}.{number}\n" for number in range(2000))
+            broker.rules.write_bytes(RULES.read_bytes() if turn % 2 else EXTENDED)
+            sender.process.stdin.write(lines.encode())
+            broker.process.send_signal(signal.SIGHUP)
+            broker.await_err("rules reloaded from", times=turn + 1)
+            sent += lines
+        sender.process.stdin.close()
+        self.assertEqual((0, 0), (sender.wait(), listener.stop()))
+        self.assertTrue(sent == listener.out)
 
     def test_bad_file_fails_the_reload_and_changes_nothing(self):
         broker = Broker(self, "--rules-check-interval", 0)
