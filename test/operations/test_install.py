@@ -86,8 +86,9 @@ class Clone(Installed):
         options = {"env": {"CCACHE_BASEDIR": str(self.folder / "clone")}, "timeout": BUILD_SECONDS}
         self.execute("meson", "setup", "clone/build", "clone", "--prefix", self.folder / "usr", "-Dtests=false",
                      "-Dbenchmarks=false", **options)
-        self.execute("meson", "compile", "-C", "clone/build", "-j", len(os.sched_getaffinity(0)), **options)
-        self.execute("meson", "install", "-C", "clone/build", **options)
+        self.execute("meson", "compile", "-C", "clone/build", "-j", len(os.sched_getaffinity(0)), "mxd", "mxcontrol",
+                     **options)
+        self.execute("meson", "install", "-C", "clone/build", "--no-rebuild", "--tags", "runtime", **options)
         shutil.rmtree(self.folder / "clone")
         mxcontrol = self.folder / "usr/bin/mxcontrol"
         broker = self.serve_echo([mxcontrol, "run_multiplexer"], mxcontrol,
