@@ -1,9 +1,6 @@
 #include "proto/batch.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
-
-#include "proto/bounds.h"
+#include "proto/wire_field.h"
 
 namespace mx::proto {
 
@@ -11,19 +8,12 @@ bool split_batch(std::string_view batch, std::vector<std::string_view>& records)
   records.clear();
   const char* const end = batch.data() + batch.size();
   for (const char* at = batch.data(); at != end;) {
-    std::uint64_t tag = 0;
-    at = read_varint(at, end, tag);
-    if (at == nullptr || tag > UINT32_MAX) return false;
-    if (tag == bytes_tag(1)) {
-      if (records.size() == kMaxBatchRecords) return false;
-      at = detail::read_bytes(at, end, records.emplace_back());
-      if (at == nullptr) return false;
-    } else {
-      google::protobuf::io::CodedInputStream rest(reinterpret_cast<const std::uint8_t*>(at),
-                                                  static_cast<int>(end - at));
-      if (!google::protobuf::internal::WireFormatLite::SkipField(&rest, static_cast<std::uint32_t>(tag))) return false;
-      at += rest.CurrentPosition();
-    }
+    WireField field;
+    at = read_field(at, end, field);
+    if (at == nullptr || (field.tag & 7) == kGroupEnd) return false;
+    if (field.tag != bytes_tag(1)) continue;
+    if (records.size() == kMaxBatchRecords) return false;
+    records.push_back(field.bytes);
   }
   return true;
 }

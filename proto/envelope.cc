@@ -2,6 +2,7 @@
 
 #include "multiplexer/Multiplexer.pb.h"
 #include "proto/bounds.h"
+#include "proto/wire_field.h"
 
 namespace mx::proto {
 namespace {
@@ -39,41 +40,6 @@ char* write_id_or_number(char* at, std::uint64_t value) {
   word = (word & 0x007F007F007F007F) | (word & 0x3F803F803F803F80) << 1 | 0x8080808080808080;
   std::memcpy(at, &word, sizeof word);
   return write_varint(at + sizeof word, value >> 56);
-}
-
-enum WireType : std::uint32_t { kVarint, kFixed64, kBytes, kGroupStart, kGroupEnd, kFixed32 };
-
-struct WireField {
-  std::uint32_t tag = 0;
-  std::uint64_t number = 0;
-  std::string_view bytes;
-};
-
-// Returns the byte after the field, or null. A group is skipped whole; an end of group is returned as a field.
-const char* read_field(const char* at, const char* end, WireField& field, int depth = 0) {
-  const char* value = read_varint(at, end, field.number);
-  field.tag = static_cast<std::uint32_t>(field.number);  // libprotobuf reads five bytes and keeps 32 bits
-  if (value == nullptr || value - at > 5 || field.tag < number_tag(1)) return nullptr;
-  switch (field.tag & 7) {
-    case kVarint:
-      return read_varint(value, end, field.number);
-    case kBytes:
-      return detail::read_bytes(value, end, field.bytes);
-    case kFixed64:
-      return end - value >= 8 ? value + 8 : nullptr;
-    case kFixed32:
-      return end - value >= 4 ? value + 4 : nullptr;
-    case kGroupStart:
-      if (depth == kMaxNesting) return nullptr;
-      for (WireField inner; (value = read_field(value, end, inner, depth + 1)) != nullptr;) {
-        if ((inner.tag & 7) == kGroupEnd) return inner.tag == field.tag + 1 ? value : nullptr;
-      }
-      return nullptr;
-    case kGroupEnd:
-      return value;
-    default:
-      return nullptr;
-  }
 }
 
 // Stores any field but `type` and the override rules. False when it is not valid.
