@@ -12,8 +12,8 @@ test_env = {
   'PYTHONDONTWRITEBYTECODE': '1',
 }
 
-foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'control', 'sim', 'fuzz', 'http', 'client',
-                  'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations']
+foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'dataplane/tls', 'control', 'sim',
+                  'fuzz', 'http', 'client', 'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations', 'soak']
   skip = folder.endswith('dpdk') and not dpdk_dep.found()
   skip = skip or (folder == 'bench' and not get_option('benchmarks'))
   if not skip and fs.exists(folder / 'meson.build')
