@@ -1,0 +1,26 @@
+end_to_end_env = test_env + {'PYTHONPATH': meson.project_source_root() / 'test/operations'}
+
+foreach name : ['process', 'floods', 'access', 'tls']
+  test(
+    'end_to_end_' + name,
+    python,
+    args: ['-m', 'unittest', '-v', 'test_' + name],
+    workdir: meson.current_source_dir(),
+    env: end_to_end_env,
+    depends: mxd,
+    suite: name == 'tls' ? 'sanitize' : [],
+    timeout: 600,
+  )
+endforeach
+
+if dpdk_dep.found()
+  test(
+    'end_to_end_tls_dpdk',
+    in_dpdk_namespace,
+    args: ['--shards', '2', python.full_path(), '-m', 'unittest', '-v', 'test_tls.Traffic'],
+    workdir: meson.current_source_dir(),
+    env: end_to_end_env,
+    depends: mxd,
+    timeout: 600,
+  )
+endif

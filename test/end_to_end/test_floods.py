@@ -1,0 +1,91 @@
+"""Heavy traffic: it arrives whole, or whoever holds the most makes way for the healthy."""
+
+import contextlib
+import json
+import re
+import socket
+import struct
+from pathlib import Path
+
+import support
+import wire
+from harness import EVENT, FLOOD, HOARDER, SINK, SOURCE, EndToEndTest, mixed_payloads, on_each_transport
+
+MIB = 1 << 20
+
+
+class Delivery(EndToEndTest):
+    @on_each_transport
+    def test_a_flood_reaches_fast_slow_and_legacy_peers_whole_although_one_resets(self):
+        broker, payloads = self.broker(threads=1), mixed_payloads(1500)  # on one shard, long runs are spliced
+        source = self.peer(broker, SOURCE)
+        sinks = [self.peer(broker, SINK), self.peer(broker, SINK, receive_buffer=8192),
+                 self.peer(broker, SINK, checksum=wire.legacy_checksum)]
+        leaving, received = self.peer(broker, SINK, receive_buffer=8192), {}
+        threads = [self.in_background(source.send, EVENT, *payloads)] + [
+            self.in_background(lambda sink: received.update({sink: sink.payloads(len(payloads))}), sink)
+            for sink in sinks]
+        self.assertTrue(payloads[:300] == leaving.payloads(300))
+        self.await_metric(broker, "mx_queued_messages", 16)
+        leaving.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        leaving.socket.close()
+        for thread in threads:
+            thread.join()
+        self.assertEqual([True] * 3, [received.get(sink) == payloads for sink in sinks])
+
+        self.assertEqual(len(payloads), broker.metric("mx_messages_received_total"))
+        rows = {int(row["id"]): row for row in json.loads(support.http_get(broker.monitor, "/peers")[1])}
+        self.assertEqual(len(payloads), rows[source.id]["received_messages"])
+        self.assertEqual([(0, 0)] * 3, [(rows[sink.id]["queued_messages"], rows[sink.id]["dropped_messages"])
+                                        for sink in sinks])
+        dropped = broker.metric("mx_messages_dropped_total")
+        self.assertEqual(dropped, broker.metric("mx_messages_dropped_total", reason="peer_gone"))
+        queued_for_leaving = broker.metric("mx_messages_delivered_total") - 3 * len(payloads)
+        self.assertTrue(0 < dropped <= queued_for_leaving - 300, (dropped, queued_for_leaving))
+
+
+class Memory(EndToEndTest):
+    def start(self):
+        self.mxd = self.broker("--max-memory", "16MiB")
+        self.source, self.sink = self.peer(self.mxd, SOURCE), self.peer(self.mxd, SINK)
+        self.peak_at_start = self.peak_bytes()
+
+    def peak_bytes(self):
+        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.mxd.process.pid}/status").read_text())[1])
+
+    def assert_bounded(self):
+        """Each test offers 256 MiB."""
+        self.assert_carries(self.source, self.sink)
+        self.assertLess(self.peak_bytes() - self.peak_at_start, 128 * MIB)
+
+    @on_each_transport
+    def test_a_peer_that_never_reads_is_shed(self):
+        self.start()
+        flooder, hoarders = self.peer(self.mxd, SOURCE), []
+        mebibyte = flooder.frame(FLOOD, bytes(1000)) * 1024
+        for _ in range(4):
+            hoarders.append(self.peer(self.mxd, HOARDER))
+            for _ in range(64):
+                flooder.socket.sendall(mebibyte)
+                self.assert_carries(self.source, self.sink)
+            self.mxd.await_err(f"is reached: closing connection id={hoarders[-1].id} ")
+        self.assert_bounded()
+        self.assertEqual(4, self.mxd.metric("mx_connections_closed_total", reason="memory_limit"))
+        self.assertGreater(self.mxd.metric("mx_messages_dropped_total", reason="peer_gone"), 0)
+
+    @on_each_transport
+    def test_frames_that_never_end_are_shed(self):
+        self.start()
+        for _ in range(32):
+            with contextlib.suppress(ConnectionError):
+                self.peer(self.mxd, SOURCE).socket.sendall(wire.header(100 * MIB) + bytes(8 * MIB))
+            self.assert_carries(self.source, self.sink)
+        self.await_metric(self.mxd, "mx_connections_closed_total", 30, reason="memory_limit")
+        self.assert_bounded()
+
+    def test_a_declared_length_alone_takes_no_memory(self):
+        self.start()
+        for _ in range(100):
+            self.peer(self.mxd, SOURCE).socket.sendall(wire.header(128 * MIB) + b"x")
+        self.assert_bounded()
+        self.assertEqual(0, self.mxd.metric("mx_connections_closed_total"))
