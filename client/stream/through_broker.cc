@@ -75,11 +75,8 @@ class BrokerExposer final : public Exposer {
   // Written is not yet routed. A broker answers a control request only after all that came before it, reports included.
   void await_routing() {
     all_written_ = true;
-    if (brokers().empty()) {
-      finish();
-    } else {
-      stop_routing([this] { finish(); });
-    }
+    // Also when brokers() is empty: a write may be told before its connection is.
+    stop_routing([this] { finish(); });
   }
 
   void on_connection(const ConnectionWrapper& connection, bool up) override {
