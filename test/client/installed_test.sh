@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the SDK under a temporary root, builds the echo example outside the checkout by the guide's Meson recipe and
-# by pkg-config alone, and runs it against the installed broker.
+# by pkg-config alone, and runs it against the installed broker. A device and a stream are built by pkg-config too.
 set -euo pipefail
 
 work=$(mktemp -d)
@@ -26,7 +26,7 @@ await() {
 meson install -C "$MX_BUILD" --no-rebuild --quiet --destdir "$work/root"
 package=$(find "$work/root" -name multiplexer.pc)
 prefix=$work/root$(sed -n 's/^prefix=//p' "$package")
-sed -i "s|^prefix=.*|prefix=$prefix|" "$package"
+sed -i "s|^prefix=.*|prefix=$prefix|" "${package%/*}"/*.pc
 export PKG_CONFIG_PATH=${package%/*}
 
 mkdir "$work/project"
@@ -38,6 +38,12 @@ meson setup build --buildtype plain
 meson compile -C build
 read -ra flags < <(pkg-config --cflags --libs multiplexer)
 c++ -std=c++17 -Wall -Wextra -Werror -Ibuild client.cc "${flags[@]}" -o client
+
+for example in device/example/sink stream/example/ticker; do
+  read -ra own_flags < <(pkg-config --cflags --libs "multiplexer-${example%%/*}")
+  c++ -std=c++20 -Wall -Wextra -Werror "$MX_SOURCE/client/$example.cc" "${own_flags[@]}" -o example
+  ./example --help | grep -e --count
+done
 
 libraries=$(ldd client build/backend)
 if grep -E 'librte|liburing|libre2|mimalloc' <<< "$libraries ${flags[*]}"; then exit 1; fi

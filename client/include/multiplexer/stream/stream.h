@@ -34,7 +34,7 @@ struct Route {
   std::vector<std::pair<std::string, std::uint16_t>> brokers;
   std::uint32_t peer_type = 0;
   std::uint32_t type = 0;
-  std::optional<std::string> key;  // literal; a consumer without one takes every key
+  std::optional<std::string> key = {};  // literal; a consumer without one takes every key
   Semantics semantics = Semantics::BROKER;
 
   // A point-to-point exposer: the consumer's instance id, or 0 for the listening one that the rules choose.
@@ -51,7 +51,7 @@ struct Route {
 
   double connect_timeout = 5;  // from the start of connecting to an error on the channel state
   double close_timeout = 10;   // how long closing waits without any progress
-  ClientOptions client;
+  ClientOptions client = {};
 };
 
 class Exposer;
