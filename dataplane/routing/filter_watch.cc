@@ -4,21 +4,23 @@ namespace mx::dataplane {
 
 // The cheap clock only raises suspicion, since it also runs while the thread is preempted. The dear one convicts.
 bool FilterWatch::takes(Peer& peer, std::uint32_t type, std::string_view key) {
-  constexpr Duration kSuspectFor = std::chrono::milliseconds(100);
+  constexpr Duration kSuspectFor = std::chrono::seconds(2);
+  constexpr std::size_t kAlwaysSuspectFromBytes = 4 * proto::kMiB;  // where a single match can use up the allowance
   const KeyFilter& filter = *peer.filter_for(type);
   if (!filter.has_expressions()) return filter.takes(key);
 
   const Clock& clock = context_.fabric.clock;
-  Instant& paid_until = peer.matching_paid_until;
-  const bool is_suspect = paid_until > context_.now;
+  const bool is_suspect = peer.suspect_until > context_.now || filter.memory_bytes() >= kAlwaysSuspectFromBytes;
   const auto read_clock = [&] { return is_suspect ? clock.thread_time() : clock.now().time_since_epoch(); };
   const Duration began = read_clock();
   const bool taken = filter.takes(key);
   const Duration spent = read_clock() - began;
   if (spent <= kSlowMatch) return taken;
 
-  paid_until = is_suspect ? paid_until + kShare * spent : clock.now() + kSuspectFor;
-  if (paid_until - clock.now() > kShare * kAllowance && !std::exchange(peer.told_slow, true)) {
+  const Instant now = clock.now();
+  peer.suspect_until = now + kSuspectFor;
+  if (is_suspect) peer.matching_paid_until = std::max(peer.matching_paid_until, now - spent) + kShare * spent;
+  if (peer.matching_paid_until - now > kShare * kAllowance && !std::exchange(peer.told_slow, true)) {
     context_.tell_control(SlowFilter{peer.connection});
   }
   return taken;

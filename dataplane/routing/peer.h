@@ -62,6 +62,7 @@ struct Peer : PeerDescription {
   std::uint64_t untold_drops = 0;
 
   // FilterWatch's.
+  Instant suspect_until;
   Instant matching_paid_until;
   bool told_slow = false;
 

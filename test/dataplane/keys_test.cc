@@ -234,6 +234,22 @@ TEST_F(SlowFilters, APeerWhosePatternsTakeMostOfAShardsTimeIsClosed) {
   EXPECT_EQ(bystander.take_ids().size(), 1U);
 }
 
+TEST_F(SlowFilters, VerySlowMatchesCountAlthoughThereArePausesBetweenThem) {
+  rig.clock.each_thread_reading = 900ms;
+  send_keys(6, 1500ms);
+  EXPECT_TRUE(slow.socket.closed);
+}
+
+TEST_F(SlowFilters, ALargeSetIsJudgedFromItsFirstMatch) {
+  std::string many = "key_filter { type: 201";
+  for (int index = 0; index < 1000; ++index) many += fmt::format(" pattern: '.*a.long.ending.{}'", index);
+  slow.send_peer_control(many + " }");
+  rig.settle();
+  rig.clock.each_thread_reading = 2s;
+  send_keys(1, 0s);
+  EXPECT_TRUE(slow.socket.closed);
+}
+
 TEST_F(SlowFilters, SlowMatchesThatAreRareAreLetPass) {
   rig.clock.each_thread_reading = 20ms;
   send_keys(300, 90ms);
