@@ -57,6 +57,7 @@ bool FakeTransport::poll(dataplane::Instant now) {
   for (StreamId stream = 0; stream < streams_.size(); ++stream) {
     if (streams_[stream] != nullptr) serve(stream, *streams_[stream]);
   }
+  weather_.meanwhile();
   return true;
 }
 

@@ -28,10 +28,7 @@ class Run {
   explicit Run(std::uint64_t seed) : dice_(seed), broker_{write_rules(), choose_settings(), choose_policy()} {
     broker_.weather.reads_after_pause = dice_.below(3);
     if (dice_.one_in(2)) broker_.weather.read_size = std::bind_front(&Run::cut_read, this);
-    if (dice_.one_in(2))
-      broker_.weather.meanwhile = [this] {
-        if (dice_.one_in(3)) step_somebody();
-      };
+    if (!dice_.one_in(4)) broker_.weather.meanwhile = std::bind_front(&Run::preempt, this);
     // Each run leaves some faults out, since one that is always there hides what only shows without it.
     offer(150, &Run::step);
     offer(30, &Run::send_burst);
@@ -135,7 +132,21 @@ class Run {
   }
 
   void step() {
+    may_preempt_ = true;
     if (step_somebody()) witness_.look();
+    may_preempt_ = false;
+  }
+
+  // A shard stands still in the middle of its turn, with tables that are growing old, while the world goes on. Only
+  // here does a missing fence show.
+  void preempt() {
+    if (!may_preempt_ || !dice_.one_in(8)) return;
+    may_preempt_ = false;
+    witness_.look();
+    if (history_.stopped_at != kNever && dice_.one_in(3)) broker_.controller.stop();
+    (this->*dice_.one_of({&Run::connect, &Run::change_setting, &Run::send_burst}))();
+    for (std::size_t steps = dice_.below(40); steps > 0 && step_somebody(); --steps) witness_.look();
+    if (dice_.one_in(2)) send_burst();
   }
 
   void rest() {
@@ -359,6 +370,7 @@ class Run {
   Witness witness_{broker_, history_};
   std::vector<Action> actions_;
   std::optional<unsigned> starved_;
+  bool may_preempt_ = false;
 };
 
 }  // namespace
