@@ -36,14 +36,17 @@ void Reader::keep_for_later(Connection& connection, std::string_view bytes) {
 
 // Nothing more is read until the control thread has shed whoever holds the most.
 void Reader::check_memory(Connection& connection) {
-  if (!context_.fabric.memory.exceeded() || connection.holds > 0) [[likely]] {
+  if (!context_.fabric.memory.exceeded()) [[likely]] {
     return;
   }
-  if (held_for_memory_.empty()) context_.tell_control(MemoryExceeded{});
-  held_for_memory_.push_back(connections_.hold(connection));
+  if (!std::exchange(awaits_relief_, true)) context_.tell_control(MemoryExceeded{});
+  if (connection.holds == 0) held_for_memory_.push_back(connections_.hold(connection));
 }
 
-void Reader::on_memory_relieved() { connections_.release_all(held_for_memory_); }
+void Reader::on_memory_relieved() {
+  awaits_relief_ = false;
+  connections_.release_all(held_for_memory_);
+}
 
 bool Reader::resume_released() {
   if (connections_.runnable.empty()) return false;

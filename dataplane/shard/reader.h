@@ -62,6 +62,7 @@ class Reader {
   std::optional<CloseReason> fault_;
 
   std::vector<ConnectionHandle> resuming_;
+  bool awaits_relief_ = false;
   std::vector<ConnectionHandle> held_for_memory_;
   std::vector<std::string_view> batch_records_;
 };

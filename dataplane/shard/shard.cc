@@ -67,6 +67,7 @@ void Shard::keep_house() {
   if (context_.now < next_trim_) return;
   next_trim_ = context_.now + kTrimInterval;
   context_.pool.trim();
+  if (sparing_ && !memory_is_short()) context_.transport.read_sparingly(sparing_ = false);
 }
 
 void Shard::read_letter(unsigned from, const Letter& letter) {
@@ -97,6 +98,12 @@ void Shard::on_open(StreamId stream, const proto::SocketAddress& remote, Listene
 void Shard::on_data(StreamId stream, std::string_view bytes) {
   reader_.on_data(connections_.at(stream), bytes);
   context_.publish_memory(kMemorySlackBytes);
+  if (!sparing_ && memory_is_short()) context_.transport.read_sparingly(sparing_ = true);
+}
+
+// Input that was read before a hold took effect must be kept, and many held senders must not add up to the limit.
+bool Shard::memory_is_short() const {
+  return context_.fabric.memory.used_bytes() > context_.fabric.memory.limit_bytes() / 8;
 }
 
 void Shard::on_end(StreamId stream, bool failed) { reader_.on_end(connections_.at(stream), failed); }

@@ -28,6 +28,7 @@ class Shard final : private StreamEvents {
 
   void read_letter(unsigned from, const Letter& letter);
   void keep_house();
+  bool memory_is_short() const;
 
   ShardContext context_;
   Connections connections_{context_};
@@ -40,6 +41,7 @@ class Shard final : private StreamEvents {
   Changes changes_{context_, connections_, mail_, writer_, courier_, reader_, liveness_, records_};
   Instant next_housekeeping_;
   Instant next_trim_;
+  bool sparing_ = false;
 };
 
 }  // namespace mx::dataplane

@@ -89,6 +89,9 @@ class Transport {
   virtual void pause(StreamId stream) = 0;
   virtual void resume(StreamId stream) = 0;
 
+  // While on, each stream is read in small pieces, so that little is on its way when pause() comes.
+  virtual void read_sparingly(bool /*on*/) {}
+
   // End of stream, after what was taken. Input goes on.
   virtual void shutdown_output(StreamId stream) = 0;
   // Like close(2): what was taken is still sent if it can be, unless there is unread input.

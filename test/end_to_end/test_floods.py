@@ -83,6 +83,17 @@ class Memory(EndToEndTest):
         self.await_metric(self.mxd, "mx_connections_closed_total", 30, reason="memory_limit")
         self.assert_bounded()
 
+    @on_each_transport
+    def test_many_senders_that_wait_for_one_reader_lose_nothing(self):
+        self.start()
+        senders = [self.peer(self.mxd, SOURCE) for _ in range(40)]
+        threads = [self.in_background(each.socket.sendall, each.frame(EVENT, bytes(10_000)) * 100) for each in senders]
+        self.await_metric(self.mxd, "mx_queued_messages", 16)
+        self.assertEqual(4000, len(self.sink.payloads(4000)))
+        for thread in threads:
+            thread.join()
+        self.assertEqual(0, self.mxd.metric("mx_connections_closed_total"))
+
     def test_a_declared_length_alone_takes_no_memory(self):
         self.start()
         for _ in range(100):

@@ -50,7 +50,8 @@ bool SocketTransport::note_accept_error(int error, Instant now) {
 }
 
 ssize_t SocketTransport::read_and_deliver(StreamId stream, Bulk& bulk) {
-  const ssize_t result = splicer_.read(socket_of(stream), static_cast<bool>(bulk));
+  constexpr std::size_t kSparingReadBytes = 16 * 1024;
+  const ssize_t result = splicer_.read(socket_of(stream), sparing_ ? kSparingReadBytes : SIZE_MAX, bulk && !sparing_);
   if (result <= 0) return result < 0 ? -errno : 0;
   bulk.note_read(result);
   events_->on_data(stream, {splicer_.data(), static_cast<std::size_t>(result)});

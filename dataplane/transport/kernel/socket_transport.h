@@ -20,6 +20,7 @@ class SocketTransport : public Transport {
 
   void wake() final;
   std::size_t forward(StreamId stream, std::span<iovec> queued, std::string_view input) final;
+  void read_sparingly(bool on) override { sparing_ = on; }
   void shutdown_output(StreamId stream) final;
   bool all_acknowledged(StreamId stream) final;
   bool is_dead(StreamId stream) final;
@@ -58,6 +59,7 @@ class SocketTransport : public Transport {
 
   StreamEvents* events_ = nullptr;
   Listeners listeners_;
+  bool sparing_ = false;
   const Descriptor wake_event_;  // watched for edges, so never read
 
  private:

@@ -17,8 +17,9 @@ bool Splicer::Pipe::open() {
   return true;
 }
 
-ssize_t Splicer::read(int socket, bool leaves_in_socket) {
-  const ssize_t result = recv(socket, buffer_.get(), kReadBytes, MSG_DONTWAIT | (leaves_in_socket ? MSG_PEEK : 0));
+ssize_t Splicer::read(int socket, std::size_t max_bytes, bool leaves_in_socket) {
+  const ssize_t result =
+      recv(socket, buffer_.get(), std::min(max_bytes, kReadBytes), MSG_DONTWAIT | (leaves_in_socket ? MSG_PEEK : 0));
   if (result > 0 && leaves_in_socket) {
     source_ = socket;
     in_socket_ = {buffer_.get(), static_cast<std::size_t>(result)};

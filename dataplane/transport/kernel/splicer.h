@@ -13,7 +13,7 @@ namespace mx::dataplane {
 class Splicer {
  public:
   // Like recv(2), with what it read at data(). Call finish() before reading that socket again or closing it.
-  ssize_t read(int socket, bool leaves_in_socket);
+  ssize_t read(int socket, std::size_t max_bytes, bool leaves_in_socket);
   const char* data() const { return buffer_.get(); }
   bool is_reading(int socket) const { return socket == source_; }
 

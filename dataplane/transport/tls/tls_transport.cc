@@ -75,6 +75,8 @@ class TlsTransport final : public Transport, StreamEvents {
     return streams_[id] ? 0 : inner_->forward(id, queued, input);
   }
 
+  void read_sparingly(bool on) override { inner_->read_sparingly(on); }
+
   void shutdown_output(StreamId id) override {
     if (!streams_[id]) return inner_->shutdown_output(id);
     streams_[id]->ending_output = true;

@@ -53,6 +53,13 @@ class UringTransport final : public SocketTransport {
   void pause(StreamId stream) override { change(stream).paused = true; }
   void resume(StreamId stream) override { change(stream).paused = false; }
 
+  void read_sparingly(bool on) override {
+    sparing_ = on;
+    for (StreamId stream = 0; on && stream < streams_.size(); ++stream) {
+      if (streams_[stream].receiving) change(stream);
+    }
+  }
+
   // Closing does not end a pending receive. The number is used again only after the last completion.
   void close(StreamId stream) override {
     change(stream).closed = true;
@@ -141,11 +148,12 @@ class UringTransport final : public SocketTransport {
   void update(StreamId stream) {
     Stream& state = streams_[stream];
     state.changed = false;
+    // A multishot receive takes up to 1 MiB out of the socket at a time, and what it took cannot be forwarded.
+    const bool reads_itself = state.bulk || sparing_;
     const bool wants_input = !state.paused && !state.ended && !state.closed;
-    if (state.receiving && (!wants_input || (state.bulk && !state.only_watching))) cancel(Request::kReceive, stream);
+    if (state.receiving && (!wants_input || (reads_itself && !state.only_watching))) cancel(Request::kReceive, stream);
     if (wants_input && !std::exchange(state.receiving, true)) {
-      // A multishot receive takes the bytes out of the socket, and then they cannot be forwarded.
-      state.only_watching = static_cast<bool>(state.bulk);
+      state.only_watching = reads_itself;
       submit(Request::kReceive, stream, [&](io_uring_sqe* entry) {
         if (state.only_watching) return io_uring_prep_poll_add(entry, socket_of(stream), POLLIN);
         io_uring_prep_recv_multishot(entry, socket_of(stream), nullptr, 0, 0);
@@ -244,8 +252,8 @@ class UringTransport final : public SocketTransport {
       state.read_bytes += completion.result;
       state.bulk.note_read(completion.result);
       if (!state.closed) events_->on_data(stream, ring_.buffer(completion.buffer(), completion.result));
-      if (state.paused || state.closed || state.bulk)
-        change(stream);  // a cancel can miss a receive that is just running
+      // Again if need be: a cancel can miss a receive that is just running.
+      if (state.paused || state.closed || state.bulk || sparing_) change(stream);
     } else if (completion.result != -ENOBUFS && completion.result != -ECANCELED) {
       state.ended = true;
       if (!state.closed) events_->on_end(stream, completion.result < 0);
