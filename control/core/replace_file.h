@@ -12,7 +12,8 @@ namespace mx::control {
 // Throws std::system_error.
 inline void replace_file(const std::string& path, std::string_view content) {
   std::error_code absent;
-  const bool is_special = std::filesystem::is_other(path, absent);  // such as /dev/stdout, which must stay what it is
+  // Such as /dev/stdout, which must stay what it is.
+  const bool is_special = std::filesystem::is_other(path, absent) || std::filesystem::is_symlink(path, absent);
   const std::string draft = is_special ? path : path + ".tmp" + std::to_string(getpid());
   std::ofstream file(draft, std::ios::binary);
   file << content;

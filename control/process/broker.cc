@@ -30,7 +30,7 @@ void exit_within(Duration time) {
 
 Policy with_descriptor_limit(Policy policy, const Options& options) {
   const std::uint64_t limit = raise_descriptor_limit();
-  const std::uint64_t own_use = 48 + 2 * options.settings.shards;
+  const std::uint64_t own_use = 48 + 7 * options.settings.shards;  // its ring, its doorbell, and five for splicing
   if (!options.dpdk) policy.crowded_from_connections = std::max(limit / 2, limit - std::min(limit, own_use));
   return policy;
 }

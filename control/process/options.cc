@@ -83,7 +83,11 @@ class Parser {
 
   template <typename String>
   CLI::Option* text(const char* name, const char* value_name, const std::string& help, String& target) {
-    return flag(name, value_name, help, [&target](Text text) { target = text; });
+    return flag(name, value_name, help, [&target, value_name = std::string_view(value_name)](Text text) {
+      // An unset variable in a script must not switch a recording off unnoticed.
+      if (text.empty() && value_name == "PATH") throw std::invalid_argument("expected a path");
+      target = text;
+    });
   }
 
   template <typename Number>
@@ -226,6 +230,10 @@ class Parser {
     log::check(options_.log);
     if (options_.settings.silence_timeout == dataplane::Duration::zero()) {
       throw std::runtime_error("--silence-timeout must be above 0; `is_passive` in the rules exempts a peer type");
+    }
+    const dataplane::Duration interval = options_.policy.rules_check_interval;
+    if (interval > dataplane::Duration::zero() && interval < std::chrono::milliseconds(1)) {
+      throw std::runtime_error("--rules-check-interval is 0.001 or more, or 0 for never");
     }
     if (uses_dpdk_) options_.dpdk = dpdk_;
     for (const CLI::Option* const option : dpdk_flags_) {

@@ -15,11 +15,13 @@
 namespace mx::control {
 namespace {
 
-// A power cut can leave zeros where the last writes should be.
+off_t start_of_next_page(off_t offset) { return (offset + 4095) / 4096 * 4096; }
+
+// A power cut can leave zeros where the last pages should be.
 bool is_zeros_from(const std::string& path, off_t offset) {
   std::ifstream file(path, std::ios::binary);
   file.seekg(offset);
-  return std::all_of(std::istreambuf_iterator<char>(file), {}, [](char byte) { return byte == 0; });
+  return file.peek() == 0 && std::all_of(std::istreambuf_iterator<char>(file), {}, [](char byte) { return byte == 0; });
 }
 
 // Every record that the broker writes begins with its timestamp, which tells a torn header from a short text.
@@ -41,7 +43,12 @@ RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path
   }
   size_bytes_ = end_of_whole_records();
   if (const off_t torn_bytes = lseek(file_.get(), 0, SEEK_END) - size_bytes_) {
-    log::warning("cutting a torn tail of {} bytes off {}", torn_bytes, path_);
+    // A damaged length in the middle of the file looks the same, so what is cut is kept.
+    log::warning("moving a torn tail of {0} bytes from {1} to {1}.torn", torn_bytes, path_);
+    std::ifstream tail(path_, std::ios::binary);
+    std::ofstream kept(path_ + ".torn", std::ios::binary | std::ios::app);
+    if (!(kept << tail.seekg(size_bytes_).rdbuf() << std::flush))
+      dataplane::or_throw(-1, "cannot write " + path_ + ".torn");
     dataplane::or_throw(ftruncate(file_.get(), size_bytes_), failure);
   }
 }
@@ -56,7 +63,9 @@ off_t RecordingFile::end_of_whole_records() const {
     const bool is_record = end == 0 ? record.has_header() : record.ByteSizeLong() > 0;
     if (result == proto::ReadResult::kMessage && is_record) continue;
     const bool is_torn = result == proto::ReadResult::kTorn && (end > 0 || begins_like_a_record(path_));
-    if (result == proto::ReadResult::kEnd || is_torn || (end > 0 && is_zeros_from(path_, end))) return end;
+    if (result == proto::ReadResult::kEnd || is_torn ||
+        (end > 0 && (is_zeros_from(path_, end) || is_zeros_from(path_, start_of_next_page(end)))))
+      return end;
     throw std::runtime_error(
         fmt::format("cannot record to {}: {}; move it away, or name another file", path_,
                     end == 0 ? "it is not a recording" : fmt::format("it is damaged at byte {}", end)));

@@ -8,6 +8,7 @@ Reader::Reader(ShardContext& context, Connections& connections, Writer& writer, 
       connections_(connections),
       writer_(writer),
       courier_(courier),
+      records_(records),
       router_(context, courier, records, parser_) {}
 
 void Reader::on_data(Connection& connection, std::string_view bytes) {
@@ -16,7 +17,7 @@ void Reader::on_data(Connection& connection, std::string_view bytes) {
     bytes = read(connection, bytes);
   }
   if (!bytes.empty()) keep_for_later(connection, bytes);  // after a fault too: the close counts what it discards
-  if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
+  if (fault_) return close(connection, *std::exchange(fault_, std::nullopt));
   check_memory(connection);
 }
 
@@ -24,6 +25,12 @@ void Reader::on_end(Connection& connection, bool failed) {
   connection.input_ended = true;
   connection.input_failed = failed;
   read_backlog(connection, 0);
+}
+
+// A recording has the peer's last messages ahead of its leaving.
+void Reader::close(Connection& connection, CloseReason reason) {
+  records_.hand_over();
+  connections_.close(connection, reason);
 }
 
 void Reader::keep_for_later(Connection& connection, std::string_view bytes) {
@@ -70,7 +77,7 @@ void Reader::read_backlog(Connection& connection, std::size_t budget_bytes) {
     backlog.consume(read_bytes, context_.pool);
     done_bytes += read_bytes;
     if (backlog.empty()) context_.counters.backlogged_connections.subtract();
-    if (fault_) return connections_.close(connection, *std::exchange(fault_, std::nullopt));
+    if (fault_) return close(connection, *std::exchange(fault_, std::nullopt));
     check_memory(connection);
   }
   if (!backlog.empty()) {
@@ -78,7 +85,7 @@ void Reader::read_backlog(Connection& connection, std::size_t budget_bytes) {
   } else if (connection.input_ended) {
     // A welcome is seen through, so that even a peer that leaves at once is registered and unregistered in order.
     if (connection.state == Connection::State::kAdmitting) return;
-    connections_.close(connection, connection.input_failed ? CloseReason::kReadFailed : CloseReason::kPeerClosed);
+    close(connection, connection.input_failed ? CloseReason::kReadFailed : CloseReason::kPeerClosed);
   } else if (std::exchange(connection.transport_paused, false)) {
     context_.transport.resume(connection.handle.stream);
   }

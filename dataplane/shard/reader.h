@@ -32,6 +32,7 @@ class Reader {
   }
   void read_backlog(Connection& connection, std::size_t budget_bytes);
   void keep_for_later(Connection& connection, std::string_view bytes);
+  void close(Connection& connection, CloseReason reason);
   void check_memory(Connection& connection);
 
   // Returns what a hold left unread.
@@ -55,6 +56,7 @@ class Reader {
   Connections& connections_;
   Writer& writer_;
   Courier& courier_;
+  RecordBuffer& records_;
   proto::EnvelopeParser parser_;
   Router router_;
 
