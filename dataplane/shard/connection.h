@@ -38,6 +38,7 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
+  bool allows_splice = false;
   std::uint32_t holds = 0;  // its input is routed only while this is 0
   PeerTypeIndex peer_type = kNoPeerType;
   std::uint64_t peer_id = 0;

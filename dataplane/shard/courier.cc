@@ -44,9 +44,12 @@ void Courier::finish_run() {
 }
 
 // Takes those that it reaches off the run's recipients. What is forwarded is not the copy that was checked, and a
-// sender on this host can change its pages afterwards (vmsplice), so rules that limit senders rule it out.
+// sender on this host that lent its pages (sendfile) can change them afterwards. So the sender must have promised not
+// to, and rules that limit senders take no promise.
 void Courier::forward_run() {
-  if (run_.block != nullptr || !context_.settings.forwards || context_.rules->enforces_access()) return;
+  if (run_.block != nullptr || !sender_->allows_splice || !context_.settings.forwards ||
+      context_.rules->enforces_access())
+    return;
   std::erase_if(run_recipients_, [&](const Peer* peer) {
     if (peer->connection.shard != context_.shard) return false;
     Connection& connection = connections_.at(peer->connection.stream);

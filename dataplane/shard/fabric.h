@@ -16,8 +16,9 @@ struct Settings {
   std::uint64_t broker_id = 1;
   unsigned shards = 1;
   Duration silence_timeout = std::chrono::seconds(90);
-  Duration busy_poll{};  // Duration::max() never sleeps
-  bool forwards = true;  // see Transport::forward()
+  Duration busy_poll{};           // Duration::max() never sleeps
+  bool forwards = true;           // see Transport::forward()
+  bool forwards_for_all = false;  // also for senders whose welcome does not allow it
   std::size_t max_message_bytes = proto::kMaxMessageBytes;
   std::int64_t max_memory_bytes = INT64_MAX;
 };

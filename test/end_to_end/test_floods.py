@@ -17,7 +17,7 @@ MIB = 1 << 20
 class Delivery(EndToEndTest):
     @on_each_transport
     def test_a_flood_reaches_fast_slow_and_legacy_peers_whole_although_one_resets(self):
-        broker, payloads = self.broker(threads=1), mixed_payloads(1500)  # on one shard, long runs are spliced
+        broker, payloads = self.broker("--splice", threads=1), mixed_payloads(1500)
         source = self.peer(broker, SOURCE)
         sinks = [self.peer(broker, SINK), self.peer(broker, SINK, receive_buffer=8192),
                  self.peer(broker, SINK, checksum=wire.legacy_checksum)]
@@ -42,6 +42,20 @@ class Delivery(EndToEndTest):
         self.assertEqual(dropped, broker.metric("mx_messages_dropped_total", reason="peer_gone"))
         queued_for_leaving = broker.metric("mx_messages_delivered_total") - 3 * len(payloads)
         self.assertTrue(0 < dropped <= queued_for_leaving - 300, (dropped, queued_for_leaving))
+
+    @on_each_transport
+    def test_a_sender_may_rewrite_the_file_that_it_sent_from(self):
+        broker = self.broker(threads=1)
+        source, sink, sent = self.peer(broker, SOURCE), self.peer(broker, SINK), []
+        with (self.folder / "spool").open("w+b", buffering=0) as spool:
+            for number in range(4):
+                sent += [bytes([number]) * 1000] * 40
+                spool.seek(0)
+                spool.write(b"".join(source.frame(EVENT, payload) for payload in sent[-40:]))
+                spool.seek(0)
+                source.socket.sendfile(spool)
+                self.await_metric(broker, "mx_messages_delivered_total", len(sent))
+        self.assertTrue(sent == sink.payloads(len(sent)))
 
 
 class Memory(EndToEndTest):
