@@ -18,7 +18,6 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
-fs = import('fs')
 pkgconfig = import('pkgconfig')
 python = find_program('python3')
 
@@ -69,14 +68,23 @@ endif
 programs = []
 
 subdir('proto')
-foreach folder : ['dataplane/tcp', 'dataplane', 'dataplane/transport/dpdk', 'client/http', 'client', 'client/cluster',
-                  'client/device', 'client/stream', 'control', 'control/cli', 'client/examples', 'bench', 'bench/micro']
-  skip = folder.endswith('dpdk') and not dpdk_dep.found()
-  skip = skip or (folder.startswith('bench') and not get_option('benchmarks'))
-  if not skip and fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('dataplane/tcp')
+subdir('dataplane')
+if dpdk_dep.found()
+  subdir('dataplane/transport/dpdk')
+endif
+subdir('client/http')
+subdir('client')
+subdir('client/cluster')
+subdir('client/device')
+subdir('client/stream')
+subdir('control')
+subdir('control/cli')
+subdir('client/examples')
+if get_option('benchmarks')
+  subdir('bench')
+  subdir('bench/micro')
+endif
 if get_option('tests')
   subdir('test')
 endif

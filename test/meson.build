@@ -16,7 +16,7 @@ foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk'
                   'fuzz', 'http', 'client', 'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations', 'soak']
   skip = folder.endswith('dpdk') and not dpdk_dep.found()
   skip = skip or (folder == 'bench' and not get_option('benchmarks'))
-  if not skip and fs.exists(folder / 'meson.build')
+  if not skip
     subdir(folder)
   endif
 endforeach
