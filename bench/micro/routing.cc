@@ -2,6 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include "bench/micro/events.h"
+#include "bench/micro/free_transport.h"
 #include "dataplane/shard/shard.h"
 #include "proto/reserved.h"
 
@@ -9,34 +10,6 @@ namespace mxbench::micro {
 namespace {
 
 using namespace mx::dataplane;
-
-class FreeTransport final : public Transport {
- public:
-  void start(StreamEvents& given) override { events = &given; }
-  bool poll(Instant) override {
-    if (input.empty()) return false;
-    events->on_data(0, std::exchange(input, {}));
-    return true;
-  }
-  void send(std::span<Send> sends) override {
-    for (Send& send : sends) sent_bytes += send.taken = send.bytes;
-  }
-  void wait(Duration) override {}
-  void wake() override {}
-  void pause(StreamId) override {}
-  void resume(StreamId) override {}
-  void shutdown_output(StreamId) override {}
-  void close(StreamId) override {}
-  bool all_acknowledged(StreamId) override { return true; }
-  bool is_dead(StreamId) override { return false; }
-  void stop_accepting() override {}
-  std::uint64_t accept_failures() const override { return 0; }
-
-  StreamEvents* events = nullptr;
-  std::string_view input;  // for stream 0
-  StreamId streams = 0;
-  std::uint64_t sent_bytes = 0;
-};
 
 struct Load {
   const char* whom = "ALL";

@@ -2,7 +2,8 @@
 #include <benchmark/benchmark.h>
 
 #include "bench/micro/events.h"
-#include "dataplane/routing/peer_table.h"
+#include "bench/micro/free_transport.h"
+#include "dataplane/routing/filter_watch.h"
 #include "dataplane/shard/timing_wheel.h"
 
 namespace mxbench::micro {
@@ -12,7 +13,13 @@ namespace {
 void key_index(benchmark::State& state) {
   constexpr std::size_t kPatterns = 10'000;
   const auto count = static_cast<std::size_t>(state.range());
-  mx::dataplane::PeerTable peers;
+  const mx::dataplane::SystemClock clock;
+  mx::dataplane::Fabric fabric({}, clock);
+  FreeTransport transport;
+  mx::dataplane::ShardContext context(fabric, 0, transport,
+                                      std::make_shared<mx::dataplane::RulesTable>(mx::proto::RulesFile{}, nullptr));
+  mx::dataplane::FilterWatch watch(context);
+  mx::dataplane::PeerTable& peers = context.peers;
   for (std::size_t peer = 0; peer < count; ++peer) {
     mx::dataplane::WireFilters wire;
     wire.Add()->set_type(kEventType);
@@ -25,9 +32,10 @@ void key_index(benchmark::State& state) {
   mx::dataplane::PeerGroup& group = *peers.group(mx::dataplane::kUnknownPeerType);
   std::vector<mx::dataplane::Peer*> takers;
   const auto find = [&](const std::string& key) {
-    group.key_index(kEventType)->find(key, kEventType, group.members(), group.version(), takers);
+    group.key_index(kEventType)->find(key, kEventType, group.members(), group.version(), watch, takers);
   };
   std::for_each(keys.begin(), keys.end(), find);  // RE2 builds its states on first use
+  context.now = mx::dataplane::Instant::max();    // and the watch does not hold that against the peer
   for (std::size_t turn = 0; state.KeepRunning(); ++turn) find(keys[turn % kPatterns]);
   if (takers.size() != 1) state.SkipWithError("a key must have one taker");
 }
