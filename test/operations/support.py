@@ -121,7 +121,7 @@ class Broker(Background):
         self.M = ("-M", self.address)
 
     def metric(self, name, **labels):
-        """The sum of the series of that name that have those labels."""
+        """Adds up a metric over its series, narrowed by `labels`."""
         series = re.findall(rf"^{name}(\{{.*\}})? (\S+)", http_get(self.monitor, "/metrics")[1], re.M)
         return sum(float(value) for has, value in series if all(f'{k}="{v}"' in has for k, v in labels.items()))
 
