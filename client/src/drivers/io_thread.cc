@@ -69,6 +69,8 @@ void ThreadedDriver::run_program(std::unique_lock<std::mutex>& lock) {
     arrivals_.swap(engine_.inbox.unread);
     lock.unlock();
 
+    // A connection that ends also settles a change. The program hears of that end first, and so can tell the two apart.
+    if (!acknowledged.empty()) due_.run(engine_.lines, drop_observer, first);
     for (const auto& callback : acknowledged) {
       if (callback && acknowledges) call_guarded(engine_.lines, "an `acknowledged` callback", callback);
     }
