@@ -12,6 +12,9 @@ Channels::Channels(StateMachine& machine, const Properties& properties, const Cl
       properties_(properties),
       configs_(read_channels(properties)),
       init_timeout_seconds_(properties.number("init-timeout")) {
+  if (client_options.max_held_bytes != 0) {
+    throw std::invalid_argument("a channel's capacity bounds what a device holds, and not max_held_bytes");
+  }
   if (configs_.empty()) {
     return;
   }

@@ -16,6 +16,7 @@ void Exposer::expose(const Observable<std::string>& source) {
         [self](const std::exception_ptr& error) { self->end(describe(error)); }, [self] { self->end(std::nullopt); });
     const std::lock_guard lock(values_mutex);
     std::swap(source_, subscription);
+    exposing_thread_ = {};
   } catch (...) {
     end(describe(std::current_exception()), true);
     stop();
@@ -28,8 +29,12 @@ void Exposer::push(const std::string& value) {
     throw std::length_error(fmt::format("a value has {} bytes at most, not {}", MAX_VALUE_SIZE, value.size()));
   }
   std::unique_lock lock(values_mutex);
+  const auto stranded = [this] { return suspension_ && exposing_thread_ == std::this_thread::get_id(); };
   // The stream's own thread, in an observer of the state, would wait for itself.
-  room.wait(lock, [this] { return !held().full() || stopping_ || on_own_thread(); });
+  room.wait(lock, [&] { return !held().full() || stopping_ || on_own_thread() || stranded(); });
+  if (held().full() && stranded()) {
+    throw ChannelError(*suspension_);
+  }
   if (!source_ended_) {
     take(value);
   }
@@ -80,6 +85,12 @@ void Exposer::on_timer(Timer timer) {
             "closed after {} s without progress: {} values were pending, and the last ones sent may not have arrived",
             route().close_timeout, held().messages()));
   }
+}
+
+void Exposer::on_suspended(const ChannelError& error) {
+  const std::lock_guard lock(values_mutex);
+  suspension_.emplace(error);
+  room.notify_all();
 }
 
 void Exposer::on_finished() {

@@ -26,6 +26,7 @@ class Exposer : public Session {
 
   void on_close() override;
   void on_timer(Timer timer) override;
+  void on_suspended(const ChannelError& error) override;
   void on_finished() override;
 
   std::mutex values_mutex;
@@ -40,6 +41,9 @@ class Exposer : public Session {
   Subscription source_;
   bool stopping_ = false;
   bool source_ended_ = false;
+  // Until expose() returns nobody can retry, so a source that runs inside it must not wait for that.
+  std::thread::id exposing_thread_ = std::this_thread::get_id();
+  std::optional<ChannelError> suspension_;
 
   std::uint64_t progress_seen_ = 0;
 };

@@ -182,6 +182,7 @@ void Session::trouble(Reason reason, const std::string& text, Reconnect reconnec
     brokers_.clear();
     connecting_ = false;
     disarm(Timer::CONNECT);
+    on_suspended({reason, text, false});
   }
   if (!states_->fail({reason, text, true})) {
     warn(text + (connecting_ ? "" : "; subscribing to the channel's state reconnects"));

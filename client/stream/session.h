@@ -44,6 +44,8 @@ class Session : public std::enable_shared_from_this<Session> {
   virtual void on_timer(Timer timer);
   // Every event has been handled.
   virtual void on_idle() {}
+  // The connections were closed for `error`, and stay so until somebody subscribes to the state.
+  virtual void on_suspended(const ChannelError& /*error*/) {}
   // The client is shut down and the state has not heard yet: the place to let go of observers and waiters.
   virtual void on_finished() {}
 

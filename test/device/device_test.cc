@@ -98,6 +98,15 @@ TEST(Device, NegativeRateAndUnknownChannelNameTheirCause) {
   EXPECT_TRUE(lines.has("no channel \"nowhere\" with method=connect"));
 }
 
+TEST(Device, ClientBoundIsRefusedSinceChannelsHaveTheirOwn) {
+  struct Bounded : ScriptedDevice {
+    using ScriptedDevice::ScriptedDevice;
+    ClientOptions client_options() override { return {.max_held_bytes = 1}; }
+  };
+  CapturedLog lines;
+  EXPECT_THROW(Bounded({}, Control::STATIC).run_state_machine(), std::invalid_argument);
+}
+
 TEST(Pacing, CallsKeepToTheScheduleAndAStallCausesNoLongBurst) {
   using std::chrono::milliseconds;
   const flow::Clock::time_point start;

@@ -367,5 +367,16 @@ TEST_F(PointToPoint, SourceThatRunsInsideSubscribeIsSentWhole) {
   EXPECT_EQ(watcher.values.values(), numbers(0, 100));
 }
 
+TEST_F(PointToPoint, SourceThatRunsInsideSubscribeGetsTheErrorThatNobodyCanRetry) {
+  out.capacity = 4;
+  out.connect_timeout = out.close_timeout = 0.05;
+  const Observable<std::string> endless([](const ObserverPtr<std::string>& observer) -> Subscription {
+    while (true) {
+      observer->on_next("more");
+    }
+  });
+  EXPECT_THROW(static_cast<void>(expose(endless, out)), ChannelError);
+}
+
 }  // namespace
 }  // namespace multiplexer::stream

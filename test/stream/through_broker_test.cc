@@ -149,6 +149,19 @@ TEST_F(ThroughBroker, IgnoredStateStillReconnectsAndConfirmedValuesOutliveACrash
   EXPECT_EQ(std::set(got.begin(), got.end()).size(), 50U);
 }
 
+TEST_F(ThroughBroker, BrokerThatDiesWithTheLastValuesFailsTheState) {
+  const Exposed channel = expose(source.observable(), out);
+  States states(channel.state());
+  ASSERT_TRUE(states.gets(1));
+  cluster.freeze(0);
+  push(0, 3);
+  source.on_completed();
+  ASSERT_TRUE(eventually([&] { return channel.pending() == 0; }));
+  EXPECT_FALSE(channel.wait(0.1));
+  cluster.kill(0);
+  EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST));
+}
+
 TEST_F(ThroughBroker, UnreachableBrokerIsAnErrorThatRetryGetsPast) {
   cluster.stop(0);
   out.connect_timeout = 0.1;
@@ -266,6 +279,7 @@ TEST_F(ThroughBroker, SenselessRoutesAreRefused) {
       [](Route& route) { route.key = std::string(257, 'k'); },
       [](Route& route) { route.capacity = 0; },
       [](Route& route) { route.connect_timeout = 0; },
+      [](Route& route) { route.client.max_held_bytes = 1; },
       [](Route& route) { route.to = 1; },
       [](Route& route) { route.semantics = Semantics::POINT_TO_POINT, route.confirm = true; },
   };
