@@ -62,7 +62,6 @@ void ThreadedDriver::run_program(std::unique_lock<std::mutex>& lock) {
   const std::size_t count = engine_.inbox.unread.size();
   {
     auto acknowledged = engine_.subscription.take_acknowledged();
-    const bool acknowledges = !stopping_;
     const Handlers handlers = count != 0 ? handlers_ : Handlers();
     const auto drop_observer = engine_.observers.drop;
     due_.swap(engine_.callbacks);
@@ -72,7 +71,10 @@ void ThreadedDriver::run_program(std::unique_lock<std::mutex>& lock) {
     // A connection that ends also settles a change. The program hears of that end first, and so can tell the two apart.
     if (!acknowledged.empty()) due_.run(engine_.lines, drop_observer, first);
     for (const auto& callback : acknowledged) {
-      if (callback && acknowledges) call_guarded(engine_.lines, "an `acknowledged` callback", callback);
+      lock.lock();
+      const bool stopping = stopping_;  // which the callback before may have set
+      lock.unlock();
+      if (callback && !stopping) call_guarded(engine_.lines, "an `acknowledged` callback", callback);
     }
     for (std::uint64_t handled = first; !arrivals_.empty(); arrivals_.pop(), ++handled) {
       if (!due_.empty()) due_.run(engine_.lines, drop_observer, handled);
