@@ -1,4 +1,4 @@
-// What a node serves on the cluster channel. Any thread; replies to admitted commands leave from the workers.
+// Answers the commands that other nodes forward. Any thread; replies to admitted commands leave from the workers.
 #include "multiplexer/cluster/forward_endpoint.h"
 
 #include <deque>

@@ -1,4 +1,4 @@
-// What a node serves on the cluster channel: runs the commands that others forward, or refuses them. Any thread.
+// The receiving end of the cluster channel: runs the commands that others forward, or refuses them. Any thread.
 #pragma once
 
 #include "multiplexer/cluster/command_runner.h"

@@ -49,7 +49,7 @@ struct ClusterOptions {
   }
 };
 
-// The nodes of `service` share the partitions of `context`. Names are 1 to 64 of A-Z a-z 0-9 _ . -
+// One set of partitions, spread over a service's nodes. Names are 1 to 64 of A-Z a-z 0-9 _ . -
 struct LeaseGroup {
   std::string service;
   std::string context;
