@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import socket
 import struct
 from pathlib import Path
@@ -65,7 +64,8 @@ class Memory(EndToEndTest):
         self.peak_at_start = self.peak_bytes()
 
     def peak_bytes(self):
-        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.mxd.process.pid}/status").read_text())[1])
+        status = Path("/proc", str(self.mxd.process.pid), "status").read_text().split()
+        return 1024 * int(status[status.index("VmHWM:") + 1])
 
     def assert_bounded(self):
         """Each test offers 256 MiB."""

@@ -24,12 +24,8 @@ def current_checksum(body):
 
 
 def _take_varint(data, at):
-    value = 0
-    for shift in itertools.count(0, 7):
-        value |= (data[at] & 0x7F) << shift
-        at += 1
-        if data[at - 1] < 0x80:
-            return value, at
+    last = next(index for index in itertools.count(at) if data[index] < 128)
+    return sum(byte % 128 * 128 ** place for place, byte in enumerate(data[at:last + 1])), last + 1
 
 
 def decode(body):

@@ -1,5 +1,7 @@
 """Runs mxd and mxcontrol for the operations tests, on loopback and in a temporary folder."""
 
+import contextlib
+import http.client
 import itertools
 import json
 import os
@@ -9,8 +11,6 @@ import subprocess
 import tempfile
 import time
 import unittest
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -25,22 +25,21 @@ ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.starts
 
 
 def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+    """Returns the first true value that `condition` gives."""
+    began = time.monotonic()
+    while time.monotonic() - began < PATIENCE:
+        if value := condition():
+            return value
         time.sleep(0.01)
-    return result
+    raise AssertionError(f"{PATIENCE} s passed without {what}")
 
 
 def http_get(address, path):
     """Returns the status and the body."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(f"http://{address}{path}", timeout=PATIENCE) as answer:
-            return answer.status, answer.read().decode()
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code, error.read().decode()
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
 def json_lines(text):
@@ -122,8 +121,13 @@ class Broker(Background):
 
     def metric(self, name, **labels):
         """Adds up a metric over its series, narrowed by `labels`."""
-        series = re.findall(rf"^{name}(\{{.*\}})? (\S+)", http_get(self.monitor, "/metrics")[1], re.M)
-        return sum(float(value) for has, value in series if all(f'{k}="{v}"' in has for k, v in labels.items()))
+        wanted = ['%s="%s"' % label for label in labels.items()]
+        total = 0.0
+        for line in http_get(self.monitor, "/metrics")[1].splitlines():
+            series, _, value = line.rpartition(" ")
+            if series.partition("{")[0] == name and all(label in series for label in wanted):
+                total += float(value)
+        return total
 
 
 class OperationsTest(unittest.TestCase):

@@ -45,7 +45,7 @@ struct Delivery {
   bool batch = false;
   std::size_t max_records = DEFAULT_BATCH_MAX_RECORDS;
   std::size_t max_bytes = DEFAULT_BATCH_MAX_BYTES;
-  float max_delay = 0;  // 0: a batch goes as soon as a connection has nothing left to write
+  float max_delay = 0;  // 0 waits only for an idle connection
   bool confirm = false;
   float retry_after = DEFAULT_RETRY_AFTER;
   float timeout = DEFAULT_TIMEOUT;  // from a batch's first message

@@ -1,5 +1,5 @@
-// The queries in flight. Each has three stages, and never goes back: the request; after a delivery error, a timeout or
-// a lost connection, a search on every connection; and the request again, to the backend found. Under the engine's
+// The queries in flight. Each moves one way through three stages: it is asked; when that fails, however it does, all
+// brokers are searched for a backend; then that backend is asked. Under the engine's
 // lock.
 #pragma once
 

@@ -35,12 +35,11 @@ def shell(command):
 
 
 def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise AssertionError(f"timed out waiting for {what}")
+    for _ in range(int(PATIENCE * 50)):
+        if value := condition():
+            return value
         time.sleep(0.02)
-    return result
+    raise AssertionError(f"{PATIENCE} s passed without {what}")
 
 
 def address_in(port_file):
