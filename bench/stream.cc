@@ -174,7 +174,9 @@ class Stream final : private Connections::Reader {
         throw std::runtime_error(fmt::format("lost: {} of {} deliveries did not come in {} s", ledger_.missing(),
                                              ledger_.sent() * copies_, workload_.patience.count()));
       }
-      sending = now - start_ < plan.duration && ledger_.sent() - first_ < plan.messages;
+      // A phase that is over before the socket took anything would have no figures.
+      const Seconds limit = ledger_.sent() > first_ ? plan.duration : std::max(plan.duration, workload_.patience);
+      sending = now - start_ < limit && ledger_.sent() - first_ < plan.messages;
     }
     result.messages = ledger_.sent() - first_;
     result.deliveries = result.messages * copies_;

@@ -47,8 +47,9 @@ RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path
     log::warning("moving a torn tail of {0} bytes from {1} to {1}.torn", torn_bytes, path_);
     std::ifstream tail(path_, std::ios::binary);
     std::ofstream kept(path_ + ".torn", std::ios::binary | std::ios::app);
-    if (!(kept << tail.seekg(size_bytes_).rdbuf() << std::flush))
-      dataplane::or_throw(-1, "cannot write " + path_ + ".torn");
+    if (!(kept << tail.seekg(size_bytes_).rdbuf() << std::flush)) {
+      log::error("the torn tail is lost: cannot write {}.torn: {}", path_, std::strerror(errno));
+    }
     dataplane::or_throw(ftruncate(file_.get(), size_bytes_), failure);
   }
 }
