@@ -343,13 +343,20 @@ class Run {
     }
     rig::require(broker_.buffer_bytes() == 0, "a buffer was not returned although nothing is queued");
 
-    broker_.clock.time += dataplane::TimingWheel::kTick;  // by when each shard has published its memory
-    rest();
+    // Shards publish their memory at each tick. A tick that closes a silent peer finds the mail about that in flight.
+    for (std::size_t ticks = 0; !budget_holds_only_filters(); ++ticks) {
+      rig::require(ticks <= 2 * kMostOpenPeers, "the memory budget has drifted");
+      broker_.clock.time += dataplane::TimingWheel::kTick;
+      rest();
+    }
+  }
+
+  bool budget_holds_only_filters() {
     std::int64_t filter_bytes = 0;
     for (const control::Member* const member : broker_.controller.context().registry.peers()) {
       filter_bytes += static_cast<std::int64_t>(member->memory_bytes());
     }
-    rig::require(broker_.fabric.memory.used_bytes() == filter_bytes, "the memory budget has drifted");
+    return broker_.fabric.memory.used_bytes() == filter_bytes;
   }
 
   void stop() {
