@@ -8,10 +8,10 @@
 #include <mutex>
 
 #include "DeviceControl.pb.h"
-#include "client/device/remote_control.h"
 #include "client/stream/deadline.h"
 #include "client/stream/routing.h"
 #include "multiplexer/threaded_client.h"
+#include "proto/reserved.h"
 
 namespace multiplexer::device {
 namespace {
@@ -21,7 +21,7 @@ constexpr double ROLL_CALL_INTERVAL_SECONDS = 0.25;
 
 std::optional<DeviceReport> read_report(const MultiplexerMessage& message) {
   DeviceStatus status;
-  if (message.type() != DEVICE_STATUS || !status.ParseFromString(message.message()) ||
+  if (message.type() != mx::proto::message_type::kDeviceStatus || !status.ParseFromString(message.message()) ||
       status.state() > static_cast<std::uint32_t>(State::ERROR)) {
     return std::nullopt;
   }
@@ -85,7 +85,7 @@ std::vector<DeviceReport> Fleet::list(double timeout, const std::vector<std::str
   answers_->heard.clear();
   answers_->roll_calls.clear();
   do {
-    MultiplexerMessage call = client_->new_message(DEVICE_REQUEST, "");
+    MultiplexerMessage call = client_->new_message(mx::proto::message_type::kDeviceRequest, "");
     auto& rule = *call.add_override_rrules();
     rule.set_peer_type(control_peer_type_);
     rule.set_whom(MultiplexerMessageDescription::RoutingRule::ALL);
@@ -120,7 +120,7 @@ bool Fleet::request(std::vector<DeviceReport>& devices, std::optional<Transition
   }
   std::vector<std::future<ThreadedClient::Result>> results;
   for (const DeviceReport& device : devices) {
-    MultiplexerMessage message = client_->new_message(DEVICE_REQUEST, request.SerializeAsString());
+    MultiplexerMessage message = client_->new_message(mx::proto::message_type::kDeviceRequest, request.SerializeAsString());
     message.set_to(device.instance_id);
     const auto promise = std::make_shared<std::promise<ThreadedClient::Result>>();
     results.push_back(promise->get_future());

@@ -9,6 +9,7 @@
 #include "DeviceControl.pb.h"
 #include "client/device/channel_config.h"
 #include "multiplexer/threaded_client.h"
+#include "proto/reserved.h"
 
 namespace multiplexer::device {
 
@@ -23,7 +24,7 @@ class RemoteControl::Server {
 
  private:
   void serve(const IncomingMessage& incoming) {
-    if (incoming.third->type() != DEVICE_REQUEST) {
+    if (incoming.third->type() != mx::proto::message_type::kDeviceRequest) {
       return;
     }
     try {
@@ -59,7 +60,7 @@ class RemoteControl::Server {
     status.set_host(host.data());
     status.set_pid(static_cast<std::uint32_t>(getpid()));
     status.set_error(error);
-    MultiplexerMessage reply = client_.new_message(DEVICE_STATUS, status.SerializeAsString());
+    MultiplexerMessage reply = client_.new_message(mx::proto::message_type::kDeviceStatus, status.SerializeAsString());
     reply.set_to(request.third->sender());
     reply.set_references(request.third->id());
     client_.send(reply, request.second);

@@ -9,9 +9,6 @@
 
 namespace multiplexer::device {
 
-inline constexpr std::uint32_t DEVICE_REQUEST = 93;
-inline constexpr std::uint32_t DEVICE_STATUS = 94;
-
 class RemoteControl {
  public:
   // Does nothing unless the properties name a broker and a control peer type.
