@@ -66,11 +66,13 @@ void CommandIntake::advance(std::uint32_t partition, std::deque<Held>& queue, Re
     Held& held = queue.front();
     const Reason refusal = stopped_ ? Reason::kDraining : runner_.admit(held.command, held.done);
     if (refusal == Reason::kNotOwner) {
-      const auto owner = runner_.ownership().routes()->owner(partition);
-      if (!owner || owner->holder == runner_.ownership().membership().node()) return;
+      const auto routes = runner_.ownership().routes();
+      const auto owner = routes->owner(partition);
+      const NodeId self = runner_.ownership().membership().node();
+      if (!owner || (owner->holder == self && routes->assignee(partition) == self)) return;
       if (held.predecessor == 0) held.predecessor = owner->token;
-      if (held.predecessor == owner->token) return;
-      // A third node has gained the partition, and may have run later commands: to run these would reorder them.
+      if (held.predecessor == owner->token || owner->holder == self) return;
+      // Another node has gained the partition, and may have run later commands: to run these would reorder them.
       for (Held& overtaken : queue) refusals.emplace_back(std::move(overtaken.done), refusal);
       held_ -= queue.size();
       return queue.clear();

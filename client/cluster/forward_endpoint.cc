@@ -35,12 +35,7 @@ class ForwardEndpoint::Replies {
       waiting.swap(entry.waiting);
       answered_.push_back(forward_id);
       answered_bytes_ += answer->size();
-      while (answered_.size() > kRememberedReplies ||
-             (answered_bytes_ > kRememberedReplyBytes && answered_.size() > 1)) {
-        answered_bytes_ -= entries_.at(answered_.front()).answer->size();
-        entries_.erase(answered_.front());
-        answered_.pop_front();
-      }
+      forget_the_oldest();
     }
     for (const ReplySink& reply : waiting) reply(*answer);
   }
@@ -51,9 +46,26 @@ class ForwardEndpoint::Replies {
     std::vector<ReplySink> waiting;
   };
 
+  // An id outlives its answer, so that a few large answers do not let a copy run.
+  void forget_the_oldest() {
+    while (!answered_.empty() && (answered_bytes_ > kRememberedReplyBytes || answered_.size() > kRememberedReplies)) {
+      const std::uint64_t id = answered_.front();
+      auto& answer = entries_.at(id).answer;
+      answered_bytes_ -= answer->size();
+      answer = std::make_shared<const std::string>(encode_reply(id, CommandResult::unknown(Reason::kNoReply)));
+      answered_.pop_front();
+      answer_forgotten_.push_back(id);
+    }
+    while (answered_.size() + answer_forgotten_.size() > kRememberedReplies) {
+      entries_.erase(answer_forgotten_.front());
+      answer_forgotten_.pop_front();
+    }
+  }
+
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Entry> entries_;
   std::deque<std::uint64_t> answered_;  // oldest first
+  std::deque<std::uint64_t> answer_forgotten_;
   std::size_t answered_bytes_ = 0;
 };
 

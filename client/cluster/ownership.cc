@@ -129,24 +129,30 @@ void PartitionOwnership::stop() {
   if (stopped_.exchange(true)) return;
   reconciles_->stop();
   notifications_->stop();
-  std::vector<std::shared_ptr<Tenure>> last(group_.partitions);
-  std::vector<std::shared_ptr<Tenure>> to_announce;
-  {
-    const std::lock_guard lock(mutex_);
-    last.swap(tenures_);
-    std::erase(last, nullptr);
-    for (const auto& tenure : last) {
-      end_if_due(*tenure, clock_());
-      if (!tenure->ended()) tenure->end(LossReason::kStopped, {});
-      if (tenure->phase == Tenure::Phase::kLost) to_announce.push_back(tenure);
-    }
+  const auto end_now = [this](Tenure& tenure) {
+    end_if_due(tenure, clock_());
+    if (!tenure.ended()) tenure.end(LossReason::kStopped, {});
+  };
+  std::unique_lock lock(mutex_);
+  for (const auto& tenure : tenures_) {
+    if (tenure && tenure->phase != Tenure::Phase::kDraining) end_now(*tenure);
   }
-  renewals_->stop();
+  // The renewals go on, since on_loss may take its time saving the state of those that were being handed over.
+  for (const auto& tenure : tenures_) {
+    if (!tenure) continue;
+    end_now(*tenure);
+    if (tenure->phase != Tenure::Phase::kLost) continue;
+    lock.unlock();
+    announce_loss(tenure);
+    lock.lock();
+  }
   std::vector<Lease> idle;
-  for (const auto& tenure : to_announce) announce_loss(tenure);
-  for (const auto& tenure : last) {
-    if (tenure->claims == 0) idle.push_back(tenure->lease);
+  for (auto& tenure : tenures_) {
+    if (tenure && tenure->claims == 0) idle.push_back(tenure->lease);
+    tenure = nullptr;
   }
+  lock.unlock();
+  renewals_->stop();
   try {
     release(idle, clock_() + options_.reconcile_timeout);
   } catch (...) {
@@ -221,7 +227,7 @@ RenewalRound PartitionOwnership::renew() {
     const std::lock_guard lock(mutex_);
     const Duration now = clock_();
     for (const auto& tenure : held) {
-      end_if_due(*tenure, now);  // a late answer does not revive what has lapsed
+      end_if_expired(*tenure, now);  // a late answer does not revive what has lapsed
       if (tenure->ended()) continue;
       ++round.leases;
       if (!answered) {
@@ -359,17 +365,21 @@ void PartitionOwnership::release(std::span<const Lease> leases, Duration deadlin
 }
 
 // Under the lock.
+void PartitionOwnership::end_if_expired(Tenure& tenure, Duration now) {
+  const Duration until = tenure.valid_until;
+  if (tenure.ended() || now < until) return;
+  tenure.end(LossReason::kExpired, until + options_.renew_interval);
+  ++expired_since_round_;
+}
+
+// Under the lock, and only right before on_loss: kHandedOver tells it that the lease is held at that moment.
 void PartitionOwnership::end_if_due(Tenure& tenure, Duration now) {
-  if (tenure.ended()) return;
-  if (const Duration until = tenure.valid_until; now >= until) {
-    tenure.end(LossReason::kExpired, until + options_.renew_interval);
-    ++expired_since_round_;
-  } else if (tenure.phase == Tenure::Phase::kDraining) {
-    if (tenure.claims == 0) {
-      tenure.end(LossReason::kHandedOver, now);
-    } else if (now >= tenure.wait_until) {
-      tenure.end(LossReason::kDrainTimeout, now);
-    }
+  end_if_expired(tenure, now);
+  if (tenure.phase != Tenure::Phase::kDraining) return;
+  if (tenure.claims == 0) {
+    tenure.end(LossReason::kHandedOver, now);
+  } else if (now >= tenure.wait_until) {
+    tenure.end(LossReason::kDrainTimeout, now);
   }
 }
 

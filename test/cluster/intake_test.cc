@@ -64,6 +64,19 @@ TEST_F(Intake, CommandOvertakenByAThirdOwnerIsRefused) {
   EXPECT_EQ(describe(result_of(held)), "not run: not the owner");
 }
 
+TEST_F(Intake, CommandThatMissedTheOutgoingOwnerIsRefusedOnceTheNextServes) {
+  key = key_of(3, 3);
+  start();
+  nodes[0].ownership.begin_drain();
+  pass(1s);
+  join().step();
+  nodes[1].membership.read();
+  nodes[1].ownership.reconcile();
+  const auto held = arrive("a");
+  settle();
+  EXPECT_EQ(describe(result_of(held)), "not run: not the owner");
+}
+
 TEST_F(Intake, FailureWithNoReceiptGoesToTheObserver) {
   start();
   intake->handle(*encode_command({1, "", true}, {.key = "k\n", .deadline = in(-1s)}), nullptr);

@@ -1,5 +1,6 @@
 // ServiceMembership, RouteTable and PartitionOwnership, stepped on a fake clock.
 #include <random>
+#include <set>
 
 #include "test/cluster/stepped.h"
 
@@ -236,6 +237,49 @@ TEST_F(Ownership, StopLeavesALeaseWithWorkInHandToExpire) {
   EXPECT_FALSE(work.valid());
   EXPECT_EQ(node.losses.size(), kSteppedPartitions);
   EXPECT_EQ(store.leases(node.ownership.group()), std::vector{node.gains.at(5)});
+}
+
+// Each save takes 2 s, and all of them together several leases' time.
+class SlowHandover : public SteppedTest {
+ protected:
+  void SetUp() override {
+    join();
+    settle();
+    join().step();
+    nodes[0].membership.read();
+    nodes[0].ownership.reconcile();
+    nodes[0].ownership.renew();
+    nodes[0].on_loss = [this](const Lease& lease) {
+      if (nodes[1].ownership.claim(lease.partition)) overtaken.insert(lease.partition);
+      time.advance(2s);
+      nodes[0].membership.heartbeat();
+      nodes[0].ownership.renew();
+      nodes[1].step();
+    };
+  }
+
+  std::size_t handed_over() const {
+    return std::ranges::count_if(nodes[0].losses, [this](const auto& loss) {
+      if (loss.second != LossReason::kHandedOver) return false;
+      EXPECT_FALSE(overtaken.contains(loss.first.partition)) << "two owners of " << loss.first.partition;
+      return true;
+    });
+  }
+
+  std::set<std::uint32_t> overtaken;
+};
+
+TEST_F(SlowHandover, StopKeepsTheLeasesWhileTheStateIsSaved) {
+  nodes[0].ownership.stop();
+  EXPECT_GT(handed_over(), 10u);
+  EXPECT_TRUE(overtaken.empty());
+}
+
+TEST_F(SlowHandover, LeaseThatLapsesMeanwhileIsNotCalledHandedOver) {
+  nodes[0].link.cut = true;
+  nodes[0].ownership.notify();
+  EXPECT_GT(handed_over(), 0u);
+  EXPECT_FALSE(overtaken.empty());
 }
 
 TEST_F(Ownership, NodeWithAnotherPartitionCountTakesNothingAndSaysWhy) {

@@ -260,6 +260,15 @@ TEST_F(Router, RepeatedRequestRunsOnceAndRefusedOneNever) {
   EXPECT_EQ(outcome_of(request({9, "orders"}, {.key = local_key})), "done");
 }
 
+TEST_F(Router, CopyWhoseAnswerWasTooLargeToKeepDoesNotRunAgain) {
+  start();
+  const Command large{.key = remote_key, .body = std::string(kRememberedReplyBytes / 2, 'x')};
+  for (const std::uint64_t id : {1, 2}) EXPECT_EQ(outcome_of(request({id, "orders"}, large)), "done");
+  EXPECT_EQ(decode_reply(request({1, "orders"}, large).get())->result.status, Status::kUnknown);
+  EXPECT_EQ(outcome_of(request({2, "orders"}, large)), "done");
+  EXPECT_EQ(runs, 2);
+}
+
 TEST_F(Router, NewerVersionsAreReadLeniently) {
   start();
   const std::string version_2_and_field_99 = "\x08\x02\x9a\x06\x03new";

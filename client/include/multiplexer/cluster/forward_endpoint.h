@@ -6,7 +6,7 @@
 namespace multiplexer::cluster {
 
 // A query whose connection ends is sent again through another broker. The endpoint answers such a repeat with the
-// first answer, and for that keeps the latest answers up to these bounds.
+// first answer. It recognises this many of the latest requests; past the bytes, their answer is kUnknown.
 inline constexpr std::size_t kRememberedReplies = 65'536;
 inline constexpr std::size_t kRememberedReplyBytes = std::size_t{64} << 20;
 

@@ -104,6 +104,7 @@ class PartitionOwnership {
   void release(std::span<const Lease> leases, Duration deadline);
   void announce_gain(const std::shared_ptr<Tenure>& tenure);
   void announce_loss(const std::shared_ptr<Tenure>& tenure);
+  void end_if_expired(Tenure& tenure, Duration now);
   void end_if_due(Tenure& tenure, Duration now);
   void report(const std::string& what, const std::string& cause) const;
 

@@ -19,7 +19,7 @@ namespace multiplexer::cluster {
 class Ticker;
 
 struct Topic {
-  std::uint32_t command_type = 0;  // routed `whom: OWNER` to the nodes
+  std::uint32_t command_type = 0;  // with one rule, `whom: OWNER` to the nodes
   std::uint32_t reply_type = 0;    // the nodes' NodeOptions::reply_type
   std::uint32_t partitions = kDefaultPartitions;
 };
