@@ -36,8 +36,6 @@ class Link {
   virtual std::span<const Id> poll() = 0;
   // Stops listing a connection, which stays open and unread.
   virtual void mute(Id id) = 0;
-  // A promise that `bytes` will be sent many times and never change, which may save the link from copying them.
-  virtual void expect_repeats(std::string_view /*bytes*/) {}
 };
 
 std::unique_ptr<Link> make_socket_link();

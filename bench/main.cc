@@ -31,7 +31,7 @@ struct Flags {
   DpdkOptions dpdk;
   std::string tls_ca;
   bool json = false;
-  std::uint32_t unused_types = 0;
+  std::uint32_t extra_types = 0;
   bool spin = false;
   ProxyKind proxy_kind = ProxyKind::kAll;
 };
@@ -123,6 +123,8 @@ void add_stream_options(CLI::App& command, Workload& workload) {
        }) {
     raw_only->excludes(library);
   }
+  add_count(command, "--types", workload.types, "Send this many of `rules --extra-types` in turn", 1, 100'000)
+      ->excludes(library, "--consumers", "--patterns", "--stalled");
 }
 
 Address to_address(const std::string& text, std::uint16_t default_port) {
@@ -163,6 +165,9 @@ Result run_workload(const Flags& flags) {
   if ((workload.patterns > 0 || workload.whom == Whom::kOwner) && !workload.keyed()) {
     throw std::runtime_error("--patterns and --whom owner need --keys or --new-keys");
   }
+  if (workload.types > 0 && workload.system != System::kMxd) {
+    throw std::runtime_error("--types is for mxd");
+  }
   std::optional<Address> monitor;
   if (!flags.monitor_address.empty()) {
     const auto endpoint = multiplexer::parse_endpoint(flags.monitor_address);
@@ -197,7 +202,7 @@ int run_command_line(int argc, char** argv) {
   add_count(round_trip, "--askers", flags.workload.askers, "Each keeps one request in flight (1)", 1, 10'000)
       ->excludes("--library");
   auto& rules = *app.add_subcommand("rules", "Print the rules that an mxd needs for mxbench");
-  add_count(rules, "--unused-types", flags.unused_types, "Add this many types that nobody sends", 0, 100'000);
+  add_count(rules, "--extra-types", flags.extra_types, "Add this many types, for stream --types", 0, 100'000);
   auto& relay = *app.add_subcommand("relay", "Serve a bare byte relay, the limit for any broker on kernel sockets");
   relay.add_option("--address", flags.address, "HOST:PORT (127.0.0.1:1990)");
   relay.add_flag("--spin", flags.spin, "Poll instead of sleeping");
@@ -209,7 +214,7 @@ int run_command_line(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   if (rules) {
-    fmt::print("{}", make_rules(flags.unused_types));
+    fmt::print("{}", make_rules(flags.extra_types));
     return 0;
   }
   if (relay || proxy) {

@@ -65,6 +65,8 @@ std::string to_text(const Workload& workload, const Result& result) {
   text += fmt::format("\ngenerator  busy {:.0f}% of the time", 100 * (result.generator_busy / result.elapsed));
   if (result.generator_was_limit()) {
     text += result.broker_cpu || result.broker_busy ? ": it was the limit" : ": it may have been the limit";
+  } else if (result.generator_busy > 0.9 * result.elapsed) {
+    text += ": it may have been the limit";  // The broker's time may be that of several threads.
   }
   return text;
 }

@@ -5,7 +5,7 @@
 
 namespace mxbench {
 
-std::string make_rules(std::uint32_t unused_types) {
+std::string make_rules(std::uint32_t extra_types) {
   std::string rules = "# What mxbench needs: a whole rules file, or an addition to yours.\n";
   const auto add_peer = [&](std::uint32_t number, std::string_view name, std::string_view when_full) {
     rules +=
@@ -27,8 +27,8 @@ std::string make_rules(std::uint32_t unused_types) {
   add_type(message_type::kLossy, "LOSSY", "LOSSY_CONSUMER", "ALL");
   add_type(message_type::kRequest, "REQUEST", "ANSWERER", "ANY");
   rules += fmt::format("type {{ type: {} name: \"BENCH_REPLY\" }}\n", message_type::kReply);
-  for (std::uint32_t index = 0; index < unused_types; ++index) {
-    add_type(message_type::kFirstUnused + index, fmt::format("UNUSED_{}", index), "CONSUMER", "ANY");
+  for (std::uint32_t index = 0; index < extra_types; ++index) {
+    add_type(message_type::kFirstExtra + index, fmt::format("EXTRA_{}", index), "CONSUMER", "ANY");
   }
   return rules;
 }

@@ -24,11 +24,11 @@ inline constexpr std::uint32_t kToOwner = 9102;
 inline constexpr std::uint32_t kLossy = 9103;
 inline constexpr std::uint32_t kRequest = 9104;
 inline constexpr std::uint32_t kReply = 9105;
-inline constexpr std::uint32_t kFirstUnused = 100'000;
+inline constexpr std::uint32_t kFirstExtra = 100'000;
 }  // namespace message_type
 
-// A whole rules file, which can also be appended to another. It has `unused_types` more types, each with a rule.
-std::string make_rules(std::uint32_t unused_types);
+// A whole rules file, which can also be appended to another. It has `extra_types` more types, each with a rule.
+std::string make_rules(std::uint32_t extra_types);
 
 std::uint32_t event_type_of(const Workload& workload);
 

@@ -20,9 +20,11 @@ Result run_through_library(const Workload& workload, Meter& meter);
 inline std::uint32_t window_of(const Workload& workload) {
   // NATS, Redis and ZeroMQ all slow down with more in flight, as their queues outgrow the cache.
   constexpr std::size_t kWindowBytes = std::size_t{512} * 1024;
+  // Beside a stalled consumer the broker may drop, and must never have cause to do so for the others.
+  const std::size_t most = workload.stalled ? 256 : kWindowBytes;
   return workload.window > 0
              ? workload.window
-             : static_cast<std::uint32_t>(std::max<std::size_t>(kWindowBytes / workload.payload_bytes, 2));
+             : static_cast<std::uint32_t>(std::clamp<std::size_t>(kWindowBytes / workload.payload_bytes, 2, most));
 }
 
 // Calls `phase(duration, result)` to warm up and again to measure. A phase ends with nothing in flight, so the

@@ -1,15 +1,10 @@
 // A Link over kernel sockets, polled with epoll. Generator thread only.
 #include <fcntl.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
-#include <sys/sendfile.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <csignal>
-#include <functional>
 #include <stdexcept>
 #include <vector>
 
@@ -32,11 +27,6 @@ class SocketLink final : public Link {
   }
 
   std::size_t send(Id id, std::string_view bytes) override {
-    if (std::less_equal()(repeated_.data(), bytes.data()) &&
-        std::less()(bytes.data(), repeated_.data() + repeated_.size())) {
-      off_t offset = bytes.data() - repeated_.data();
-      return transferred(sendfile(sockets_[id].get(), repeated_file_.get(), &offset, bytes.size()));
-    }
     return transferred(::send(sockets_[id].get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
   }
 
@@ -57,15 +47,6 @@ class SocketLink final : public Link {
   }
 
   void mute(Id id) override { watch(EPOLL_CTL_DEL, id); }
-
-  // sendfile() passes the file's pages on by reference, so the generator copies each byte once where a broker copies it
-  // twice. If the file cannot be written, send() still works.
-  void expect_repeats(std::string_view bytes) override {
-    std::signal(SIGPIPE, SIG_IGN);  // sendfile() has no MSG_NOSIGNAL.
-    if (pwrite(repeated_file_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes)) {
-      repeated_ = bytes;
-    }
-  }
 
  private:
   static constexpr int kMaxEvents = 256;
@@ -88,8 +69,6 @@ class SocketLink final : public Link {
   }
 
   Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
-  Descriptor repeated_file_{memfd_create("frames", MFD_CLOEXEC), "memfd_create"};
-  std::string_view repeated_;  // What that file holds.
   std::vector<Descriptor> sockets_;
   std::array<epoll_event, kMaxEvents> events_{};
   std::array<Id, kMaxEvents> readable_{};

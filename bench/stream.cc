@@ -28,7 +28,6 @@ class FrameRing {
     }
   }
 
-  [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] std::size_t frame_bytes() const { return frame_bytes_; }
 
   // The frames of up to `count` messages from number `first` on; fewer where the ring ends.
@@ -72,7 +71,7 @@ class Stream final : private Connections::Reader {
         connections_(link, *driver_, workload),
         payloads_(workload.payload_bytes),
         copies_(workload.whom == Whom::kAll ? workload.consumers : 1),
-        slots_(std::bit_ceil(std::max(window_of(workload), workload.keys))),
+        slots_(std::bit_ceil(std::max({window_of(workload), workload.keys, workload.types}))),
         ring_(workload, *driver_, slots_),
         ledger_(slots_, workload.consumers, copies_),
         consumers_(workload.consumers) {}
@@ -84,9 +83,6 @@ class Stream final : private Connections::Reader {
     const Link::Id first_consumer = connections_.open(Role::kConsumer, workload_.consumers + stalled);
     for (std::uint32_t index = 0; index < stalled; ++index) {
       link_.mute(first_consumer + workload_.consumers + index);
-    }
-    if (!workload_.new_keys) {
-      link_.expect_repeats(ring_.bytes());
     }
     probe();
     Result result;
@@ -145,11 +141,10 @@ class Stream final : private Connections::Reader {
   }
 
   // A consumer is stalled for the broker only once the kernel's buffers, 4 MiB and a little by default, are full.
-  // The window is small so that the broker never has cause to drop for the others.
   void fill_stalled_sockets() {
     constexpr std::size_t kFillBytes = std::size_t{12} << 20U;
     Result discarded;
-    run_phase({.messages = kFillBytes / workload_.payload_bytes + 1, .window = std::min(window_of(workload_), 256U)},
+    run_phase({.messages = kFillBytes / workload_.payload_bytes + 1, .window = window_of(workload_)},
               discarded);
   }
 

@@ -41,7 +41,8 @@ class MxdDriver final : public Driver {
   }
 
   void append_event(std::string& out, std::string_view key, std::string_view payload) override {
-    begin({Role::kProducer, 0}, event_type_, payload);
+    const std::uint32_t type = workload_.types == 0 ? event_type_ : message_type::kFirstExtra + events_++ % workload_.types;
+    begin({Role::kProducer, 0}, type, payload);
     if (!key.empty()) {
       message_.mutable_key()->assign(key);
     }
@@ -128,6 +129,7 @@ class MxdDriver final : public Driver {
 
   Workload workload_;
   std::uint32_t event_type_;
+  std::uint32_t events_ = 0;
   std::mt19937_64 random_{std::random_device()()};
   std::uint64_t first_instance_ = random_();
   std::vector<std::uint64_t> latest_request_;  // Its id, by asker.

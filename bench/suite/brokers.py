@@ -99,7 +99,7 @@ def memif_flags(role: str, cpu: int, folder: Path) -> list[str]:
 
 
 def launch_mxd(setup: Setup, case: Case, folder: Path) -> Launch:
-    rules = output_of([str(setup.mxbench), "rules", "--unused-types", str(case.unused_types)])
+    rules = output_of([str(setup.mxbench), "rules", "--extra-types", str(case.extra_types)])
     (folder / "bench.rules").write_text(rules)
     command = [str(setup.mxd), "--rules", "bench.rules", "--port-file", "port",
                "--address", f"{MEMIF_BROKER if case.memif else HOST}:0",

@@ -31,7 +31,7 @@ class Case:
     # The rest is for mxd.
     shards: int = 1
     second_core: bool = False  # The second shard runs on another core than the first.
-    unused_types: int = 0
+    extra_types: int = 0
     scraped: bool = False
     tls: bool = False
     memif: bool = False
@@ -106,7 +106,7 @@ WORKLOADS = (
         costed("new-keys", "mxd, ever-new keys, 10,000 patterns", "--new-keys --patterns 10000"),
         Case("nats", "NATS, 10,000 keys, 10,000 wildcards", "nats", MANY_PATTERNS),
         # Redis tries every pattern on every message, so a full window would take seconds to drain.
-        Case("redis", "Redis, 10,000 keys, 10,000 globs", "redis", f"{MANY_PATTERNS} --window 64"),
+        Case("redis", "Redis, 10,000 keys, 10,000 globs, 64 in flight", "redis", f"{MANY_PATTERNS} --window 64"),
         Case("zeromq", "ZeroMQ, 10,000 keys, 10,000 prefixes", "zeromq", MANY_PATTERNS),
     )),
     Workload("idle", "100 B, 1→1, beside 10,000 idle connections", "stream", (IDLE_RSS, CONNECT, *COSTS), (
@@ -114,15 +114,15 @@ WORKLOADS = (
         costed("mxd", "mxd", "--idle 10000"),
         *(peer(system, "--idle 10000") for system in ("nats", "redis", "zeromq")),
     )),
-    Workload("rules", "100 B, 1→1, with many rules", "stream", COSTS, (
-        replace(costed("tenth", "1,000 types", baseline=True), unused_types=1000),
-        replace(costed("mxd", "10,000 types"), unused_types=10000),
+    Workload("rules", "100 B, 1→1, each message of another type", "stream", COSTS, (
+        replace(costed("tenth", "1,000 types", "--types 1000", baseline=True), extra_types=1000),
+        replace(costed("mxd", "10,000 types", "--types 10000"), extra_types=10000),
     )),
     Workload("stalled", "1 KiB at 2,000 a second to nine consumers, beside a stalled one",
              "stream --size 1024 --rate 2000 --consumers 9", (P50, "p90_us", P99, CPU, RSS), (
                  Case("none", "mxd, without the stalled one", load="--stalled 0", baseline=True),
                  *(peer(system, "--stalled 1") for system in ("mxd", "nats", "redis", "zeromq")),
-             )),
+             ), length=3),
     # Connections are dealt round robin, so one spacer puts the consumer on the producer's shard.
     Workload("shards", "100 B, 1→1, two shards", "stream", COSTS, (
         replace(costed("same", "both on one shard", "--spacers 1", baseline=True), shards=2),

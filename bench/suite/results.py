@@ -34,10 +34,10 @@ class Results:
         return above / below if above is not None and below else None
 
     def spread(self, workload: str, baseline: str, figure: str) -> float | None:
-        """How far the baseline's two runs of a round lie apart, as a root mean square over the rounds: 0.1 is 10%."""
+        """How far the baseline's two runs of a round lie apart, as the median over the rounds: 0.1 is 10%."""
         pairs = zip(self.values(workload, baseline, figure), self.values(workload, baseline + TWIN, figure))
-        squares = [math.log(first / second) ** 2 for first, second in pairs if first > 0 and second > 0]
-        return math.expm1(math.sqrt(statistics.mean(squares))) if squares else None
+        gaps = [abs(math.log(first / second)) for first, second in pairs if first > 0 and second > 0]
+        return math.expm1(statistics.median(gaps)) if gaps else None
 
     def generator_was_limit(self, workload: str, case: str) -> bool:
         """In most rounds."""
@@ -50,6 +50,8 @@ class Results:
         self.failures = {key: why for key, why in self.failures.items() if not key.startswith(replaced)}
         self.failures |= newer.failures
         self.setup = self.setup or newer.setup
+        if changed := [text for name, text in newer.setup.items() if self.setup.get(name) != text]:
+            self.setup["Apart: " + ", ".join(sorted(name.rstrip("/") for name in replaced))] = "; ".join(changed)
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), ensure_ascii=False) + "\n", encoding="utf-8")

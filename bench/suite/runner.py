@@ -73,7 +73,8 @@ def describe(setup: Setup, plan: Plan, rounds: int, seconds: float) -> dict[str,
         "Processor": f"{model[1] if model else platform.machine()}, "
                      f"{len(re.findall('^processor', cpuinfo, re.MULTILINE))} CPUs"
                      + (", in a virtual machine" if " hypervisor" in cpuinfo else ""),
-        "Cores": f"generator on CPU {setup.generator_cpu}, broker on CPU {setup.broker_cpu}",
+        "Cores": f"generator on CPU {setup.generator_cpu}, broker on CPU {setup.broker_cpu}, "
+                 f"the second shard of across-cores on CPU {setup.second_broker_cpu}",
         "Kernel": f"Linux {platform.release().partition('-')[0]}, {congestion_control} congestion control",
         "Programs": "; ".join([*versions, output_of([str(setup.mxbench), "--version"]).strip()]),
         "Runs": f"{rounds} × {seconds:g} s for each case, interleaved"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .catalogue import (BUSY, CONNECT, CPU, DELIVERIES, IDLE_RSS, PERCENTILES, RATE, RSS, SYSTEM_NAMES, WORKLOADS,
-                        Workload)
+from .catalogue import (BUSY, CONNECT, CPU, DELIVERIES, IDLE_RSS, PERCENTILES, RATE, RSS, SYSTEM_NAMES, TWIN,
+                        WORKLOADS, Workload)
 from .results import Results
 from .targets import TARGETS, Target, Verdict, judge
 
@@ -48,7 +48,8 @@ def target_row(target: Target, verdict: Verdict) -> list[str]:
         target.title,
         goal,
         number(verdict.measured) + unit + (f"; {number(verdict.by_cpu)}× by CPU" if verdict.by_cpu else ""),
-        ("yes" if verdict.met else "**no**") + (", within the spread" if verdict.near else ""),
+        ("**no**" if not verdict.met else "a rival was not measured" if verdict.rivals_missing else "yes")
+        + (", within the spread" if verdict.near else ""),
         "yes" if verdict.generator_was_limit else "no",
         "" if verdict.spread is None else f"{verdict.spread:.0%}",
         ", ".join(f"{SYSTEM_NAMES[rival]} {number(ahead)}×" for rival, ahead in verdict.leads.items()),
@@ -60,7 +61,8 @@ def targets_table(results: Results) -> str:
     for target in TARGETS:
         if verdict := judge(target, results):
             rows.append(target_row(target, verdict))
-        elif any(f"{target.workload}/{case}" in results.failures for case in (target.case, target.baseline)):
+        elif any(f"{target.workload}/{case}" in results.failures
+                 for case in (target.case, target.baseline, f"{target.baseline}{TWIN}")):
             rows.append([target.title, "", "a run failed", "**no**", "", "", ""])
     return table(["", "target", "measured", "met", "generator was the limit", "spread", "lead over"], rows)
 

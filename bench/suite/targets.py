@@ -33,9 +33,10 @@ TARGETS = (
     Target("Crossing shards: CPU against staying on one", "shards", "across-cores", "same", CPU, 1.5),
     Target("The same with `--no-splice`", "shards", "across-cores", "same-copying", CPU, 1.5),
     Target("One stalled consumer: the others' p50", "stalled", "mxd", "none", P50, None, rivals=True),
-    Target("One stalled consumer: the others' p99", "stalled", "mxd", "none", P99, None),
+    Target("One stalled consumer: the others' p99", "stalled", "mxd", "none", P99, None, rivals=True),
     Target("Ten times the idle connections: CPU", "idle", "mxd", "tenth", CPU, 1.2, rivals=True),
-    Target("Ten times the idle connections: time to connect all", "idle", "mxd", "tenth", CONNECT, 10 * 1.2),
+    Target("Ten times the idle connections: time to connect all", "idle", "mxd", "tenth", CONNECT, 10 * 1.2,
+           rivals=True),
     Target("Ten times the rules: CPU", "rules", "mxd", "tenth", CPU, 1.2),
     Target("SDK, unbatched: rate against libnats", "sdk-stream", "mxd", "nats", RATE, 2),
     Target("SDK, batched: rate against libnats", "sdk-stream", "batched", "nats", RATE, 5),
@@ -56,6 +57,7 @@ class Verdict:
     spread: float | None
     leads: dict[str, float]  # How many times better than each rival.
     met: bool
+    rivals_missing: bool  # The row asks for a lead over one that has no figures.
     near: bool  # The figure is closer to the bound than the baseline is to itself.
 
 
@@ -84,5 +86,5 @@ def judge(target: Target, results: Results) -> Verdict | None:
     leads = {rival: ahead for rival in RIVALS
              if target.rivals and (ahead := lead(results, workload, case, rival, figure)) is not None}
     near = target.bound is not None and spread is not None and max(margin, 1 / margin) < 1 + spread
-    met = margin >= 1 and all(ahead > 1 for ahead in leads.values())
-    return Verdict(measured, by_cpu, limited, spread, leads, met, near)
+    met = margin >= 1 and all(ahead > 1 + (spread or 0) for ahead in leads.values())
+    return Verdict(measured, by_cpu, limited, spread, leads, met, target.rivals and len(leads) < len(RIVALS), near)

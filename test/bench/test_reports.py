@@ -44,6 +44,16 @@ class Verdicts(unittest.TestCase):
         self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[1000], redis=[900])).met)
         self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[2100], redis=[9000])).met)
 
+    def test_rival_that_was_not_measured_is_not_beaten(self):
+        self.assertIn("| a rival was not measured |",
+                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[1000], redis=[2000])))
+        self.assertIn("| yes |",
+                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[1000], redis=[2000], zeromq=[2000])))
+
+    def test_one_hiccup_does_not_widen_the_spread(self):
+        results = results_of("stalled", P50, mxd=[150] * 3, none=[100] * 3, none_again=[101, 1000, 102])
+        self.assertFalse(verdict_of(results).met)
+
     def test_unchanged_means_within_the_spread(self):
         self.assertTrue(verdict_of(results_of("stalled", P50, mxd=[104], none=[100], none_again=[105])).met)
         self.assertFalse(verdict_of(results_of("stalled", P50, mxd=[106], none=[100], none_again=[105])).met)
@@ -81,6 +91,11 @@ class Reports(unittest.TestCase):
         results.replace_workloads(results_of("stream-1k", RATE, mxd=[3]))
         results.replace_workloads(results_of("stream-100", RATE, mxd=[4]))
         self.assertEqual(results.runs, {"stream-1k/mxd": {RATE: [3]}, "stream-100/mxd": {RATE: [4]}})
+
+    def test_later_results_keep_their_own_date(self):
+        results = Results({"Date": "May", "Kernel": "6.1"})
+        results.replace_workloads(Results({"Date": "June", "Kernel": "6.1"}, {"idle/mxd": {}}))
+        self.assertEqual(results.setup, {"Date": "May", "Kernel": "6.1", "Apart: idle": "June"})
 
     def test_chart_shows_its_figures_and_stale_charts_go(self):
         with tempfile.TemporaryDirectory() as name:
