@@ -85,7 +85,7 @@ def measure(comparison: Comparison, rounds: int) -> str:
             figures.append(run()[comparison.figure])
     subject, baseline = (statistics.median(figures) for _, figures in runs)
     shown = (f"{median:,.0f}" if median >= 1000 else f"{median:.1f}" for median in (subject, baseline))
-    return f"| {comparison.title} | {' | '.join(shown)} | {subject / baseline:.2f} |"
+    return f"| {comparison.title} | {' | '.join(shown)} | {subject / baseline:.3f} |"
 
 
 def main() -> None:

@@ -33,10 +33,12 @@ void Scoreboard::on_resent(Range range, Time now) {
 Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const Range> blocks, Time echo_before,
                                         Duration min_round_trip, Time now) {
   Delivery delivery;
+  bool covers_resent = false;
   for (Record& record : live()) {
     if (record.range.start >= acknowledged) {
       break;
     }
+    covers_resent = covers_resent || (record.resent && record.fate != Fate::kSacked);
     count(record, -1);
     if (record.range.end > acknowledged) {
       delivery.bytes += acknowledged - record.range.start;
@@ -48,6 +50,10 @@ Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const R
       note_delivered(record, echo_before, min_round_trip, now, delivery);
     }
     ++first_;
+  }
+  // RFC 6298 3: the others that this ACK covers may have arrived long ago, and only their ACKs been lost.
+  if (covers_resent) {
+    delivery.round_trip.reset();
   }
   for (const Range block : blocks) {
     for (Record& record : from(block.start)) {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 #include <thread>
 
@@ -121,6 +122,11 @@ std::string Port::start(bool interrupts) {
   if (const int error = rte_eth_dev_configure(id_, queues, queues, &conf); error != 0) {
     return failed("take its configuration", error);
   }
+  // mlx5 tells its hardware of the MTU only here.
+  if (const int error = plan_.mtu == RTE_ETHER_MTU ? 0 : rte_eth_dev_set_mtu(id_, plan_.mtu);
+      error != 0 && error != -ENOTSUP) {
+    return failed("take its MTU", error);
+  }
   std::uint16_t receive_descriptors = kRingDescriptors;
   std::uint16_t send_descriptors = kRingDescriptors;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors);
@@ -141,14 +147,24 @@ Wakeup Port::find_wakeup() const {
   // DPDK logs "no" as an error.
   const std::uint32_t log_level = rte_log_get_global_level();
   rte_log_set_global_level(RTE_LOG_CRIT);
-  const auto last_queue = static_cast<std::uint16_t>(plan_.queue_pairs - 1);
+  std::set<int> descriptors;
+  for (unsigned queue = 0; queue < plan_.queue_pairs; ++queue) {
+    descriptors.insert(rte_eth_dev_rx_intr_ctl_q_get_fd(id_, static_cast<std::uint16_t>(queue)));
+  }
   Wakeup wakeup = Wakeup::kNone;
-  if (rte_eth_dev_rx_intr_ctl_q_get_fd(id_, last_queue) >= 0) {
-    const int error = rte_eth_dev_rx_intr_disable(id_, last_queue);
-    wakeup = error == 0 ? Wakeup::kInterrupt : (error == -ENOTSUP ? Wakeup::kDescriptor : Wakeup::kNone);
+  // An interrupt that queues share would wake only one of their shards.
+  if (descriptors.size() == plan_.queue_pairs && *descriptors.begin() >= 0) {
+    const int error = rte_eth_dev_rx_intr_disable(id_, 0);
+    if (error == 0 || error == -EAGAIN) wakeup = Wakeup::kInterrupt;  // mlx5: "none was pending"
+    if (error == -ENOTSUP) wakeup = Wakeup::kDescriptor;
   }
   rte_log_set_global_level(log_level);
   return wakeup;
+}
+
+void Port::set_interrupt(std::uint16_t queue, bool enabled) const {
+  const std::lock_guard lock(interrupt_mutex_);
+  enabled ? rte_eth_dev_rx_intr_enable(id_, queue) : rte_eth_dev_rx_intr_disable(id_, queue);
 }
 
 bool Port::link_is_up() const {

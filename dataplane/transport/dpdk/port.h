@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "dataplane/tcp/types.h"
@@ -58,6 +59,8 @@ class Port {
   rte_mempool* pool() const { return pool_.get(); }
   int numa_node() const { return numa_node_; }
   Wakeup wakeup() const { return wakeup_; }
+  // Around a shard's sleep.
+  void set_interrupt(std::uint16_t queue, bool enabled) const;
 
   // One thread at a time.
   bool link_is_up() const;
@@ -77,6 +80,7 @@ class Port {
   int numa_node_;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;
   Wakeup wakeup_ = Wakeup::kNone;
+  mutable std::mutex interrupt_mutex_;  // ixgbe, for one, keeps a single mask for all queues
 };
 
 }  // namespace mx::dataplane::dpdk

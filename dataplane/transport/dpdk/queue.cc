@@ -31,7 +31,8 @@ void register_thread() { rte_thread_register(); }
 void deliver(std::span<rte_mbuf*> packets, tcp::Stack& stack, tcp::Time now) {
   for (const rte_mbuf* packet : packets) rte_prefetch0(rte_pktmbuf_mtod(packet, const char*));
   for (const rte_mbuf* packet : packets) {
-    const bool verified = (packet->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+    // The bit is also in ..._NONE, by which virtio says that the data is sound and the field was never filled in.
+    const bool verified = (packet->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0;
     // A chain is longer than the MTU. The stack sees its first buffer only, and counts it as malformed.
     stack.receive({rte_pktmbuf_mtod(packet, const char*), packet->data_len}, now, verified);
   }
@@ -152,7 +153,7 @@ void Queue::sleep(int doorbell, tcp::Duration timeout) {
   const bool interrupts = port_.wakeup() == Wakeup::kInterrupt;
   if (interrupts) {
     // A packet that came before the interrupt was enabled raises none.
-    rte_eth_dev_rx_intr_enable(port_.id(), index_);
+    port_.set_interrupt(index_, true);
     early_count_ = receive().size();
   }
   if (early_count_ == 0) {
@@ -169,7 +170,7 @@ void Queue::sleep(int doorbell, tcp::Duration timeout) {
   if (interrupts) {
     rte_epoll_event event{};
     rte_epoll_wait(wakeup_descriptor_, &event, 1, 0);  // Clears the interrupt.
-    rte_eth_dev_rx_intr_disable(port_.id(), index_);
+    port_.set_interrupt(index_, false);
   }
 }
 

@@ -93,6 +93,15 @@ TEST_F(Sending, TheTimerStartsAt200MillisecondsDoublesAndGivesUp) {
   EXPECT_EQ(stack().buffered_bytes(), 0U);
 }
 
+TEST_F(Sending, AnOutageIsNoRoundTrip) {
+  accept({.mss = 1000});
+  write(3000);
+  wait(10s);
+  in({.ack = 3001});
+  write(10);
+  EXPECT_EQ(wait(200ms), "P. 3001:3011 ack 1");
+}
+
 TEST_F(Sending, TheTimerFollowsASlowPath) {
   in({.flags = kSyn, .at = 0});
   now += 300ms;
