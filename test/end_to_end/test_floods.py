@@ -13,6 +13,10 @@ from harness import EVENT, FLOOD, HOARDER, SINK, SOURCE, EndToEndTest, mixed_pay
 MIB = 1 << 20
 
 
+def peer_rows(broker):
+    return {int(row["id"]): row for row in json.loads(support.http_get(broker.monitor, "/peers")[1])}
+
+
 class Delivery(EndToEndTest):
     @on_each_transport
     def test_a_flood_reaches_fast_slow_and_legacy_peers_whole_although_one_resets(self):
@@ -25,7 +29,7 @@ class Delivery(EndToEndTest):
             self.in_background(lambda sink: received.update({sink: sink.payloads(len(payloads))}), sink)
             for sink in sinks]
         self.assertTrue(payloads[:300] == leaving.payloads(300))
-        self.await_metric(broker, "mx_queued_messages", 16)
+        broker.await_that(lambda: peer_rows(broker)[leaving.id]["queued_messages"] >= 16, "the leaver's queue to fill")
         leaving.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         leaving.socket.close()
         for thread in threads:
@@ -33,7 +37,7 @@ class Delivery(EndToEndTest):
         self.assertEqual([True] * 3, [received.get(sink) == payloads for sink in sinks])
 
         self.assertEqual(len(payloads), broker.metric("mx_messages_received_total"))
-        rows = {int(row["id"]): row for row in json.loads(support.http_get(broker.monitor, "/peers")[1])}
+        rows = peer_rows(broker)
         self.assertEqual(len(payloads), rows[source.id]["received_messages"])
         self.assertEqual([(0, 0)] * 3, [(rows[sink.id]["queued_messages"], rows[sink.id]["dropped_messages"])
                                         for sink in sinks])
