@@ -120,7 +120,8 @@ bool Fleet::request(std::vector<DeviceReport>& devices, std::optional<Transition
   }
   std::vector<std::future<ThreadedClient::Result>> results;
   for (const DeviceReport& device : devices) {
-    MultiplexerMessage message = client_->new_message(mx::proto::message_type::kDeviceRequest, request.SerializeAsString());
+    MultiplexerMessage message =
+        client_->new_message(mx::proto::message_type::kDeviceRequest, request.SerializeAsString());
     message.set_to(device.instance_id);
     const auto promise = std::make_shared<std::promise<ThreadedClient::Result>>();
     results.push_back(promise->get_future());

@@ -172,7 +172,7 @@ TEST_P(Querying, ReceivedHearsWhichBackendTookTheRequestAndMayThrow) {
   EXPECT_EQ(client.query(make(kRequest)).third->message(), "done");
 }
 
-TEST_P(Querying, ALateReplyIsDropped) {
+TEST_P(Querying, ALateReplyIsDroppedByAThreadedClientOnly) {
   Cluster cluster(kRules);
   FakePeer backend(cluster, kBackend);
   backend.echo(kRequest, kReply);
@@ -181,7 +181,9 @@ TEST_P(Querying, ALateReplyIsDropped) {
   client.query(make(kRequest));
   answer_later(backend, backend.received().at(0), "late");
   backend.client().send(addressed(client->instance_id(), kEvent, "follow-up"));
-  EXPECT_THAT(payloads_of(client.await(client.inbox, 1)), ElementsAre("follow-up"));
+  const auto expected =
+      GetParam() ? std::vector<std::string>{"follow-up"} : std::vector<std::string>{"late", "follow-up"};
+  EXPECT_EQ(payloads_of(client.await(client.inbox, expected.size())), expected);
 }
 
 }  // namespace

@@ -109,6 +109,61 @@ TEST_F(Sync, SendAfterABrokersRestartCostsTheReconnectAndNotTheEvent) {
   EXPECT_EQ(client.receive_message(kPatience).first->message(), "kept");
 }
 
+TEST_F(Sync, UnreadBytesDoNotHideABrokersDeath) {
+  connect();
+  FakePeer witness(cluster, kConsumer);
+  TestClient producer({cluster.address(0)}, kClient);
+  for (std::size_t count = 1; count <= 2; ++count) {  // the second shows that the first's turn has ended
+    producer.send("", kBroadcast);
+    witness.wait_for(count);
+  }
+  cluster.kill(0);
+  EXPECT_THROW(client.send(make(kEvent, "lost"), kBrief), NotConnected);
+}
+
+TEST_F(Sync, FlushSeesABrokersDeathBeforeItWritesABatch) {
+  connect();
+  client.set_delivery(kEvent, {.batch = true, .max_delay = 100, .timeout = kForever});
+  const auto tracker = client.queue(make(kEvent));
+  cluster.kill(0);
+  EXPECT_FALSE(client.flush_all(kBrief));
+  EXPECT_TRUE(tracker.in_queue());
+}
+
+TEST(SyncAlone, FlushFailsForABatchThatIsOverdue) {
+  SyncClient client(kClient);
+  client.set_delivery(kEvent, {.batch = true, .max_delay = 0.001F, .timeout = 0.002F});
+  client.queue(make(kEvent));
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_FALSE(client.flush_all(kForever));
+}
+
+TEST_F(Sync, WhatFollowsTheReplyInOneReadIsReceived) {
+  connect();
+  ThreadedClient backend(kBackend);
+  backend.set_view_handler([&](const MessageView& request) {
+    backend.send_view({.type = kReply, .payload = "first", .to = request.sender});  // the next two share a write
+    backend.reply_view(request, "", kReply);
+    backend.send_view({.type = kReply, .payload = "follow-up", .to = request.sender});
+  });
+  ASSERT_TRUE(backend.connect("127.0.0.1", cluster.address(0).second, kPatience));
+  for (int round = 0; round < 20; ++round) {
+    client.query("", kRequest, kPatience);
+    ASSERT_EQ(client.receive_message(kPatience).first->message(), "follow-up");
+  }
+}
+
+TEST_F(Sync, CallbackMayReuseTheMessageThatIsBeingSent) {
+  connect();
+  MultiplexerMessage message = make(kEvent, "first");
+  client.queue(message, kPatience, nullptr, [&](unsigned) { message.set_message(std::string(1000, 'x')); });
+  message.set_message("second");
+  client.queue(message);
+  for (const char* const payload : {"first", "second"}) {
+    EXPECT_EQ(client.receive_message(kPatience).first->message(), payload);
+  }
+}
+
 TEST_F(Sync, SendTimesOutOnALiveConnectionThatTakesNothing) {
   const auto pinned = std::make_shared<Lane>(connect(), true);
   EXPECT_THROW(client.send(make(kToSlow), 0), OperationTimedOut);

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "multiplexer/basic_client.h"
+#include "multiplexer/client.h"  // Result::check() throws SyncClient's exceptions
 
 namespace multiplexer {
 

@@ -269,7 +269,7 @@ void BaseThreadedMultiplexerServer::start_draining() {
 }
 
 bool BaseThreadedMultiplexerServer::drained() const {
-  return drain_timed_out() || (drain_confirmed(client_) && pending() == 0);
+  return (drain_timed_out() || drain_confirmed(client_)) && pending() == 0;
 }
 
 void BaseThreadedMultiplexerServer::set_key_filters(const BasicClient::KeyFilters& filters,

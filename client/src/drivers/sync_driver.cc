@@ -24,6 +24,10 @@ class Counted {
 
 }  // namespace
 
+SyncDriver::SyncDriver(std::uint32_t peer_type, const ClientOptions& options) : Driver(peer_type, options) {
+  engine_.queries.pass_late_replies();
+}
+
 std::shared_ptr<SyncDriver> SyncDriver::of(const Client& client) {
   return std::static_pointer_cast<SyncDriver>(Access::driver(client));
 }
@@ -86,10 +90,15 @@ bool SyncDriver::run_until(Time deadline, Done done) {
   }
 }
 
-void SyncDriver::catch_up(Duration fresh_for) {
-  if (callbacks_running_ != 0 || bursts_ != 0) return;
+// True when there are callbacks, and this call may run them.
+bool SyncDriver::turn_if_stale(Duration fresh_for) {
+  if (callbacks_running_ != 0 || bursts_ != 0) return false;
   if (engine_.now() - turned_at_ >= fresh_for || engine_.timers.due(engine_.now())) turn(false);
-  run_callbacks();
+  return !engine_.callbacks.empty();
+}
+
+void SyncDriver::catch_up(Duration fresh_for) {
+  if (turn_if_stale(fresh_for)) run_callbacks();
 }
 
 void SyncDriver::turn(bool block) {
@@ -109,10 +118,10 @@ void SyncDriver::step(bool block) {
 // A backlog stays with the brokers, unless what the client waits for may be behind it or nobody will ever take it.
 void SyncDriver::limit_unread() {
   const bool full = engine_.inbox.unread.size() >= MAX_UNREAD_MESSAGES;
-  const bool must_read = !receives_ || queries_ != 0 || (flushes_ != 0 && engine_.unconfirmed.records() != 0);
+  const bool must_read = !receives_ || awaits_reply_ || (flushes_ != 0 && engine_.unconfirmed.records() != 0);
   engine_.brokers.set_paused(full && !must_read);
   const char* const when_full = full && must_read ? "too many messages are unread" : nullptr;
-  engine_.inbox.set_discarding(queries_ != 0 ? "it is not the reply that the query waits for" : when_full);
+  engine_.inbox.set_discarding(awaits_reply_ ? "it is not the reply that the query waits for" : when_full);
 }
 
 void SyncDriver::run_callbacks() {
@@ -145,8 +154,8 @@ bool SyncDriver::wait_for_connection(const ConnectionWrapper& connection, float 
   return connection.connected();
 }
 
-// False when nothing may take the message.
-bool SyncDriver::prepare(Draft& draft, const Sending& sending) {
+// False when nothing may take the message. It moves to `copy` if callbacks run, since they may change the original.
+bool SyncDriver::prepare(Draft& draft, const Sending& sending, std::string& copy) {
   begin_call();
   check_own(sending.lane.get(), sending.preferred);
   engine_.complete(draft);
@@ -154,7 +163,10 @@ bool SyncDriver::prepare(Draft& draft, const Sending& sending) {
       sending.may_batch && draft.is_plain_event() ? engine_.batcher.setting_for(draft.fields()) : nullptr;
   const bool only_joins =
       delivery != nullptr && delivery->batch && delivery->max_delay > 0 && turned_at_ > engine_.wrote_at();
-  catch_up(only_joins ? kForever : kFreshForSending);
+  if (turn_if_stale(only_joins ? kForever : kFreshForSending)) {
+    draft.move_to(copy);
+    run_callbacks();
+  }
   return !engine_.closed() && (sending.lane == nullptr || !sending.lane->closed());
 }
 
@@ -167,23 +179,28 @@ TicketPtr SyncDriver::place(const Draft& draft, Sending&& sending) {
 
 void SyncDriver::send(Draft& draft, Sending&& sending) {
   const auto alive = shared_from_this();
-  if (!prepare(draft, sending)) return check_open();
+  std::string copy;
+  if (!prepare(draft, sending, copy)) return check_open();
   engine_.send(draft, sending);
   leave(Pace::kNow);
 }
 
 TicketPtr SyncDriver::queue(Draft& draft, Sending&& sending) {
-  return prepare(draft, sending) ? place(draft, std::move(sending)) : nullptr;
+  std::string copy;
+  return prepare(draft, sending, copy) ? place(draft, std::move(sending)) : nullptr;
 }
 
 TicketPtr SyncDriver::schedule(Draft& draft, Sending&& sending) {
-  return prepare(draft, sending) && engine_.brokers.any_takes_new_traffic() ? place(draft, std::move(sending))
-                                                                            : nullptr;
+  std::string copy;
+  return prepare(draft, sending, copy) && engine_.brokers.any_takes_new_traffic() ? place(draft, std::move(sending))
+                                                                                  : nullptr;
 }
 
 TicketPtr SyncDriver::schedule_when_connected(Draft& draft, Sending&& sending) {
-  prepare(draft, sending);
+  std::string copy;
+  prepare(draft, sending, copy);
   const Brokers& brokers = engine_.brokers;
+  if (copy.empty()) draft.move_to(copy);
   const Time deadline = after(engine_.now(), sending.timeout);
   run_until(deadline, [&] { return brokers.any_takes_new_traffic() || (deadline == kNever && brokers.none_given()); });
   if (!brokers.any_takes_new_traffic()) throw NotConnected();
@@ -192,7 +209,8 @@ TicketPtr SyncDriver::schedule_when_connected(Draft& draft, Sending&& sending) {
 }
 
 ConnectionWrapper SyncDriver::send_and_wait(Draft& draft, Sending&& sending, float timeout) {
-  if (!prepare(draft, sending)) throw NotConnected();
+  std::string copy;
+  if (!prepare(draft, sending, copy)) throw NotConnected();
   const Brokers& brokers = engine_.brokers;
   const Time deadline = after(engine_.now(), duration_of(timeout));
   sending.timeout = brokers.none_given() ? Duration::zero() : with_room_grace(timeout);
@@ -210,14 +228,19 @@ ConnectionWrapper SyncDriver::send_and_wait(Draft& draft, Sending&& sending, flo
 void SyncDriver::flush(float timeout, const std::function<bool()>& done) {
   begin_call();
   const Counted flushing(flushes_);
+  catch_up(kFreshForSending);
   engine_.start_flush();
   run_until(deadline_in(timeout), [&] { return done() || engine_.brokers.none_given(); });
 }
 
 bool SyncDriver::flush_all(float timeout) {
-  const TicketPtr ticket = look()->start_flush();
+  begin_call();
+  const std::uint64_t dropped_before = engine_.ledger.dropped();
+  catch_up(kFreshForSending);
+  const TicketPtr ticket = engine_.start_flush();
+  const bool none_overdue = engine_.ledger.dropped() == dropped_before;  // those went before the ticket began
   flush(timeout, [&] { return ticket->state != Ticket::kPending; });
-  return ticket->state == Ticket::kWritten;
+  return none_overdue && ticket->state == Ticket::kWritten;
 }
 
 IncomingMessage SyncDriver::query(QueryRequest&& request) {
@@ -230,7 +253,12 @@ IncomingMessage SyncDriver::query(QueryRequest&& request) {
 
   const Counted querying(queries_);
   std::optional<QueryResult> result;
-  request.on_end = [&result](QueryResult&& ended) { result = std::move(ended); };
+  awaits_reply_ = true;
+  request.on_end = [this, &result](QueryResult&& ended) {
+    result = std::move(ended);
+    awaits_reply_ = false;
+    engine_.inbox.set_discarding(nullptr);  // what follows the reply in the same read is for a later receive
+  };
   engine_.queries.start(std::move(request));
   try {
     run_until(kNever, [&] { return result || engine_.brokers.none_given(); });

@@ -12,7 +12,7 @@ namespace multiplexer::detail {
 
 class SyncDriver final : public Driver {
  public:
-  using Driver::Driver;
+  SyncDriver(std::uint32_t peer_type, const ClientOptions& options);
 
   static std::shared_ptr<SyncDriver> of(const Client& client);
 
@@ -51,11 +51,12 @@ class SyncDriver final : public Driver {
 
   void begin_call();
   void check_may_read(const char* call) const;
-  bool prepare(Draft& draft, const Sending& sending);
+  bool prepare(Draft& draft, const Sending& sending, std::string& copy);
   TicketPtr place(const Draft& draft, Sending&& sending);
 
   template <typename Done>
   bool run_until(Time deadline, Done done);
+  bool turn_if_stale(Duration fresh_for);
   void catch_up(Duration fresh_for);
   void turn(bool block);
   void step(bool block);
@@ -70,6 +71,7 @@ class SyncDriver final : public Driver {
   unsigned callbacks_running_ = 0;
   unsigned flushes_ = 0;
   unsigned queries_ = 0;
+  bool awaits_reply_ = false;
   bool receives_ = false;
 };
 

@@ -61,7 +61,10 @@ void Connection::try_next_address(std::string failure) {
 
 void Connection::on_ready(std::uint32_t events) {
   if (phase_ == Phase::kConnecting) return establish();
-  if (stream_ != nullptr && (events & ~std::uint32_t{EPOLLOUT}) != 0) read();
+  // On to the end of the stream, if it is there: a heartbeat ahead of it must not let a write go to a dead broker.
+  for (bool more = (events & ~std::uint32_t{EPOLLOUT}) != 0; more && stream_ != nullptr;) {
+    more = read() && (events & EPOLLRDHUP) != 0;
+  }
   if (stream_ != nullptr && (events & EPOLLOUT) != 0 && blocked_ && !write_failed_) {
     blocked_ = false;
     write();
@@ -89,7 +92,7 @@ void Connection::update_interest() {
   const bool reads = phase_ == Phase::kGreeting || phase_ == Phase::kClosing || !engine_.brokers.paused();
   const bool writes = blocked_ && !write_failed_ && phase_ <= Phase::kLive;
   // If the kernel refuses, the silence timeout ends the connection.
-  stream_->watch((reads ? std::uint32_t{EPOLLIN} : 0) | (writes ? std::uint32_t{EPOLLOUT} : 0));
+  stream_->watch((reads ? std::uint32_t{EPOLLIN | EPOLLRDHUP} : 0) | (writes ? std::uint32_t{EPOLLOUT} : 0));
 }
 
 void Connection::push(Outgoing&& outgoing) {
@@ -144,7 +147,8 @@ Fifo<Outgoing> Connection::take_queue() {
   return std::move(queue_);
 }
 
-void Connection::read() {
+// False when nothing came.
+bool Connection::read() {
   const Transfer transfer = stream_->read(input_.room(awaited_frame_bytes_, resolved_wrapper_));
   if (transfer.bytes != 0) {
     heard_at_ = engine_.now();
@@ -152,11 +156,12 @@ void Connection::read() {
     input_.commit(transfer.bytes);
     take_frames();
   }
-  if (transfer.status != Transfer::kEnded || phase_ == Phase::kEnded) return;
+  if (transfer.status != Transfer::kEnded || phase_ == Phase::kEnded) return transfer.bytes != 0;
   enter(Phase::kEnded,
         phase_ != Phase::kGreeting
             ? stream_->error()
             : stream_->error() + " before its welcome (check the peer type, token, key filters and TLS)");
+  return false;
 }
 
 void Connection::take_frames() {

@@ -80,7 +80,7 @@ class Connection {
 
   void try_next_address(std::string failure);
   void establish();
-  void read();
+  bool read();
   void take_frames();
   void take_welcome(const mx::proto::Envelope& envelope);
   void finish_written(std::size_t bytes);

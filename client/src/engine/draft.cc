@@ -70,6 +70,13 @@ Draft Draft::attempt(std::string_view body, std::uint32_t type, std::uint64_t id
   return draft;
 }
 
+void Draft::move_to(std::string& bytes) {
+  bytes.resize(size_);
+  write(bytes.data());
+  *this = Draft(bytes, fields_.id, fields_.type);
+  complete(0, 0);
+}
+
 template <typename Visit>
 void Draft::visit_added_fields(Visit visit) const {
   if (adds_id_) visit(MultiplexerMessage::kIdFieldNumber, fields_.id);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "multiplexer/defaults.h"
@@ -64,6 +65,9 @@ class Draft {
     if (has_body()) return write_with_body(at);
     mx::proto::write_envelope(at, fields_);
   }
+
+  // Writes a complete draft to `bytes`, and from then on points there.
+  void move_to(std::string& bytes);
 
  private:
   bool has_body() const { return whole_ != nullptr || !serialized_.empty(); }

@@ -104,6 +104,9 @@ void Queries::search_on(Query& query, Connection& connection) {
 bool Queries::take_answer(const MessageView& message) {
   const auto found = by_id_.find(message.references);
   if (found == by_id_.end()) {
+    const bool is_reply = message.type > mx::proto::message_type::kLastReserved &&
+                          message.type != mx::proto::message_type::kRequestReceived;
+    if (is_reply && passes_late_replies_) return false;
     const auto finished = finished_until_.find(message.references);
     return finished != finished_until_.end() && engine_.now() < finished->second;
   }
@@ -169,7 +172,7 @@ void Queries::on_timeout(Query& query) {
     if (used->heard_at() <= query.stage_start) engine_.brokers.suspect(*used);
     if (query.request.to == 0) return search(query);
   }
-  const bool connected = used != nullptr || engine_.brokers.any_chosen();
+  const bool connected = used != nullptr || engine_.brokers.any_chosen() || engine_.brokers.any_with_room() != nullptr;
   end(query, {connected ? ThreadedClient::TIMED_OUT : ThreadedClient::NOT_CONNECTED});
 }
 

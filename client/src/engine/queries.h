@@ -43,6 +43,8 @@ class Queries {
   explicit Queries(Engine& engine) : engine_(engine) {}
 
   void start(QueryRequest&& request);
+  // Leaves a reply to a query that has ended to the program, like any other message.
+  void pass_late_replies() { passes_late_replies_ = true; }
   // True when the message references a query, one that has ended included.
   bool take_answer(const MessageView& message);
   void connection_up(Connection& connection);
@@ -106,6 +108,7 @@ class Queries {
   std::unordered_map<std::uint64_t, Time> finished_until_;
   Fifo<std::uint64_t> finished_ids_;
   Fifo<Finished> finished_;
+  bool passes_late_replies_ = false;
 };
 
 }  // namespace multiplexer::detail
