@@ -144,8 +144,7 @@ class Stream final : private Connections::Reader {
   void fill_stalled_sockets() {
     constexpr std::size_t kFillBytes = std::size_t{12} << 20U;
     Result discarded;
-    run_phase({.messages = kFillBytes / workload_.payload_bytes + 1, .window = window_of(workload_)},
-              discarded);
+    run_phase({.messages = kFillBytes / workload_.payload_bytes + 1, .window = window_of(workload_)}, discarded);
   }
 
   void run_phase(const Plan& plan, Result& result) {

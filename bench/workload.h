@@ -42,7 +42,7 @@ struct Workload {
   std::uint32_t keys = 0;    // Distinct keys that recur.
   bool new_keys = false;     // No key recurs.
   std::uint32_t patterns = 0;
-  std::uint32_t types = 0;  // mxd's events take this many of the rules' extra types in turn.
+  std::uint32_t types = 0;               // mxd's events take this many of the rules' extra types in turn.
   std::optional<std::uint32_t> stalled;  // Consumers that never read. When set, the broker may drop for them.
   bool batch = false;
   bool confirm = false;

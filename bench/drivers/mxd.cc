@@ -41,7 +41,8 @@ class MxdDriver final : public Driver {
   }
 
   void append_event(std::string& out, std::string_view key, std::string_view payload) override {
-    const std::uint32_t type = workload_.types == 0 ? event_type_ : message_type::kFirstExtra + events_++ % workload_.types;
+    const std::uint32_t type =
+        workload_.types == 0 ? event_type_ : message_type::kFirstExtra + events_++ % workload_.types;
     begin({Role::kProducer, 0}, type, payload);
     if (!key.empty()) {
       message_.mutable_key()->assign(key);
