@@ -74,10 +74,12 @@ class LinuxPeer(BrokerTest):
         far.stdout.readline()
         there = f"nsenter --net --target {far.pid}"
         self.start("--dpdk-gateway", "198.18.0.1")
-        self.set_sysctl("ip_forward", "1")
         shell(f"ip link add near0 type veth peer name far0 netns {far.pid} && ip address add 198.19.0.1/24 dev near0"
               " && ip link set near0 up && ip route add 198.19.0.2 dev near0 mtu lock 1000")
         self.addCleanup(shell, "ip link delete near0")
+        # Not on the broker's end of a veth pair, from where each packet would go round until its time to live ends.
+        for device in "near0", os.environ["MX_KERNEL_DEVICE"]:
+            self.set_sysctl(f"conf/{device}/forwarding", "1")
         shell(f"{there} sh -c 'ip address add 198.19.0.2/24 dev far0 && ip link set far0 up"
               " && ip route add default via 198.19.0.1'")
         self.bench("stream --size 20000", prefix=there.split())
