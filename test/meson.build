@@ -1,4 +1,7 @@
-# Tests mirror the source folders. Those of the suite `sanitize` also run under ASan with UBSan, and under TSan.
+# Tests mirror the source folders.
+
+# Tests of the suite `asan` also run under ASan with UBSan. Those that start threads are in `tsan` too: pass as `suite`.
+both_sanitizers = ['asan', 'tsan']
 
 # Optimising test code costs minutes of build time and shows nothing: pass as `override_options`.
 test_options = ['optimization=0']

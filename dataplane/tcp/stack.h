@@ -52,7 +52,7 @@ class Stack {
     std::uint64_t flow_key;
     Connection* connection;
 
-    auto operator<=>(const Timer&) const = default;
+    auto operator<=>(const Timer&) const = default;  // NOLINT(modernize-use-nullptr): the implicit `<=> 0`
   };
 
   void on_segment(const Segment& segment);

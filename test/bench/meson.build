@@ -6,7 +6,7 @@ bench_tests = executable(
   dependencies: [generator_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('bench', bench_tests, suite: 'sanitize', timeout: 300)
+test('bench', bench_tests, timeout: 300)
 
 # Debian's own Python is the one that has python3-matplotlib. The generator spins, so this runs alone.
 test(

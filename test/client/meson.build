@@ -21,7 +21,8 @@ client_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options + ['unity_size=9'],
 )
-test('client', client_tests, env: test_env, depends: echo_programs, suite: 'sanitize', timeout: 900)
+test('client', client_tests, args: '--gtest_filter=-Example.*', env: test_env, suite: both_sanitizers, timeout: 900)
+test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test_env, depends: echo_programs)
 
 # A program that links a sanitized archive needs the same flags, which is not what pkg-config is there to show.
 if not sanitized

@@ -12,7 +12,7 @@ cluster_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options,
 )
-test('cluster', cluster_tests, env: test_env, suite: 'sanitize', timeout: 600)
+test('cluster', cluster_tests, env: test_env, suite: both_sanitizers, timeout: 600)
 
 history_node = executable(
   'history_node',

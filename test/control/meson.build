@@ -8,4 +8,4 @@ control_tests = executable(
   dependencies: [rig_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('control', control_tests, suite: 'sanitize', timeout: 600)
+test('control', control_tests, suite: 'asan', timeout: 600)

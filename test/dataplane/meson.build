@@ -9,4 +9,4 @@ dataplane_tests = executable(
   dependencies: [rig_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('dataplane', dataplane_tests, suite: 'sanitize', timeout: 600)
+test('dataplane', dataplane_tests, suite: both_sanitizers, timeout: 600)

@@ -9,7 +9,7 @@ device_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options,
 )
-test('device', device_tests, env: test_env, suite: 'sanitize', timeout: 300)
+test('device', device_tests, env: test_env, suite: both_sanitizers, timeout: 300)
 test(
   'device_programs',
   python,

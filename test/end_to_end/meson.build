@@ -8,7 +8,7 @@ foreach name : ['process', 'floods', 'access', 'tls']
     workdir: meson.current_source_dir(),
     env: end_to_end_env,
     depends: mxd,
-    suite: name == 'tls' ? 'sanitize' : [],
+    suite: name == 'tls' ? both_sanitizers : [],
     timeout: 600,
   )
 endforeach

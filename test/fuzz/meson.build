@@ -14,5 +14,5 @@ else
     dependencies: [fuzz_targets, gtest_main_dep],
     override_options: test_options,
   )
-  test('fuzz_replay', fuzz_replay, suite: 'sanitize', timeout: 600)
+  test('fuzz_replay', fuzz_replay, suite: 'asan', timeout: 600)
 endif

@@ -5,4 +5,4 @@ http_tests = executable(
   dependencies: [http_server_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('http', http_tests, suite: 'sanitize', timeout: 300)
+test('http', http_tests, suite: both_sanitizers, timeout: 300)

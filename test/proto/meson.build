@@ -18,4 +18,4 @@ proto_tests = executable(
   dependencies: [wire_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('proto', proto_tests, suite: 'sanitize', timeout: 300)
+test('proto', proto_tests, suite: 'asan', timeout: 300)

@@ -1,2 +1,2 @@
 simulation = executable('simulation', 'main.cc', 'model.cc', 'run.cc', 'witness.cc', dependencies: rig_dep)
-test('simulation', simulation, args: sanitized ? ['60'] : [], suite: 'sanitize', timeout: 600)
+test('simulation', simulation, args: sanitized ? ['60'] : [], suite: 'asan', timeout: 600)

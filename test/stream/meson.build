@@ -8,5 +8,5 @@ stream_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options,
 )
-test('stream', stream_tests, args: '--gtest_filter=-Ticker*', env: test_env, suite: 'sanitize', timeout: 300)
+test('stream', stream_tests, args: '--gtest_filter=-Ticker*', env: test_env, suite: both_sanitizers, timeout: 300)
 test('stream_ticker', stream_tests, args: '--gtest_filter=Ticker*', env: test_env, depends: ticker_example, timeout: 300)

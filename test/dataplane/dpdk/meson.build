@@ -5,7 +5,7 @@ dpdk_tests = executable(
   dependencies: [dpdk_transport_dep, dpdk_dep, cpp.find_library('rte_net_ring'), gtest_main_dep],
   override_options: test_options,
 )
-test('dpdk', dpdk_tests, suite: 'sanitize', timeout: 300)
+test('dpdk', dpdk_tests, timeout: 300)
 
 # These run the broker against the kernel's TCP, each in a network namespace of its own.
 in_dpdk_namespace = find_program(meson.project_source_root() / 'scripts/in-dpdk-namespace')

@@ -11,4 +11,4 @@ tcp_tests = executable(
   dependencies: [tcp_dep, fmt_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('tcp', tcp_tests, suite: 'sanitize', timeout: 600)
+test('tcp', tcp_tests, suite: 'asan', timeout: 600)

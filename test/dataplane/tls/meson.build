@@ -4,4 +4,4 @@ tls_tests = executable(
   dependencies: [tls_transport_dep, kernel_transport_dep, gtest_main_dep],
   override_options: test_options,
 )
-test('tls', tls_tests, suite: 'sanitize', timeout: 300)
+test('tls', tls_tests, suite: both_sanitizers, timeout: 300)
