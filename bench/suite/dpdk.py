@@ -1,4 +1,4 @@
-"""The DPDK transport's own figures: against io_uring, beside idle connections, and under packet loss."""
+"""The DPDK transport's own figures: beside idle connections, and under packet loss."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from .brokers import BenchError, Launch, Setup, await_serving, output_of, pinned
-from .catalogue import BUSY, MXD_POLLING, P50, RATE, Workload
+from .catalogue import MXD_POLLING, P50, RATE, Workload
 from .runner import run_case
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,9 +55,8 @@ def over_veth(loss: int | None, load: str) -> dict[str, float]:
 
 
 def comparisons(setup: Setup, seconds: float) -> list[Comparison]:
-    def polling(load: str, memif: bool = True) -> Run:
-        case = replace(MXD_POLLING, memif=memif, broker=MXD_POLLING.broker + ("" if memif else " --transport io_uring"))
-        return partial(run_case, setup, Workload("dpdk", "", load, (), ()), case, seconds)
+    def over_memif(load: str) -> Run:
+        return partial(run_case, setup, Workload("dpdk", "", load, (), ()), replace(MXD_POLLING, memif=True), seconds)
 
     def with_loss(name: str, size: str, load: str) -> Comparison:
         return Comparison(name, f"af_packet: {size} events a second, 1% loss each way against none", RATE,
@@ -65,12 +64,8 @@ def comparisons(setup: Setup, seconds: float) -> list[Comparison]:
 
     trip, idle = "round-trip", "round-trip --idle 10000"
     return [
-        Comparison("round-trip", "memif against io_uring: median round trip, µs", P50,
-                   polling(trip), polling(trip, memif=False)),
-        Comparison("busy", "memif against io_uring: busy ns for each 100 B event", BUSY,
-                   polling("stream"), polling("stream", memif=False)),
         Comparison("idle", "memif: median round trip, µs, 10,000 idle connections against none", P50,
-                   polling(idle), polling(trip)),
+                   over_memif(idle), over_memif(trip)),
         Comparison("idle-veth", "af_packet: median round trip, µs, 10,000 idle connections against none", P50,
                    partial(over_veth, None, idle), partial(over_veth, None, trip)),
         with_loss("loss", "100 B", "stream"),

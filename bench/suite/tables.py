@@ -41,6 +41,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([f"| {' | '.join(headings)} |", "|" + "---|" * len(headings), *lines]) if lines else ""
 
 
+def answer(verdict: Verdict) -> str:
+    if verdict.not_led:
+        return f"reached, but **no lead** over {' or '.join(SYSTEM_NAMES[rival] for rival in verdict.not_led)}"
+    word = "**no**" if not verdict.met else "a rival was not measured" if verdict.rivals_missing else "yes"
+    return word + (", within the spread" if verdict.near else "")
+
+
 def target_row(target: Target, verdict: Verdict) -> list[str]:
     unit = " B" if target.baseline is None else "×"
     goal = "unchanged" if target.bound is None else f"{'≥' if target.figure == RATE else '≤'} {target.bound:,g}{unit}"
@@ -48,8 +55,7 @@ def target_row(target: Target, verdict: Verdict) -> list[str]:
         target.title,
         goal,
         number(verdict.measured) + unit + (f"; {number(verdict.by_cpu)}× by CPU" if verdict.by_cpu else ""),
-        ("**no**" if not verdict.met else "a rival was not measured" if verdict.rivals_missing else "yes")
-        + (", within the spread" if verdict.near else ""),
+        answer(verdict),
         "yes" if verdict.generator_was_limit else "no",
         "" if verdict.spread is None else f"{verdict.spread:.0%}",
         ", ".join(f"{SYSTEM_NAMES[rival]} {number(ahead)}×" for rival, ahead in verdict.leads.items()),

@@ -57,6 +57,7 @@ class Verdict:
     spread: float | None
     leads: dict[str, float]  # How many times better than each rival.
     met: bool
+    not_led: list[str]  # The rivals that keep a figure which reaches its bound from meeting the target.
     rivals_missing: bool  # The row asks for a lead over one that has no figures.
     near: bool  # The figure is closer to the bound than the baseline is to itself.
 
@@ -86,5 +87,6 @@ def judge(target: Target, results: Results) -> Verdict | None:
     leads = {rival: ahead for rival in RIVALS
              if target.rivals and (ahead := lead(results, workload, case, rival, figure)) is not None}
     near = target.bound is not None and spread is not None and max(margin, 1 / margin) < 1 + spread
-    met = margin >= 1 and all(ahead > 1 + (spread or 0) for ahead in leads.values())
-    return Verdict(measured, by_cpu, limited, spread, leads, met, target.rivals and len(leads) < len(RIVALS), near)
+    not_led = [rival for rival, ahead in leads.items() if margin >= 1 and ahead <= 1 + (spread or 0)]
+    return Verdict(measured, by_cpu, limited, spread, leads, margin >= 1 and not not_led, not_led,
+                   target.rivals and len(leads) < len(RIVALS), near)

@@ -58,6 +58,11 @@ class Verdicts(unittest.TestCase):
         self.assertTrue(verdict_of(results_of("stalled", P50, mxd=[104], none=[100], none_again=[105])).met)
         self.assertFalse(verdict_of(results_of("stalled", P50, mxd=[106], none=[100], none_again=[105])).met)
 
+    def test_a_row_says_whether_the_bound_or_a_rival_stopped_it(self):
+        for mxd, answer in (80, "| reached, but **no lead** over Redis |"), (60, "| **no** |"):
+            results = results_of("stream-100", RATE, mxd=[mxd], nats=[10], redis=[90], zeromq=[10])
+            self.assertIn(answer, tables.targets_table(results))
+
     def test_one_failed_round_voids_the_case(self):
         results = results_of("stream-100", RATE, mxd=[900], nats=[10])
         results.failures["stream-100/mxd"] = "lost | <b>\n1"
