@@ -62,7 +62,9 @@ void Splicer::finish() {
 
 bool Splicer::skip_to(const char* position) {
   while (in_socket_.begin() < position) {
-    const ssize_t skipped = recv(source_, nullptr, position - in_socket_.begin(), MSG_TRUNC | MSG_DONTWAIT);
+    // With MSG_TRUNC, TCP writes nothing (tcp(7)). TSan believes that it does, so a null buffer would be a race.
+    char* const untouched = buffer_.get() + (in_socket_.data() - data());
+    const ssize_t skipped = recv(source_, untouched, position - in_socket_.begin(), MSG_TRUNC | MSG_DONTWAIT);
     if (skipped <= 0) return false;
     in_socket_.remove_prefix(skipped);
   }
