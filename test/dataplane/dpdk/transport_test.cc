@@ -223,7 +223,9 @@ TEST_F(RingPort, EachListenerIsNamedUntilAcceptingStops) {
   connect();
   EXPECT_EQ(events[owner].last_opened, "192.0.2.1 plain");
   for (auto& transport : transports) transport->stop_accepting();
-  EXPECT_EQ(connect().failure(), tcp::Failure::kRefused);
+  const tcp::Connection& late = *client.connect({0xc0000202, kListening.plain}, now);
+  run();
+  EXPECT_EQ(late.failure(), tcp::Failure::kRefused);
 }
 
 TEST_F(RingPort, ASendBlocksAtAFullBufferAndGoesOnWhenThePeerReads) {
