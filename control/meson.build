@@ -1,4 +1,4 @@
-log_lib = static_library('mx_log', 'log/log.cc', dependencies: [wire_dep, fmt_dep])
+log_lib = static_library('mx_log', 'log/log.cc', 'log/open_output.cc', dependencies: [wire_dep, fmt_dep])
 log_dep = declare_dependency(link_with: log_lib, dependencies: [wire_dep, fmt_dep])
 
 # The control logic, which the simulation runs too.

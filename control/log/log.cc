@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "control/log/open_output.h"
 #include "multiplexer/Logging.pb.h"
 #include "proto/bounds.h"
 #include "proto/delimited.h"
@@ -79,7 +80,10 @@ class Output {
       : least(least_level(flags)), program_(std::move(program)), json_(wants_json(flags)) {
     if (const auto descriptor = given_descriptor(flags)) streams_.push_back(*descriptor);
     if (flags.file) {
-      file_ = open(flags.file->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+      file_ = open_output(*flags.file, 0, 0666, [&] {
+        const std::string text = "waiting for a reader of the pipe " + proto::printable(*flags.file);
+        if (least <= Level::kInfo) write_all(STDERR_FILENO, as_text({Level::kInfo, WallClock::now(), text}));
+      });
       if (file_ < 0) throw std::system_error(errno, std::generic_category(), "--logging-file " + *flags.file);
       streams_.push_back(file_);
     }

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "control/log/log.h"
+#include "control/log/open_output.h"
 #include "multiplexer/Recording.pb.h"
 #include "proto/delimited.h"
 
@@ -34,8 +35,9 @@ bool begins_like_a_record(const std::string& path) {
 
 RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path)) {
   const std::string failure = "cannot record to " + path_;
-  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (mode == Mode::kCreate ? O_EXCL : 0);
-  file_ = dataplane::Descriptor(dataplane::or_throw(open(path_.c_str(), flags, 0640), failure));
+  const int file = log::open_output(path_, mode == Mode::kCreate ? O_EXCL : 0, 0640,
+                                    [this] { log::info("waiting for a reader of the pipe {}", path_); });
+  file_ = dataplane::Descriptor(dataplane::or_throw(file, failure));
   if (mode == Mode::kCreate || !std::filesystem::is_regular_file(path_)) return;
 
   if (flock(file_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {

@@ -150,6 +150,14 @@ class Log(OperationsTest):
         self.assertIn(b"connected to", (self.folder / "binary.log").read_bytes())
         self.assertIn("--verbosity", self.ask(broker, "rules", "status", env={"MX_LOG_VERBOSITY": "x"}, status=2).err)
 
+    def test_pipe_without_a_reader_is_named_and_the_wait_can_be_stopped(self):
+        os.mkfifo(path := self.folder / "pipe")
+        for flag in "--logging-file", "--record":
+            with self.subTest(flag):
+                waiting = Background(self, [MXD, "--rules", RULES, "--address", "127.0.0.1:0", flag, path])
+                waiting.await_err(f"waiting for a reader of the pipe {path}")
+                self.assertEqual(-signal.SIGTERM, waiting.stop())
+
     def test_binary_log_travels_through_a_broker(self):
         source = Broker(self, "--logging-file", "binary.log")
         source.stop()

@@ -1,0 +1,27 @@
+#include "control/log/open_output.h"
+
+#include <fcntl.h>
+
+#include <csignal>
+#include <filesystem>
+
+namespace mx::log {
+
+int open_output(const std::string& path, int more_flags, mode_t mode, const std::function<void()>& on_wait) {
+  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | more_flags;
+  std::error_code left_to_open;
+  if (!std::filesystem::is_fifo(path, left_to_open)) return open(path.c_str(), flags, mode);
+
+  on_wait();
+  sigset_t stops;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGINT);
+  sigaddset(&stops, SIGTERM);
+  sigset_t before;
+  pthread_sigmask(SIG_UNBLOCK, &stops, &before);
+  const int file = open(path.c_str(), flags, mode);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);  // leaves errno alone
+  return file;
+}
+
+}  // namespace mx::log
