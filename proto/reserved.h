@@ -34,6 +34,7 @@ inline constexpr std::uint32_t kLeavingDone = 91;
 inline constexpr std::uint32_t kLossNotice = 92;
 inline constexpr std::uint32_t kDeviceRequest = 93;
 inline constexpr std::uint32_t kDeviceStatus = 94;
+inline constexpr std::uint32_t kFlowControl = 95;
 inline constexpr std::uint32_t kLastReserved = 99;
 inline constexpr std::uint32_t kPickleResponse = 112;
 inline constexpr std::uint32_t kRequestReceived = 113;

@@ -26,7 +26,6 @@ class MxdDriver final : public Driver {
     multiplexer::WelcomeMessage welcome;
     welcome.set_type(type_of(peer.role));
     welcome.set_id(instance_id(peer));
-    welcome.set_allows_splice(true);  // as the SDK does
     if (peer.role == Role::kConsumer && workload_.patterns > 0) {
       auto& filter = *welcome.add_key_filter();
       filter.set_type(event_type_);

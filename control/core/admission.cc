@@ -59,8 +59,7 @@ void Admission::admit(Member& member, const Member* dead) {
   log::info("registered connection id={} type={} ({}) from {} on shard {}", member.peer.id, welcome.type(),
             context_.type_of(member).name, member.address(), unsigned{member.connection.shard});
   observer_(PeerEvent::CONNECTED, member);
-  context_.shards.change(dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices(),
-                                            welcome.allows_splice()});
+  context_.shards.change(dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices()});
   member.open_request.reset();
 }
 

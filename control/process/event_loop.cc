@@ -10,7 +10,7 @@
 #include <asio/thread_pool.hpp>
 #include <csignal>
 
-#include "dataplane/transport/kernel/descriptor.h"
+#include "proto/descriptor.h"
 
 namespace mx::control {
 namespace {
@@ -26,7 +26,7 @@ sigset_t handled_signals() {
 template <typename Item>
 class ItemReader {
  public:
-  ItemReader(asio::io_context& io, int descriptor) : stream(io, dataplane::or_throw(descriptor, "the control loop")) {}
+  ItemReader(asio::io_context& io, int descriptor) : stream(io, or_throw(descriptor, "the control loop")) {}
 
   void start(const std::function<void(const Item&)>& take) {
     stream.async_read_some(asio::buffer(&item_, sizeof item_), [this, take](const std::error_code& error, std::size_t) {

@@ -37,7 +37,7 @@ RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path
   const std::string failure = "cannot record to " + path_;
   const int file = log::open_output(path_, mode == Mode::kCreate ? O_EXCL : 0, 0640,
                                     [this] { log::info("waiting for a reader of the pipe {}", path_); });
-  file_ = dataplane::Descriptor(dataplane::or_throw(file, failure));
+  file_ = Descriptor(or_throw(file, failure));
   if (mode == Mode::kCreate || !std::filesystem::is_regular_file(path_)) return;
 
   if (flock(file_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
@@ -52,12 +52,12 @@ RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path
     if (!(kept << tail.seekg(size_bytes_).rdbuf() << std::flush)) {
       log::error("the torn tail is lost: cannot write {}.torn: {}", path_, std::strerror(errno));
     }
-    dataplane::or_throw(ftruncate(file_.get(), size_bytes_), failure);
+    or_throw(ftruncate(file_.get(), size_bytes_), failure);
   }
 }
 
 off_t RecordingFile::end_of_whole_records() const {
-  const dataplane::Descriptor file(dataplane::or_throw(open(path_.c_str(), O_RDONLY | O_CLOEXEC), path_));
+  const Descriptor file(or_throw(open(path_.c_str(), O_RDONLY | O_CLOEXEC), path_));
   google::protobuf::io::FileInputStream stream(file.get());
   multiplexer::Record record;
   for (off_t end = 0;; end = stream.ByteCount()) {

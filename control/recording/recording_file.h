@@ -4,7 +4,7 @@
 #include <string>
 
 #include "control/recording/records.h"
-#include "dataplane/transport/kernel/descriptor.h"
+#include "proto/descriptor.h"
 
 namespace mx::control {
 
@@ -23,7 +23,7 @@ class RecordingFile {
   off_t end_of_whole_records() const;
 
   const std::string path_;
-  dataplane::Descriptor file_;
+  Descriptor file_;
   off_t size_bytes_ = 0;
   std::string failure_;
 };

@@ -88,7 +88,7 @@ bool Changes::apply(AddPeer& change) {
   connection->peer_type = change.peer.type;
   connection->understands_leaving = change.understands_leaving;
   connection->wants_loss_notices = change.wants_loss_notices;
-  connection->allows_splice = change.allows_splice || context_.settings.forwards_for_all;
+  connection->allows_splice = context_.settings.forwards_for_all;
   return true;
 }
 

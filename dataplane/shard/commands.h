@@ -25,7 +25,6 @@ struct AddPeer {
   PeerDescription peer;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
-  bool allows_splice = false;
 };
 struct UpdatePeer {
   PeerDescription peer;

@@ -25,7 +25,7 @@ std::optional<std::uint64_t> count_records(std::string_view bytes) {
 }
 
 void fuzz_recordings(std::string_view input) {
-  const dataplane::Descriptor file(dataplane::or_throw(memfd_create("recording", MFD_CLOEXEC), "memfd_create"));
+  const Descriptor file(or_throw(memfd_create("recording", MFD_CLOEXEC), "memfd_create"));
   const auto size = static_cast<off_t>(input.size());
   require(write(file.get(), input.data(), input.size()) == size, "cannot write the file");
   try {

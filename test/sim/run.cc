@@ -245,7 +245,6 @@ class Run {
     welcome.set_id(client.id);
     welcome.set_understands_leaving(dice_.one_in(4));
     welcome.set_wants_loss_notices(dice_.one_in(2));
-    welcome.set_allows_splice(!dice_.one_in(4));
     const Setting setting = choose_setting(welcome);
     client.send(proto::message_type::kWelcome, welcome.SerializeAsString());
     history_.peers.push_back({client, shard, welcome.type(), welcome.wants_loss_notices(), {setting}, witness_.now()});

@@ -59,7 +59,7 @@ void Subscription::send_welcome(Connection& connection) {
   if (!engine_.options.token.empty()) welcome.set_token(engine_.options.token);
   welcome.set_understands_leaving(true);
   welcome.set_wants_loss_notices(true);
-  welcome.set_allows_splice(true);
+  welcome.set_heartbeat_ms(3000);
   connection.subscription_confirmed = version_;  // a broker that welcomes us has applied it
   engine_.outbox.send_control(connection, mx::proto::message_type::kWelcome, welcome.SerializeAsString());
 }

@@ -6,8 +6,8 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/inbox.h"
-#include "dataplane/transport/kernel/descriptor.h"
 #include "dataplane/transport/kernel/splicer.h"
+#include "proto/descriptor.h"
 
 namespace mx::dataplane {
 

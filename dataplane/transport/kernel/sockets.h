@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "dataplane/transport/kernel/descriptor.h"
+#include "proto/descriptor.h"
 #include "proto/network.h"
 
 namespace mx::dataplane {

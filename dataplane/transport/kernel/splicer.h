@@ -5,8 +5,8 @@
 #include <memory>
 #include <string_view>
 
-#include "dataplane/transport/kernel/descriptor.h"
 #include "dataplane/transport/transport.h"
+#include "proto/descriptor.h"
 
 namespace mx::dataplane {
 

@@ -7,9 +7,9 @@
 
 #include "dataplane/clock.h"
 #include "dataplane/counter.h"
-#include "dataplane/transport/kernel/descriptor.h"
 #include "dataplane/transport/tls/failures.h"
 #include "dataplane/transport/tls/session.h"
+#include "proto/descriptor.h"
 
 namespace mx::dataplane::tls {
 

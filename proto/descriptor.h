@@ -3,11 +3,12 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <string>
 #include <system_error>
 #include <utility>
 
-namespace mx::dataplane {
+namespace mx {
 
 class Descriptor {
  public:
@@ -35,4 +36,4 @@ inline int or_throw(int result, const std::string& what) {
   return result;
 }
 
-}  // namespace mx::dataplane
+}  // namespace mx
