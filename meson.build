@@ -23,6 +23,8 @@ python = find_program('python3')
 
 add_project_arguments(
   '-DMX_VERSION="@0@"'.format(meson.project_version()),
+  # Unity units include by absolute path. This keeps that out of __FILE__, and lets checkouts share ccache's objects.
+  '-fmacro-prefix-map=@0@/../='.format(meson.project_build_root()),
   cpp.get_supported_arguments(
     '-Wno-missing-field-initializers',  # designated initializers leave the rest to their defaults
     '-Wno-subobject-linkage',  # a unity build makes every source file look like a header
