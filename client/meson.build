@@ -58,7 +58,12 @@ multiplexer_lib = static_library(
   install: true,
 )
 installed_libraries = '-L' + '${prefix}' / get_option('libdir')
-install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+install_subdir(
+  'include',
+  install_dir: get_option('includedir'),
+  strip_directory: true,
+  exclude_files: 'multiplexer/meson.build',
+)
 pkgconfig.generate(
   name: 'multiplexer',
   description: 'The C++ SDK for mxd and other Multiplexer brokers',

@@ -1,7 +1,7 @@
 // `device list`, `state`, `set` and `transition`: drives a pipeline's devices through the brokers. Main thread.
 #include <algorithm>
 
-#include "client/device/split.h"
+#include "client/libraries/device/split.h"
 #include "control/cli/brokers.h"
 #include "control/cli/commands.h"
 #include "control/cli/json.h"

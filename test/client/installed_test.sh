@@ -41,7 +41,7 @@ c++ -std=c++17 -Wall -Wextra -Werror -Ibuild client.cc "${flags[@]}" -o client
 
 for example in device/example/sink stream/example/ticker; do
   read -ra own_flags < <(pkg-config --cflags --libs "multiplexer-${example%%/*}")
-  c++ -std=c++20 -Wall -Wextra -Werror "$MX_SOURCE/client/$example.cc" "${own_flags[@]}" -o example
+  c++ -std=c++20 -Wall -Wextra -Werror "$MX_SOURCE/client/libraries/$example.cc" "${own_flags[@]}" -o example
   ./example --help | grep -e --count
 done
 

@@ -17,6 +17,7 @@ client_tests = executable(
   'asio_test.cc',
   'example_test.cc',
   'security_test.cc',
+  'drain_test.cc',
   dependencies: [multiplexer_testing_dep, dependency('gmock')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options + ['unity_size=9'],

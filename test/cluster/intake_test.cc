@@ -1,5 +1,5 @@
 // CommandIntake: what a topic's owner does with commands that come before, or without, its lease.
-#include "client/cluster/wire.h"
+#include "client/libraries/cluster/wire.h"
 #include "multiplexer/cluster/command_intake.h"
 #include "test/cluster/stepped.h"
 

@@ -1,5 +1,5 @@
 // PartitionedRouter, ForwardEndpoint and CommandRunner, over a channel that the test controls.
-#include "client/cluster/wire.h"
+#include "client/libraries/cluster/wire.h"
 #include "multiplexer/cluster/forward_endpoint.h"
 #include "multiplexer/cluster/partitioned_router.h"
 #include "multiplexer/testing/wait.h"

@@ -1,5 +1,5 @@
 // Properties, and channels from flags and files.
-#include "client/device/channel_config.h"
+#include "client/libraries/device/channel_config.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 // A device's hooks, errors and pacing, without channels.
-#include "client/device/pacing.h"
+#include "client/libraries/device/pacing.h"
 #include "test/device/scripted_device.h"
 
 namespace multiplexer::device {

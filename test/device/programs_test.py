@@ -14,7 +14,7 @@ import unittest
 from pathlib import Path
 
 BIN = Path(os.environ["MX_BIN"])
-EXAMPLE = Path(os.environ["MX_SOURCE"]) / "client/device/example"
+EXAMPLE = Path(os.environ["MX_SOURCE"]) / "client/libraries/device/example"
 PATIENCE = 120
 LIFE = [
     "IDLE", "INITIALIZING DEVICE", "INITIALIZED", "BINDING", "BOUND", "CONNECTING", "DEVICE READY",

@@ -1,5 +1,5 @@
 fuzz_targets = declare_dependency(
-  sources: files('frames.cc', 'messages.cc', 'recordings.cc', 'texts.cc', '../../client/http/request_head.cc'),
+  sources: files('frames.cc', 'messages.cc', 'recordings.cc', 'texts.cc', '../../client/libraries/http/request_head.cc'),
   link_with: proto_reference_lib,
   dependencies: rig_dep,
 )

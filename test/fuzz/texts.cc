@@ -1,5 +1,5 @@
 // Fuzz targets: HTTP requests, addresses and rules files.
-#include "client/http/request_head.h"
+#include "client/libraries/http/request_head.h"
 #include "control/core/rules_diff.h"
 #include "control/core/rules_keeper.h"
 #include "multiplexer/endpoint.h"

@@ -1,5 +1,5 @@
 // The request-head parser, on whole heads and on every way to cut them.
-#include "client/http/request_head.h"
+#include "client/libraries/http/request_head.h"
 
 #include <gtest/gtest.h>
 

@@ -3,9 +3,9 @@
 
 #include <random>
 
-#include "client/stream/credit.h"
-#include "client/stream/keys.h"
-#include "client/stream/state_stream.h"
+#include "client/libraries/stream/credit.h"
+#include "client/libraries/stream/keys.h"
+#include "client/libraries/stream/state_stream.h"
 #include "test/stream/recorder.h"
 
 namespace multiplexer::stream {

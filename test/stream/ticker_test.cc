@@ -53,7 +53,7 @@ class Ticker : public ::testing::Test {
     EXPECT_TRUE(says(watcher, "received " + std::to_string(published) + " ticks, missed 0, 0 came again"));
   }
 
-  testing::Cluster cluster{read_file(environment("MX_SOURCE") + "/client/stream/example/ticker.rules")};
+  testing::Cluster cluster{read_file(environment("MX_SOURCE") + "/client/libraries/stream/example/ticker.rules")};
 };
 
 TEST_F(Ticker, SlowWatcherCostsBoundedMemoryThroughTheBroker) { expect_bounded_memory({}, "channel: connected"); }

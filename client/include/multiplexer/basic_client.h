@@ -54,6 +54,7 @@ class BasicClient {
   using Delivery = multiplexer::Delivery;
   using SendCallback = multiplexer::SendCallback;
   using KeyFilters = std::map<std::uint32_t, std::vector<std::string>>;
+  using AcknowledgedCallback = std::function<void()>;
   using DropObserver = std::function<void(std::uint64_t message_id, DropReason reason)>;
   using LossObserver = std::function<void(const LossNotice& notice)>;
   using ConnectionObserver = std::function<void(const ConnectionWrapper& connection, bool up)>;
@@ -90,8 +91,8 @@ class BasicClient {
   void reply_view(const MessageView& request, std::string_view payload, std::uint32_t type);
 
   // `acknowledged` runs once every broker has the change and all that they routed before it was handed to the program.
-  void set_routing(const Routing& routing, std::function<void()> acknowledged = {});
-  void set_key_filters(const KeyFilters& filters, std::function<void()> acknowledged = {});
+  void set_routing(const Routing& routing, AcknowledgedCallback acknowledged = {});
+  void set_key_filters(const KeyFilters& filters, AcknowledgedCallback acknowledged = {});
   Routing routing() const;
   KeyFilters key_filters() const;
   bool routing_acknowledged() const;

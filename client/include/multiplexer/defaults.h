@@ -10,6 +10,7 @@ inline constexpr float MAX_SECONDS = 1e9F;  // a longer timeout sets no deadline
 inline constexpr float ROOM_GRACE_SECONDS = 0.01F;
 inline constexpr float CLOSE_FLUSH_SECONDS = 1;
 inline constexpr float CLOSE_READ_SECONDS = 1;
+inline constexpr float DEFAULT_DRAIN_SECONDS = DEFAULT_TIMEOUT;  // as long as a requester waits by default
 
 inline constexpr float CONNECT_ATTEMPT_SECONDS = 5;
 inline constexpr float FIRST_RECONNECT_SECONDS = 0.05F;

@@ -1,4 +1,4 @@
-// The forms that a message takes beside MultiplexerMessage: serialized, viewed in place, and received. Any thread.
+// The forms that a message takes beside MultiplexerMessage: viewed in place, and received. Any thread.
 #pragma once
 
 #include <cstdint>
@@ -11,30 +11,9 @@
 #include "lib/triple.h"
 #include "multiplexer/Multiplexer.pb.h"
 #include "multiplexer/connection.h"
+#include "multiplexer/raw_message.h"
 
 namespace multiplexer {
-
-// A serialized MultiplexerMessage, sent as it is.
-class RawMessage {
- public:
-  // Takes the bytes of `*serialized`. A drop is reported by `id` and `type`.
-  RawMessage(std::string* serialized, std::uint64_t id, std::uint32_t type) : id_(id), type_(type) {
-    serialized_.swap(*serialized);
-  }
-
-  static std::shared_ptr<const RawMessage> FromMessage(const MultiplexerMessage& message);
-
-  const std::string& get_message() const { return serialized_; }
-  std::uint64_t id() const { return id_; }
-  std::uint32_t type() const { return type_; }
-
- private:
-  friend detail::Access;
-
-  std::string serialized_;
-  std::uint64_t id_;
-  std::uint32_t type_;
-};
 
 using IncomingMessage =
     mx::triple<std::shared_ptr<const RawMessage>, ConnectionWrapper, std::shared_ptr<MultiplexerMessage>>;
@@ -62,12 +41,17 @@ struct MessageView {
 
 // Throws std::invalid_argument when the payload is no valid `Proto`.
 template <typename Proto>
-Proto parse_message(const MultiplexerMessage& message) {
+Proto parse_message(const std::string& payload) {
   Proto parsed;
-  if (!parsed.ParsePartialFromString(message.message()) || !parsed.IsInitialized()) {
+  if (!parsed.ParsePartialFromString(payload) || !parsed.IsInitialized()) {
     throw std::invalid_argument("the payload is not a valid " + parsed.GetTypeName());
   }
   return parsed;
+}
+
+template <typename Proto>
+Proto parse_message(const MultiplexerMessage& message) {
+  return parse_message<Proto>(message.message());
 }
 
 }  // namespace multiplexer

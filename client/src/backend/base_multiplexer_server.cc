@@ -13,7 +13,6 @@ namespace multiplexer::backend {
 namespace {
 
 using detail::SyncDriver;
-using mx::util::kwargs::Kwargs;
 
 std::string_view text_argument(const Kwargs& arguments, const std::string& key) {
   const auto* pointer = arguments.find<const std::string*>(key);
@@ -45,7 +44,7 @@ detail::Sending sending_for(const Kwargs& arguments, const MessageView* request)
 
 }  // namespace
 
-BaseMultiplexerServer::BaseMultiplexerServer(const MultiplexerAddresses& addresses, std::uint32_t peer_type,
+BaseMultiplexerServer::BaseMultiplexerServer(const MultiplexerAddresses& addresses, PeerType peer_type,
                                              const ClientOptions& options)
     : addresses_(addresses), owned_client_(std::make_unique<SyncClient>(peer_type, options)) {
   conn = owned_client_.get();
@@ -53,7 +52,7 @@ BaseMultiplexerServer::BaseMultiplexerServer(const MultiplexerAddresses& address
   SyncDriver::of(*conn)->expect_receives();
 }
 
-BaseMultiplexerServer::BaseMultiplexerServer(SyncClient* client, std::uint32_t) : conn(client) {
+BaseMultiplexerServer::BaseMultiplexerServer(SyncClient* client, PeerType) : conn(client) {
   if (client == nullptr) throw std::invalid_argument("the client to serve on is null");
   instance_id_ = conn->instance_id();
   SyncDriver::of(*conn)->expect_receives();
@@ -93,14 +92,15 @@ void BaseMultiplexerServer::connect() {
 void BaseMultiplexerServer::serve_forever(float poll, float drain_seconds) {
   open_client().bind_to_current_thread();
   drain_seconds_ = drain_seconds;
+  serving_ = true;
   try {
     start_connecting();
     while (working && !(draining() && drained())) {
-      serve_one(next_wait(poll), true);
+      step(next_wait(poll));
       if (conn != nullptr) periodic_task();
     }
     if (working) conn->refuse_arrivals();
-    while (working && conn->has_incoming_messages()) serve_one(0, false);
+    while (working && conn->has_incoming_messages()) step(0);
   } catch (...) {
     close();
     throw;
@@ -108,15 +108,26 @@ void BaseMultiplexerServer::serve_forever(float poll, float drain_seconds) {
   close();
 }
 
-void BaseMultiplexerServer::loop_iter(float timeout) {
-  if (!serve_one(timeout, false)) throw OperationTimedOut();
+void BaseMultiplexerServer::step(float timeout) {
+  handler_threw_ = false;
+  try {
+    loop_iter(timeout);
+  } catch (const OperationTimedOut&) {
+    if (handler_threw_) throw;
+  }
 }
 
-bool BaseMultiplexerServer::serve_one(float timeout, bool end_on_acknowledgement) {
+void BaseMultiplexerServer::loop_iter(float timeout) {
+  const bool end_on_acknowledgement = serving_ && request_ == nullptr;
   const std::optional<detail::Arrival> arrival =
       SyncDriver::of(open_client())->receive(timeout, end_on_acknowledgement);
-  if (arrival && conn != nullptr) dispatch(arrival->view);
-  return arrival.has_value();
+  if (!arrival) throw OperationTimedOut();
+  try {
+    if (conn != nullptr) dispatch(arrival->view);
+  } catch (...) {
+    handler_threw_ = true;
+    throw;
+  }
 }
 
 void BaseMultiplexerServer::dispatch(const MessageView& request) {
@@ -129,10 +140,20 @@ void BaseMultiplexerServer::dispatch(const MessageView& request) {
                                              : "it is the protocol's own");
 }
 
+// Fills the last message again, unless the program kept it.
+std::shared_ptr<MultiplexerMessage> BaseMultiplexerServer::make_last(const MessageView& request) {
+  if (last_mxmsg.use_count() != 1 || last_was_large_) last_mxmsg = std::make_shared<MultiplexerMessage>();
+  // The count was read relaxed. The copy acquires it, and with it all that the last other owner did.
+  std::shared_ptr<MultiplexerMessage> message = last_mxmsg;
+  detail::fill_message(*message, request);
+  last_was_large_ = request.serialized.size() > detail::kKeptMessageBytes;
+  if (last_connwrap != *request.connection) last_connwrap = *request.connection;
+  return message;
+}
+
 void BaseMultiplexerServer::run_handler(const MessageView& request) {
   const auto driver = SyncDriver::of(*conn);  // the handler may close the server
-  auto message = spare_message_ != nullptr ? std::move(spare_message_) : std::make_unique<MultiplexerMessage>();
-  detail::fill_message(*message, request);
+  const std::shared_ptr<MultiplexerMessage> message = make_last(request);
   const MessageView* const outer_request = std::exchange(request_, &request);
   const bool outer_answered = std::exchange(answered_, false);
   const auto finish = [&](Confirmed outcome) {
@@ -156,7 +177,6 @@ void BaseMultiplexerServer::run_handler(const MessageView& request) {
   }
   if (!answered_) detail::note_unanswered(driver->lines(), request.id, request.type);
   finish(Confirmed::PROCESSED);
-  if (request.serialized.size() <= detail::kKeptMessageBytes) spare_message_ = std::move(message);
 }
 
 void BaseMultiplexerServer::close(float timeout) {
@@ -177,10 +197,12 @@ void BaseMultiplexerServer::start_draining() {
   if (conn != nullptr) begin_drain(*conn, {});
 }
 
-bool BaseMultiplexerServer::drained() const { return drain_timed_out() || (conn != nullptr && drain_confirmed(*conn)); }
+bool BaseMultiplexerServer::drained() const {
+  return drain_timed_out() || (conn != nullptr && drain_confirmed(*conn) && sends_ended(*conn));
+}
 
 void BaseMultiplexerServer::set_key_filters(const BasicClient::KeyFilters& filters,
-                                            std::function<void()> acknowledged) {
+                                            BasicClient::AcknowledgedCallback acknowledged) {
   open_client().set_key_filters(filters, std::move(acknowledged));
 }
 

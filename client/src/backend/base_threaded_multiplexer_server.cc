@@ -2,7 +2,6 @@
 // the thread that called serve_forever().
 #include "multiplexer/backend/base_threaded_multiplexer_server.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -17,9 +16,6 @@ namespace multiplexer::backend {
 namespace {
 
 thread_local const BaseThreadedMultiplexerServer* server_of_this_worker = nullptr;
-
-// Nothing wakes the server when the last message held for a connection goes.
-constexpr float kHeldCheckSeconds = 0.05F;
 
 }  // namespace
 
@@ -49,6 +45,8 @@ struct BaseThreadedMultiplexerServer::Pool {
 
   const MultiplexerAddresses addresses;
   const Options options;
+  const Request::Count under_way =
+      std::make_shared<std::atomic<std::size_t>>(0);  // a kept request may outlive the pool
 
   std::mutex mutex;
   std::condition_variable work_ready;
@@ -69,8 +67,8 @@ struct BaseThreadedMultiplexerServer::Pool {
   std::mutex close_mutex;  // held through a close()
 };
 
-BaseThreadedMultiplexerServer::BaseThreadedMultiplexerServer(const MultiplexerAddresses& addresses,
-                                                             std::uint32_t peer_type, const Options& options)
+BaseThreadedMultiplexerServer::BaseThreadedMultiplexerServer(const MultiplexerAddresses& addresses, PeerType peer_type,
+                                                             const Options& options)
     : pool_(std::make_unique<Pool>(addresses, options)), client_(peer_type, nullptr, options.client) {
   instance_id_ = client_.instance_id();
   set_drain_routing(options.drain_routing);
@@ -115,7 +113,7 @@ void BaseThreadedMultiplexerServer::take(const MessageView& message) {
       message.type != mx::proto::message_type::kDeliveryError) {
     return driver->look()->inbox.discard(message, "it is the protocol's own");
   }
-  auto request = std::make_shared<Request>(driver, message);
+  auto request = std::make_shared<Request>(driver, message, pool_->under_way);
   std::unique_lock lock(pool_->mutex);
   const bool idle_worker = pool_->pending() < pool_->workers_left;
   const bool full = !idle_worker && pool_->queue.size() >= pool_->options.queue_size;
@@ -125,7 +123,7 @@ void BaseThreadedMultiplexerServer::take(const MessageView& message) {
   } else if (full) {
     ++pool_->dropped;
     lock.unlock();
-    request->answered_ = true;
+    request->mark_answered();
     request->owes_confirmation_ = false;
     driver->lines().note(detail::kQueueFullLine, LogLevel::kWarning, [&] {
       return "dropped message " + std::to_string(message.id) + " of type " + std::to_string(message.type) +
@@ -140,7 +138,7 @@ void BaseThreadedMultiplexerServer::take(const MessageView& message) {
 }
 
 void BaseThreadedMultiplexerServer::refuse(Request& request) {
-  request.answered_ = true;
+  request.mark_answered();
   request.owes_confirmation_ = false;
   detail::Driver::Visit(*request.driver_, detail::Pace::kShared)->inbox.refuse(request.view());
 }
@@ -177,7 +175,7 @@ void BaseThreadedMultiplexerServer::work() {
 void BaseThreadedMultiplexerServer::run_handler(const RequestPtr& request) {
   const auto fail = [&](const char* what) {
     request->outcome_ = Confirmed::FAILED;
-    detail::report_exception(client_.drop_lines(), request->view(), what, request->answered_.exchange(true),
+    detail::report_exception(client_.drop_lines(), request->view(), what, request->mark_answered(),
                              [&] { request->report_error(what); });
   };
   try {
@@ -219,10 +217,7 @@ void BaseThreadedMultiplexerServer::serve(float poll) {
   connect();
   Pool& pool = *pool_;
   while (working && !(draining() && drained())) {
-    detail::Time deadline = detail::deadline_in(next_wait(poll));
-    if (draining() && client_.held_for_a_connection() != 0) {
-      deadline = std::min(deadline, detail::deadline_in(kHeldCheckSeconds));
-    }
+    const detail::Time deadline = detail::deadline_in(next_wait(poll));
     std::unique_lock lock(pool.mutex);
     pool.changed.wait_until(lock, deadline, [&] { return pool.woken || pool.acknowledgement_due(); });
     pool.woken = false;
@@ -269,11 +264,13 @@ void BaseThreadedMultiplexerServer::start_draining() {
 }
 
 bool BaseThreadedMultiplexerServer::drained() const {
-  return (drain_timed_out() || drain_confirmed(client_)) && pending() == 0;
+  // In this order, since each can start the next.
+  return (drain_timed_out() || (drain_confirmed(client_) && *pool_->under_way == 0 && sends_ended(client_))) &&
+         pending() == 0;
 }
 
 void BaseThreadedMultiplexerServer::set_key_filters(const BasicClient::KeyFilters& filters,
-                                                    std::function<void()> acknowledged) {
+                                                    BasicClient::AcknowledgedCallback acknowledged) {
   client_.set_key_filters(filters, [this, acknowledged = std::move(acknowledged)] {
     const std::lock_guard lock(pool_->mutex);
     pool_->acknowledgements.push_back({pool_->taken, acknowledged});

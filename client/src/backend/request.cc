@@ -6,9 +6,10 @@
 
 namespace multiplexer::backend {
 
-Request::Request(std::shared_ptr<detail::Driver> driver, const MessageView& message)
-    : driver_(std::move(driver)), connection_(*message.connection) {
+Request::Request(std::shared_ptr<detail::Driver> driver, const MessageView& message, Count under_way)
+    : driver_(std::move(driver)), under_way_(std::move(under_way)), connection_(*message.connection) {
   detail::fill_message(message_, message);
+  ++*under_way_;
 }
 
 Request::~Request() {
@@ -17,6 +18,13 @@ Request::~Request() {
   if (owes_confirmation_ && message_.confirmation() != 0) {
     driver_->confirm(message_.sender(), message_.confirmation(), outcome_);
   }
+  if (!answered_ || message_.confirmation() != 0) --*under_way_;
+}
+
+bool Request::mark_answered() {
+  if (answered_.exchange(true)) return true;
+  if (message_.confirmation() == 0) --*under_way_;
+  return false;
 }
 
 MessageView Request::view() const {
@@ -32,14 +40,14 @@ MessageView Request::view() const {
 void Request::reply(std::string_view payload, std::uint32_t type) {
   detail::Draft draft(detail::answer_to(view(), payload, type));
   driver_->send(draft, {.preferred = &connection_});
-  if (type != mx::proto::message_type::kRequestReceived) answered_ = true;
+  if (type != mx::proto::message_type::kRequestReceived) mark_answered();
 }
 
 void Request::reply(MultiplexerMessage message) {
   detail::address_answer(message, view());
   detail::Draft draft(message);
   driver_->send(draft, {.preferred = &connection_});
-  answered_ = true;
+  mark_answered();
 }
 
 void Request::report_error(const std::string& message) { reply(message, mx::proto::message_type::kBackendError); }

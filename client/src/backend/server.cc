@@ -4,6 +4,11 @@
 #include "client/src/engine/clock.h"
 
 namespace multiplexer::backend {
+namespace {
+
+constexpr float kDrainCheckSeconds = 0.02F;
+
+}  // namespace
 
 Routing direct_only_routing() {
   Routing routing;
@@ -12,7 +17,9 @@ Routing direct_only_routing() {
   return routing;
 }
 
-void Server::begin_drain(BasicClient& client, std::function<void()> acknowledged) {
+bool nothing_more_arrives(const Routing& routing) { return !routing.any() && !routing.all() && !routing.last_resort(); }
+
+void Server::begin_drain(BasicClient& client, BasicClient::AcknowledgedCallback acknowledged) {
   if (drain_begun_.exchange(true)) return;
   drain_start_ = Clock::now();
   client.set_routing(drain_routing_, std::move(acknowledged));
@@ -24,16 +31,15 @@ bool Server::drain_timed_out() const {
 }
 
 bool Server::drain_confirmed(const BasicClient& client) const {
-  return draining_ && !drain_routing_.any() && !drain_routing_.all() && !drain_routing_.last_resort() &&
-         client.routing_acknowledged() && client.held_for_a_connection() == 0;
+  return draining_ && nothing_more_arrives(drain_routing_) && client.routing_acknowledged();
+}
+
+bool Server::sends_ended(const BasicClient& client) {
+  return client.held_for_a_connection() == 0 && client.unconfirmed() == 0;
 }
 
 float Server::next_wait(float poll) const {
-  if (!draining_) return poll;
-  const detail::Time end = detail::after(drain_start_, detail::duration_of(drain_seconds_));
-  const detail::Duration left = end - Clock::now();
-  if (end == detail::kNever || left <= detail::Duration::zero() || left >= detail::duration_of(poll)) return poll;
-  return std::chrono::duration<float>(left).count();
+  return draining_ && detail::duration_of(poll) > detail::duration_of(kDrainCheckSeconds) ? kDrainCheckSeconds : poll;
 }
 
 }  // namespace multiplexer::backend

@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "lib/kwargs.h"
 #include "multiplexer/backend/server.h"
 #include "multiplexer/client.h"
 
@@ -24,19 +23,19 @@ class BaseMultiplexerServer : public Server {
   // Connects to every address and waits for the handshakes, DEFAULT_TIMEOUT at most. serve_forever() does not need it.
   void connect();
   // Serves until `working` is cleared or a drain is over, then closes.
-  void serve_forever(float poll = 1.0F, float drain_seconds = 0.0F);
-  // Handles one message, or throws OperationTimedOut.
-  void loop_iter(float timeout = DEFAULT_TIMEOUT);
+  void serve_forever(float poll = 1.0F, float drain_seconds = DEFAULT_DRAIN_SECONDS);
+  // Handles one message, or throws OperationTimedOut. Each step of serve_forever() is a call of it.
+  virtual void loop_iter(float timeout = -1);
   void stop() { working = false; }
   void close(float timeout = CLOSE_FLUSH_SECONDS);
 
   void start_draining();
   virtual bool drained() const;
-  void set_key_filters(const BasicClient::KeyFilters& filters, std::function<void()> acknowledged = {});
+  void set_key_filters(const BasicClient::KeyFilters& filters, BasicClient::AcknowledgedCallback acknowledged = {});
   std::uint64_t dropped_while_closing() const;
 
   // Keys: "message", "type", "to", "references", "workflow", "multiplexer". Returns a ScheduledMessageTracker.
-  std::any send_message(const mx::util::kwargs::Kwargs& arguments);
+  std::any send_message(const Kwargs& arguments);
 
   // For the request being handled.
   void reply(std::string_view payload, std::uint32_t type);
@@ -44,34 +43,34 @@ class BaseMultiplexerServer : public Server {
   void notify_start();
   void no_response() { answered_ = true; }
 
-  template <typename Proto>
-  static Proto parse_message(const MultiplexerMessage& message) {
-    return multiplexer::parse_message<Proto>(message);
-  }
-
  protected:
-  BaseMultiplexerServer(const MultiplexerAddresses& addresses, std::uint32_t peer_type,
-                        const ClientOptions& options = {});
+  BaseMultiplexerServer(const MultiplexerAddresses& addresses, PeerType peer_type, const ClientOptions& options = {});
   // Serves on a client that the caller connected and keeps. close() shuts it down.
-  explicit BaseMultiplexerServer(SyncClient* client, std::uint32_t peer_type = 0);
+  explicit BaseMultiplexerServer(SyncClient* client, PeerType peer_type = 0);
 
   virtual void handle_message(MultiplexerMessage& message) = 0;
 
   SyncClient* conn = nullptr;  // null after close()
+  // What handle_message() got last, and the connection that it came on. A copy of the pointer keeps the message.
+  std::shared_ptr<MultiplexerMessage> last_mxmsg;
+  ConnectionWrapper last_connwrap;
 
  private:
   SyncClient& open_client() const;
   const MessageView& current_request() const;
   std::vector<ConnectionWrapper> start_connecting();
-  bool serve_one(float timeout, bool end_on_acknowledgement);
+  void step(float timeout);
   void dispatch(const MessageView& request);
+  std::shared_ptr<MultiplexerMessage> make_last(const MessageView& request);
   void run_handler(const MessageView& request);
 
   MultiplexerAddresses addresses_;  // emptied once the connections are started
   std::unique_ptr<SyncClient> owned_client_;
-  std::unique_ptr<MultiplexerMessage> spare_message_;
   const MessageView* request_ = nullptr;
   bool answered_ = false;
+  bool serving_ = false;         // inside serve_forever()
+  bool handler_threw_ = false;   // in this step
+  bool last_was_large_ = false;  // so last_mxmsg's buffers are not worth keeping
   std::uint64_t dropped_while_closing_ = 0;
 };
 

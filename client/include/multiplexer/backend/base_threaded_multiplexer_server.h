@@ -22,10 +22,13 @@ struct ThreadedServerOptions {
 };
 
 // A message for a handler, which may keep it and answer later from any thread. A confirmed send is confirmed when its
-// Request is destroyed.
+// Request is destroyed. A drain waits for a kept one until it is answered and confirmed.
 class Request {
  public:
-  Request(std::shared_ptr<detail::Driver> driver, const MessageView& message);
+  using Count = std::shared_ptr<std::atomic<std::size_t>>;
+
+  // Counts in `under_way` for as long as its sender waits for something.
+  Request(std::shared_ptr<detail::Driver> driver, const MessageView& message, Count under_way);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request();
@@ -38,7 +41,7 @@ class Request {
   void reply(MultiplexerMessage message);
   void report_error(const std::string& message);
   void notify_start();
-  void no_response() { answered_ = true; }
+  void no_response() { mark_answered(); }
 
   template <typename Proto>
   Proto parse_message() const {
@@ -49,8 +52,11 @@ class Request {
   friend class BaseThreadedMultiplexerServer;
 
   MessageView view() const;
+  // Returns whether it was answered before.
+  bool mark_answered();
 
   std::shared_ptr<detail::Driver> driver_;
+  Count under_way_;
   MultiplexerMessage message_;
   ConnectionWrapper connection_;
   std::atomic<bool> answered_ = false;
@@ -70,14 +76,14 @@ class BaseThreadedMultiplexerServer : public Server {
   // Starts the workers and connects to every address, once.
   void connect();
   // Connects, and waits until stop(), close() or the end of a drain; then closes.
-  void serve_forever(float poll = 1.0F, float drain_seconds = 0.0F);
+  void serve_forever(float poll = 1.0F, float drain_seconds = DEFAULT_DRAIN_SECONDS);
   void stop();
   // Refuses what arrives, lets the workers finish the queue, and shuts the client down. Not from a handler.
   void close(float timeout = CLOSE_FLUSH_SECONDS);
 
   void start_draining();
   virtual bool drained() const;
-  void set_key_filters(const BasicClient::KeyFilters& filters, std::function<void()> acknowledged = {});
+  void set_key_filters(const BasicClient::KeyFilters& filters, BasicClient::AcknowledgedCallback acknowledged = {});
 
   std::size_t pending() const;    // requests queued or in a handler
   std::uint64_t dropped() const;  // requests that found the queue full
@@ -85,8 +91,7 @@ class BaseThreadedMultiplexerServer : public Server {
   ThreadedClient& client() { return client_; }
 
  protected:
-  BaseThreadedMultiplexerServer(const MultiplexerAddresses& addresses, std::uint32_t peer_type,
-                                const Options& options = {});
+  BaseThreadedMultiplexerServer(const MultiplexerAddresses& addresses, PeerType peer_type, const Options& options = {});
 
   virtual void handle_message(const RequestPtr& request) = 0;
 
