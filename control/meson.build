@@ -15,7 +15,7 @@ controller_lib = static_library(
   'core/rules_diff.cc',
   'core/rules_keeper.cc',
   'core/stop_sequence.cc',
-  'core/wishes.cc',
+  'core/subscription.cc',
   'recording/feed.cc',
   'recording/file_keeper.cc',
   'recording/file_sink.cc',

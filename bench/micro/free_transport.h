@@ -24,7 +24,7 @@ class FreeTransport final : public mx::dataplane::Transport {
   void resume(mx::dataplane::StreamId) override {}
   void shutdown_output(mx::dataplane::StreamId) override {}
   void close(mx::dataplane::StreamId) override {}
-  bool all_acknowledged(mx::dataplane::StreamId) override { return true; }
+  std::size_t unacknowledged_bytes(mx::dataplane::StreamId) override { return 0; }
   bool is_dead(mx::dataplane::StreamId) override { return false; }
   void stop_accepting() override {}
   std::uint64_t accept_failures() const override { return 0; }

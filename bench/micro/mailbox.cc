@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "dataplane/shard/block_pool.h"
+#include "dataplane/memory/block_pool.h"
 
 namespace mxbench::micro {
 namespace {
@@ -11,8 +11,8 @@ namespace {
 // An iteration is one chunk there and back: what a turn pays to reach another shard, however many frames it carries.
 void mailbox_round_trip(benchmark::State& state) {
   using mx::dataplane::Block;
-  mx::dataplane::HandOver<Block> there;
-  mx::dataplane::HandOver<Block> back;
+  mx::dataplane::MpscList<Block> there;
+  mx::dataplane::MpscList<Block> back;
   mx::dataplane::BlockPool pool;
   Block* const chunk = pool.allocate(1);
   const std::jthread other([&](const std::stop_token& stop) {

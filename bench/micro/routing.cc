@@ -22,7 +22,7 @@ struct Load {
 
 class Shards {
  public:
-  explicit Shards(const Load& load) : fabric_({.shards = load.shards}, clock_), transports_(load.shards) {
+  explicit Shards(const Load& load) : shared_({.shards = load.shards}, clock_), transports_(load.shards) {
     std::string text = R"(peer { type: 200 name: "P" is_passive: true } peer { type: 201 name: "C" is_passive: true })";
     for (unsigned type = kEventType; type < kEventType + load.types; ++type) {
       const std::string number = std::to_string(type);
@@ -30,7 +30,7 @@ class Shards {
     }
     rules_ = std::make_shared<RulesTable>(mx::proto::parse_rules(text, "micro.rules"), nullptr);
     for (unsigned index = 0; index < load.shards; ++index) {
-      shards_.emplace_back(fabric_, index, transports_[index], rules_).start();
+      shards_.emplace_back(shared_, index, transports_[index], rules_).start();
     }
     WireFilters wire;
     wire.Add()->set_type(kEventType);
@@ -56,12 +56,12 @@ class Shards {
     transport.events->on_data(stream, mx::proto::make_frame(event_body(0, "", mx::proto::message_type::kWelcome)));
     const AddPeer change{{id, {stream, shard, 1}, rules_->find_peer_type(type), {}, std::move(filters)}};
     ++changes_;
-    for (Port& port : fabric_.ports) port.commands.push({changes_, change});
+    for (PerShard& shard : shared_.shards) shard.commands.push({changes_, change});
     route({});
   }
 
   SystemClock clock_;
-  Fabric fabric_;
+  SharedState shared_;
   std::vector<FreeTransport> transports_;
   std::shared_ptr<const RulesTable> rules_;
   std::deque<Shard> shards_;
@@ -97,9 +97,9 @@ BENCHMARK_CAPTURE(route, recurring_keys, (Load{.keys = 10'000, .patterns = 10'00
 // What each further shard adds to a turn that finds nothing.
 void idle_turn(benchmark::State& state) {
   const SystemClock clock;
-  Fabric fabric({.shards = static_cast<unsigned>(state.range())}, clock);
+  SharedState shared({.shards = static_cast<unsigned>(state.range())}, clock);
   FreeTransport transport;
-  Shard shard(fabric, 0, transport, std::make_shared<RulesTable>(mx::proto::RulesFile{}, nullptr));
+  Shard shard(shared, 0, transport, std::make_shared<RulesTable>(mx::proto::RulesFile{}, nullptr));
   shard.start();
   for (auto _ : state) benchmark::DoNotOptimize(shard.turn());
 }

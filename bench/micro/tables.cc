@@ -2,8 +2,8 @@
 #include <benchmark/benchmark.h>
 
 #include "bench/micro/events.h"
-#include "bench/micro/free_transport.h"
 #include "dataplane/routing/filter_watch.h"
+#include "dataplane/routing/peer_table.h"
 #include "dataplane/shard/timing_wheel.h"
 
 namespace mxbench::micro {
@@ -14,12 +14,9 @@ void key_index(benchmark::State& state) {
   constexpr std::size_t kPatterns = 10'000;
   const auto count = static_cast<std::size_t>(state.range());
   const mx::dataplane::SystemClock clock;
-  mx::dataplane::Fabric fabric({}, clock);
-  FreeTransport transport;
-  mx::dataplane::ShardContext context(fabric, 0, transport,
-                                      std::make_shared<mx::dataplane::RulesTable>(mx::proto::RulesFile{}, nullptr));
-  mx::dataplane::FilterWatch watch(context);
-  mx::dataplane::PeerTable& peers = context.peers;
+  mx::dataplane::Instant now;
+  mx::dataplane::FilterWatch watch(clock, now);
+  mx::dataplane::PeerTable peers;
   for (std::size_t peer = 0; peer < count; ++peer) {
     mx::dataplane::WireFilters wire;
     wire.Add()->set_type(kEventType);
@@ -30,14 +27,14 @@ void key_index(benchmark::State& state) {
   for (std::size_t number = 0; number < kPatterns; ++number) keys.push_back(key_number(number * 7919 % kPatterns));
 
   mx::dataplane::PeerGroup& group = *peers.group(mx::dataplane::kUnknownPeerType);
-  std::vector<mx::dataplane::Peer*> takers;
+  std::vector<mx::dataplane::Peer*> subscribers;
   const auto find = [&](const std::string& key) {
-    group.key_index(kEventType)->find(key, kEventType, group.members(), group.version(), watch, takers);
+    group.key_index(kEventType)->find(key, kEventType, group.members(), group.version(), watch, subscribers);
   };
   std::for_each(keys.begin(), keys.end(), find);  // RE2 builds its states on first use
-  context.now = mx::dataplane::Instant::max();    // and the watch does not hold that against the peer
+  now = mx::dataplane::Instant::max();            // and the watch does not hold that against the peer
   for (std::size_t turn = 0; state.KeepRunning(); ++turn) find(keys[turn % kPatterns]);
-  if (takers.size() != 1) state.SkipWithError("a key must have one taker");
+  if (subscribers.size() != 1) state.SkipWithError("a key must have one subscriber");
 }
 BENCHMARK(key_index)->Arg(1)->Arg(1000);
 

@@ -1,7 +1,7 @@
 #include "control/core/admission.h"
 
 #include "control/core/access.h"
-#include "control/core/wishes.h"
+#include "control/core/subscription.h"
 #include "control/log/log.h"
 #include "proto/reserved.h"
 
@@ -12,9 +12,9 @@ using multiplexer::PeerEvent;
 
 // Access is checked before the patterns are compiled, so that a stranger cannot keep a worker busy.
 void Admission::on_welcome(Member& member) {
-  parse_wishes(context_, member, [this](Member& member, const std::optional<std::string>& failure) {
+  parse_subscription(context_, member, [this](Member& member, const std::optional<std::string>& failure) {
     if (failure) return refuse(member, *failure);
-    const multiplexer::WelcomeMessage& welcome = member.open_request->wishes;
+    const multiplexer::WelcomeMessage& welcome = member.open_request->subscription;
     member.peer.id = welcome.id();
     member.credentials.peer_type = welcome.type();
     if (welcome.has_token()) member.credentials.token_digest = digest_token(welcome.token());
@@ -48,12 +48,12 @@ void Admission::admit(Member& member, const Member* dead) {
     unregister(*holder, CloseReason::kReplaced);
   }
 
-  const multiplexer::WelcomeMessage& welcome = member.open_request->wishes;
+  const multiplexer::WelcomeMessage& welcome = member.open_request->subscription;
   member.registered = true;
   member.owes_leaving_done = welcome.understands_leaving();
   member.peer.connection = member.connection;
   member.peer.type = context_.rules->table->find_peer_type(welcome.type());
-  adopt_wishes(member);
+  adopt_subscription(member);
   context_.registry.add_peer(member);
   context_.status.change([&](Status& status) { ++status.peers[member.peer.type]; });
   log::info("registered connection id={} type={} ({}) from {} on shard {}", member.peer.id, welcome.type(),
@@ -81,18 +81,18 @@ void Admission::refuse(Member& member, const std::string& cause) {
   context_.close(member, CloseReason::kRefused);
 }
 
-void Admission::adopt_wishes(Member& member) {
+void Admission::adopt_subscription(Member& member) {
   OpenRequest& open = *member.open_request;
-  const multiplexer::Routing& routing = open.wishes.routing();
+  const multiplexer::Routing& routing = open.subscription.routing();
   member.peer.paths = {routing.any(), routing.all(), routing.last_resort()};
   member.peer.filters = std::move(open.filters);
-  member.wire_filters.Swap(open.wishes.mutable_key_filter());
+  member.wire_filters.Swap(open.subscription.mutable_key_filter());
   member.filter_credit =
-      member.peer.filters ? context_.fabric.memory.borrow(member.peer.filters->memory_bytes()) : nullptr;
+      member.peer.filters ? context_.shared.memory.borrow(member.peer.filters->memory_bytes()) : nullptr;
 }
 
 void Admission::on_peer_control(Member& member) {
-  parse_wishes(context_, member, [this](Member& member, const std::optional<std::string>& failure) {
+  parse_subscription(context_, member, [this](Member& member, const std::optional<std::string>& failure) {
     if (failure) return answer_peer_control(member, failure);
     compile_filters(context_, member, std::bind_front(&Admission::answer_peer_control, this));
   });
@@ -104,7 +104,7 @@ void Admission::answer_peer_control(Member& member, const std::optional<std::str
     log::warning("refused a PEER_CONTROL from id={}: {}", member.peer.id, *failure);
     status.set_error(*failure);
   } else if (member.registered) {
-    adopt_wishes(member);
+    adopt_subscription(member);
     observer_(PeerEvent::ROUTING, member);
     context_.shards.change(dataplane::UpdatePeer{member.peer});
   }

@@ -26,7 +26,7 @@ class Admission {
   void admit(Member& member, const Member* dead);
   void admit_if_dead(Member& member, const Member& holder);
   void refuse(Member& member, const std::string& cause);
-  void adopt_wishes(Member& member);
+  void adopt_subscription(Member& member);
   void answer_peer_control(Member& member, const std::optional<std::string>& failure);
   void unregister(Member& member, dataplane::CloseReason reason);
 

@@ -16,8 +16,8 @@ struct LoadedRules {
 };
 
 struct Context {
-  Instant now() const { return fabric.clock.now(); }
-  std::uint64_t broker_id() const { return fabric.settings.broker_id; }
+  Instant now() const { return shared.clock.now(); }
+  std::uint64_t broker_id() const { return shared.settings.broker_id; }
   const dataplane::PeerType& type_of(const Member& member) const {
     return rules->table->peer_types()[member.peer.type];
   }
@@ -27,11 +27,11 @@ struct Context {
     shards.tell(member.connection.shard, dataplane::Close{member.connection, reason});
   }
 
-  dataplane::Fabric& fabric;
+  dataplane::SharedState& shared;
   Scheduler& scheduler;
   const Policy policy;
   std::shared_ptr<const LoadedRules> rules;
-  Dispatcher shards{fabric};
+  Dispatcher shards{shared};
   Registry registry;
   SharedStatus status;
   bool stopping = false;

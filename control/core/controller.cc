@@ -12,15 +12,15 @@ constexpr Duration kRequestInterval = std::chrono::milliseconds(5);
 
 }  // namespace
 
-Controller::Controller(dataplane::Fabric& fabric, Scheduler& scheduler, const Policy& policy,
+Controller::Controller(dataplane::SharedState& shared, Scheduler& scheduler, const Policy& policy,
                        std::shared_ptr<const LoadedRules> rules, RulesReader reader, Task on_quit)
-    : context_{fabric, scheduler, policy, std::move(rules)},
+    : context_{shared, scheduler, policy, std::move(rules)},
       rules_(context_, std::move(reader), [this] { on_new_rules(); }),
       admission_(context_, std::bind_front(&Controller::on_peer_event, this)),
       stop_(context_, std::move(on_quit)) {}
 
 bool Controller::take_notices() {
-  const bool any = context_.fabric.notices.drain(
+  const bool any = context_.shared.notices.drain(
       [&](dataplane::Notice& notice) { std::visit([&](auto& each) { take(each); }, notice); });
   if (std::exchange(has_new_drops_, false)) drop_log_.log_new_kinds();
   return any;
@@ -46,7 +46,7 @@ void Controller::count_connections() {
 void Controller::take(dataplane::Requested& notice) {
   Member& asker = member(notice.connection);
   context_.registry.stop_waiting_for_welcome(asker);
-  std::shared_ptr<void> credit = context_.fabric.memory.borrow(notice.payload.size() + notice.workflow.size());
+  std::shared_ptr<void> credit = context_.shared.memory.borrow(notice.payload.size() + notice.workflow.size());
   asker.open_request = std::make_shared<OpenRequest>(OpenRequest{std::move(notice), std::move(credit)});
 
   const Instant now = context_.now();
@@ -94,7 +94,7 @@ void Controller::serve_rules_control(const Member& member, const std::shared_ptr
 void Controller::on_peer_event(multiplexer::PeerEvent::Kind kind, const Member& member) {
   recorder_.on_peer_event(kind, member);
   if (kind != multiplexer::PeerEvent::ROUTING) peers_file_.note_change();
-  if (context_.fabric.memory.exceeded()) limits_.relieve_memory();  // its filters count
+  if (context_.shared.memory.exceeded()) limits_.relieve_memory();  // its filters count
 }
 
 void Controller::on_new_rules() {

@@ -15,7 +15,7 @@ namespace mx::control {
 class Controller {
  public:
   // `on_quit` runs when the shards have been told to quit. Throws std::runtime_error when a file cannot be written.
-  Controller(dataplane::Fabric& fabric, Scheduler& scheduler, const Policy& policy,
+  Controller(dataplane::SharedState& shared, Scheduler& scheduler, const Policy& policy,
              std::shared_ptr<const LoadedRules> rules, RulesReader reader, Task on_quit);
 
   // Returns whether there was any.

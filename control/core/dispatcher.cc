@@ -6,8 +6,8 @@ namespace mx::control {
 
 using dataplane::Survey;
 
-Dispatcher::Dispatcher(dataplane::Fabric& fabric)
-    : fabric_(fabric), last_message_id_(proto::rendezvous_score(fabric.settings.broker_id, dataplane::kMaxShards)) {}
+Dispatcher::Dispatcher(dataplane::SharedState& shared)
+    : shared_(shared), last_message_id_(proto::rendezvous_score(shared.settings.broker_id, dataplane::kMaxShards)) {}
 
 dataplane::ChangeNumber Dispatcher::change(const dataplane::Order& order) {
   ++latest_change_;
@@ -16,16 +16,16 @@ dataplane::ChangeNumber Dispatcher::change(const dataplane::Order& order) {
 }
 
 void Dispatcher::tell_all(const dataplane::Order& order) {
-  for (unsigned shard = 0; shard < fabric_.settings.shards; ++shard) tell(shard, order);
+  for (unsigned shard = 0; shard < shared_.settings.shards; ++shard) tell(shard, order);
 }
 
 void Dispatcher::tell(unsigned shard, dataplane::Order order) {
-  fabric_.ports[shard].commands.push({latest_change_, std::move(order)});
-  fabric_.ports[shard].doorbell.ring();
+  shared_.shards[shard].commands.push({latest_change_, std::move(order)});
+  shared_.shards[shard].doorbell.ring();
 }
 
 proto::Envelope Dispatcher::envelope(std::uint32_t type, std::uint64_t to) {
-  return {.id = ++last_message_id_, .sender = fabric_.settings.broker_id, .to = to, .type = type};
+  return {.id = ++last_message_id_, .sender = shared_.settings.broker_id, .to = to, .type = type};
 }
 
 void Dispatcher::answer(const dataplane::Requested& request, std::uint64_t peer_id, std::uint32_t type,
@@ -46,7 +46,7 @@ std::uint64_t Dispatcher::open_survey(unsigned shards, std::function<void(Report
 }
 
 void Dispatcher::survey_all(std::function<void(Reports)> then) {
-  tell_all(Survey{open_survey(fabric_.settings.shards, std::move(then)), Survey::Of::kAll});
+  tell_all(Survey{open_survey(shared_.settings.shards, std::move(then)), Survey::Of::kAll});
 }
 
 void Dispatcher::survey_one(ConnectionHandle connection, std::function<void(Reports)> then) {
@@ -54,7 +54,7 @@ void Dispatcher::survey_one(ConnectionHandle connection, std::function<void(Repo
 }
 
 void Dispatcher::catch_up(const std::function<void()>& then) {
-  tell_all(Survey{open_survey(fabric_.settings.shards, [then](const Reports&) { then(); }), Survey::Of::kNone});
+  tell_all(Survey{open_survey(shared_.settings.shards, [then](const Reports&) { then(); }), Survey::Of::kNone});
 }
 
 void Dispatcher::on_surveyed(dataplane::Surveyed& notice) {
@@ -67,7 +67,7 @@ void Dispatcher::on_surveyed(dataplane::Surveyed& notice) {
 
 std::uint64_t Dispatcher::total(dataplane::Counter dataplane::ShardCounters::*counter) const {
   std::uint64_t sum = 0;
-  for (const dataplane::Port& port : fabric_.ports) sum += (port.counters.*counter).get();
+  for (const dataplane::PerShard& shard : shared_.shards) sum += (shard.counters.*counter).get();
   return sum;
 }
 

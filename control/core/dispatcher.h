@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 #include "proto/envelope.h"
 
 namespace mx::control {
@@ -15,7 +15,7 @@ class Dispatcher {
  public:
   using Reports = std::vector<dataplane::ConnectionReport>;
 
-  explicit Dispatcher(dataplane::Fabric& fabric);
+  explicit Dispatcher(dataplane::SharedState& shared);
 
   // To every shard, as a change. Returns its number.
   dataplane::ChangeNumber change(const dataplane::Order& order);
@@ -46,7 +46,7 @@ class Dispatcher {
 
   std::uint64_t open_survey(unsigned shards, std::function<void(Reports)> then);
 
-  dataplane::Fabric& fabric_;
+  dataplane::SharedState& shared_;
   dataplane::ChangeNumber latest_change_ = 0;
   std::uint64_t last_message_id_;
   std::uint64_t last_ticket_ = 0;

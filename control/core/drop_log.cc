@@ -14,8 +14,8 @@ void DropLog::log_drops(bool known_kinds_too) {
     std::uint64_t count;
   };
   std::map<std::uint64_t, Sum> sums;
-  for (const dataplane::Port& port : context_.fabric.ports) {
-    for (const auto* entry = port.counters.drops.newest(); entry != nullptr; entry = entry->older) {
+  for (const dataplane::PerShard& shard : context_.shared.shards) {
+    for (const auto* entry = shard.counters.drops.newest(); entry != nullptr; entry = entry->older) {
       if (!known_kinds_too && logged_.contains(entry->kind.key())) continue;
       sums.try_emplace(entry->kind.key(), Sum{entry, 0}).first->second.count += entry->count.get();
     }

@@ -45,7 +45,7 @@ void Limits::relieve_memory() {
 
 void Limits::shed(Dispatcher::Reports reports) {
   relieving_ = false;
-  const dataplane::Budget& memory = context_.fabric.memory;
+  const dataplane::Budget& memory = context_.shared.memory;
   std::int64_t excess_bytes = memory.used_bytes() - memory.limit_bytes();
   if (excess_bytes <= 0) return context_.shards.tell_all(dataplane::MemoryRelieved{});
 

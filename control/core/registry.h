@@ -23,7 +23,7 @@ struct OpenRequest {
   dataplane::Requested request;
   std::shared_ptr<void> memory_credit;
   // Filled in by the step that is at work on it.
-  multiplexer::WelcomeMessage wishes;
+  multiplexer::WelcomeMessage subscription;
   std::shared_ptr<const dataplane::KeyFilters> filters;
 };
 

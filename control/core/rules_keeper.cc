@@ -84,7 +84,7 @@ void RulesKeeper::finish_reading(const Reading& reading) {
 
 void RulesKeeper::announce(const char* verb) {
   const proto::RulesFile& file = context_.rules->file;
-  loaded_us_ = context_.fabric.clock.microseconds_since_1970();
+  loaded_us_ = context_.shared.clock.microseconds_since_1970();
   context_.status.change([&](Status& status) {
     status.rules = context_.rules->table;
     status.fingerprint = file.fingerprint;

@@ -15,22 +15,22 @@ namespace mx::control {
 namespace {
 
 using dataplane::Counter;
-using dataplane::Fabric;
-using dataplane::Port;
+using dataplane::PerShard;
 using dataplane::ShardCounters;
+using dataplane::SharedState;
 using dataplane::Traffic;
 
 const std::chrono::duration<double> kStartedAt = std::chrono::system_clock::now().time_since_epoch();
 
 template <typename Read>
-std::uint64_t sum_over_shards(const Fabric& fabric, Read read) {
+std::uint64_t sum_over_shards(const SharedState& shared, Read read) {
   std::uint64_t sum = 0;
-  for (const Port& port : fabric.ports) sum += read(port.counters);
+  for (const PerShard& shard : shared.shards) sum += read(shard.counters);
   return sum;
 }
 
-std::uint64_t sum_of(const Fabric& fabric, Counter ShardCounters::*counter) {
-  return sum_over_shards(fabric, [&](const ShardCounters& shard) { return (shard.*counter).get(); });
+std::uint64_t sum_of(const SharedState& shared, Counter ShardCounters::*counter) {
+  return sum_over_shards(shared, [&](const ShardCounters& shard) { return (shard.*counter).get(); });
 }
 
 // By name, since a reload can give a name to another number.
@@ -40,13 +40,13 @@ void add_series(Exposition& out, const char* label, const ByName& values) {
   for (const auto& [name, value] : values) out.value(value, {{label, name}});
 }
 
-void add_traffic(Exposition& out, const Fabric& fabric, const dataplane::RulesTable& rules) {
+void add_traffic(Exposition& out, const SharedState& shared, const dataplane::RulesTable& rules) {
   const auto add = [&](Counter Traffic::*counter, const char* total, const char* by_type, const std::string& help) {
     ByName values;
     std::uint64_t sum = 0;
     for (const dataplane::MessageType& type : rules.types()) {
       const std::uint64_t value =
-          sum_over_shards(fabric, [&](const auto& shard) { return shard.received_by_type.read(type.index, counter); });
+          sum_over_shards(shared, [&](const auto& shard) { return shard.received_by_type.read(type.index, counter); });
       if (value > 0 || type.index == dataplane::kUnknownType) values[type.name] += value;
       sum += value;
     }
@@ -57,13 +57,13 @@ void add_traffic(Exposition& out, const Fabric& fabric, const dataplane::RulesTa
       "Frames from peers, except welcomes and heartbeats");
   add(&Traffic::bytes, "mx_received_bytes_total", "mx_bytes_by_type_total", "Bytes of those frames, with headers");
   out.metric("mx_messages_delivered_total", "Copies queued for peers.")
-      .value(sum_of(fabric, &ShardCounters::delivered_messages));
+      .value(sum_of(shared, &ShardCounters::delivered_messages));
 }
 
-void add_drops(Exposition& out, const Fabric& fabric, const dataplane::RulesTable& rules) {
+void add_drops(Exposition& out, const SharedState& shared, const dataplane::RulesTable& rules) {
   std::map<Labels, std::uint64_t> drops;
-  for (const Port& port : fabric.ports) {
-    for (const auto* entry = port.counters.drops.newest(); entry != nullptr; entry = entry->older) {
+  for (const PerShard& shard : shared.shards) {
+    for (const auto* entry = shard.counters.drops.newest(); entry != nullptr; entry = entry->older) {
       const dataplane::DropKind kind = entry->kind;
       // A kind from rules newer than these shows at the next scrape.
       if (kind.type >= rules.types().size() || kind.peer_type >= rules.peer_types().size()) continue;
@@ -76,7 +76,7 @@ void add_drops(Exposition& out, const Fabric& fabric, const dataplane::RulesTabl
   for (const auto& [labels, count] : drops) out.value(count, labels);
 }
 
-void add_peers(Exposition& out, const Fabric& fabric, const Status& status) {
+void add_peers(Exposition& out, const SharedState& shared, const Status& status) {
   const std::vector<dataplane::PeerType>& types = status.rules->peer_types();
   const auto add = [&](const char* name, const char* help, auto read) {
     ByName values;
@@ -86,8 +86,8 @@ void add_peers(Exposition& out, const Fabric& fabric, const Status& status) {
     add_series(out.metric(name, help), "peer_type", values);
   };
   const auto queued = [&](Counter Traffic::*counter) {
-    return [&fabric, counter](dataplane::PeerTypeIndex index) {
-      return sum_over_shards(fabric, [&](const auto& shard) { return shard.queued_by_peer_type.read(index, counter); });
+    return [&shared, counter](dataplane::PeerTypeIndex index) {
+      return sum_over_shards(shared, [&](const auto& shard) { return shard.queued_by_peer_type.read(index, counter); });
     };
   };
   add("mx_peers", "Welcomed peers.",
@@ -95,51 +95,51 @@ void add_peers(Exposition& out, const Fabric& fabric, const Status& status) {
   add("mx_queued_messages", "Frames that wait for peers' sockets.", queued(&Traffic::messages));
   add("mx_queued_bytes", "Bytes that wait for peers' sockets.", queued(&Traffic::bytes));
   out.metric("mx_wait_for_room_seconds_total", "Time that senders were paused for a full peer, summed over senders.")
-      .value(static_cast<double>(sum_of(fabric, &ShardCounters::wait_for_room_ns)) / 1e9);
+      .value(static_cast<double>(sum_of(shared, &ShardCounters::wait_for_room_ns)) / 1e9);
 
   out.metric("mx_discarded_input_bytes_total", "Input that was half a frame, or held back, when its connection closed.")
-      .value(sum_of(fabric, &ShardCounters::discarded_input_bytes));
+      .value(sum_of(shared, &ShardCounters::discarded_input_bytes));
   out.metric("mx_connections", "Connections, welcomed or not.").value(status.connections);
   out.metric("mx_connections_closed_total", "Connections that ended.");
   for (std::size_t reason = 0; reason < dataplane::kCloseReasonNames.size(); ++reason) {
-    out.value(sum_over_shards(fabric, [&](const auto& shard) { return shard.closes[reason].get(); }),
+    out.value(sum_over_shards(shared, [&](const auto& shard) { return shard.closes[reason].get(); }),
               {{"reason", std::string(dataplane::kCloseReasonNames[reason])}});
   }
 }
 
-void add_times(Exposition& out, const Fabric& fabric, const Status& status) {
+void add_times(Exposition& out, const SharedState& shared, const Status& status) {
   out.metric("mx_time_in_broker_seconds", "From reading a message to writing it, sampled.", "histogram");
   const auto& bounds = dataplane::Histogram::kUpperSeconds;
   std::uint64_t count = 0;
   for (std::size_t bucket = 0; bucket <= bounds.size(); ++bucket) {
-    count += sum_over_shards(fabric, [&](const auto& shard) { return shard.time_in_broker.buckets[bucket].get(); });
+    count += sum_over_shards(shared, [&](const auto& shard) { return shard.time_in_broker.buckets[bucket].get(); });
     out.value(count, {{"le", bucket < bounds.size() ? fmt::format("{}", bounds[bucket]) : "+Inf"}}, "_bucket");
   }
-  const auto sum_ns = sum_over_shards(fabric, [](const auto& shard) { return shard.time_in_broker.sum_ns.get(); });
+  const auto sum_ns = sum_over_shards(shared, [](const auto& shard) { return shard.time_in_broker.sum_ns.get(); });
   out.value(static_cast<double>(sum_ns) / 1e9, {}, "_sum");
   out.value(count, {}, "_count");
 
   out.metric("mx_shard_busy_seconds_total", "Time in turns that found work.");
-  for (unsigned shard = 0; shard < fabric.ports.size(); ++shard) {
-    out.value(static_cast<double>(fabric.ports[shard].counters.busy_ns.get()) / 1e9,
+  for (unsigned shard = 0; shard < shared.shards.size(); ++shard) {
+    out.value(static_cast<double>(shared.shards[shard].counters.busy_ns.get()) / 1e9,
               {{"shard", std::to_string(shard)}});
   }
   out.metric("mx_event_loop_lag_seconds", "How late a loop is for its next turn.");
-  out.value(dataplane::to_seconds(lag_behind(fabric, status.next_turn_due)), {{"loop", "control"}});
-  for (unsigned shard = 0; shard < fabric.ports.size(); ++shard) {
-    out.value(dataplane::to_seconds(lag_of(fabric, fabric.ports[shard])), {{"loop", fmt::format("shard{}", shard)}});
+  out.value(dataplane::to_seconds(lag_behind(shared, status.next_turn_due)), {{"loop", "control"}});
+  for (unsigned shard = 0; shard < shared.shards.size(); ++shard) {
+    out.value(dataplane::to_seconds(lag_of(shared, shared.shards[shard])), {{"loop", fmt::format("shard{}", shard)}});
   }
 }
 
-void add_state(Exposition& out, const Fabric& fabric, const Status& status) {
+void add_state(Exposition& out, const SharedState& shared, const Status& status) {
   out.metric("mx_memory_used_bytes", "What counts against --max-memory.")
-      .value(std::max<std::int64_t>(fabric.memory.used_bytes(), 0));
-  out.metric("mx_memory_limit_bytes", "--max-memory.").value(fabric.memory.limit_bytes());
+      .value(std::max<std::int64_t>(shared.memory.used_bytes(), 0));
+  out.metric("mx_memory_limit_bytes", "--max-memory.").value(shared.memory.limit_bytes());
   out.metric("mx_rules_info", "The rules in force.").value(1, {{"fingerprint", status.fingerprint}});
   out.metric("mx_rules_file_failing", "1 while the file on disk is refused.").value(int{status.rules_file_failing});
   out.metric("mx_recording_active", "1 while a recording runs.").value(int{status.recording});
   out.metric("mx_recording_dropped_total", "Records that a slow disk or tap lost.")
-      .value(status.dropped_records + sum_of(fabric, &ShardCounters::recording_dropped));
+      .value(status.dropped_records + sum_of(shared, &ShardCounters::recording_dropped));
   out.metric("mx_stopping", "1 during a stop.").value(int{status.stopping});
   out.metric("mx_build_info", "The broker's version.").value(1, {{"version", MX_VERSION}});
 }
@@ -170,14 +170,14 @@ void add_process(Exposition& out) {
 
 }  // namespace
 
-std::string render_metrics(const Fabric& fabric, const Status& status, const NetworkFigures& network) {
+std::string render_metrics(const SharedState& shared, const Status& status, const NetworkFigures& network) {
   Exposition out;
-  add_traffic(out, fabric, *status.rules);
-  add_drops(out, fabric, *status.rules);
-  add_peers(out, fabric, status);
+  add_traffic(out, shared, *status.rules);
+  add_drops(out, shared, *status.rules);
+  add_peers(out, shared, status);
   out.metric("mx_accept_failures_total", "Times that accepting a connection failed.").value(network.accept_failures);
-  add_times(out, fabric, status);
-  add_state(out, fabric, status);
+  add_times(out, shared, status);
+  add_state(out, shared, status);
   for (const BackendMetric& metric : network.more) {
     if (metric.name != out.name()) out.metric(metric.name, metric.help);
     out.value(metric.value, metric.labels);

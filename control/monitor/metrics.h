@@ -3,7 +3,7 @@
 
 #include "control/backend.h"
 #include "control/core/status.h"
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 
 namespace mx::control {
 
@@ -12,6 +12,6 @@ struct NetworkFigures {
   std::vector<BackendMetric> more;
 };
 
-std::string render_metrics(const dataplane::Fabric& fabric, const Status& status, const NetworkFigures& network);
+std::string render_metrics(const dataplane::SharedState& shared, const Status& status, const NetworkFigures& network);
 
 }  // namespace mx::control

@@ -64,10 +64,10 @@ Monitor::Monitor(const HostAndPort& address, Sources sources) : sources_(std::mo
 Monitor::~Monitor() = default;
 
 int Monitor::answer(std::string_view path, std::string& body, std::string& content_type) {
-  const dataplane::Fabric& fabric = sources_.context.fabric;
+  const dataplane::SharedState& shared = sources_.context.shared;
   if (path == "/metrics") {
     content_type = "text/plain; version=0.0.4; charset=utf-8";
-    body = render_metrics(fabric, sources_.context.status.read(), sources_.network());
+    body = render_metrics(shared, sources_.context.status.read(), sources_.network());
     return 200;
   }
   if (path == "/peers") {
@@ -80,9 +80,9 @@ int Monitor::answer(std::string_view path, std::string& body, std::string& conte
     return 404;
   }
   const Status status = sources_.context.status.read();
-  if (lag_behind(fabric, status.next_turn_due) >= kStalledAfter) {
+  if (lag_behind(shared, status.next_turn_due) >= kStalledAfter) {
     body = "the control thread has stalled\n";
-  } else if (!shards_are_turning(fabric, kStalledAfter)) {
+  } else if (!shards_are_turning(shared, kStalledAfter)) {
     body = "a shard has stalled\n";
   } else if (path == "/readyz" && status.stopping) {
     body = "stopping\n";

@@ -30,7 +30,7 @@ void exit_within(Duration time) {
 
 Policy with_descriptor_limit(Policy policy, const Options& options) {
   const std::uint64_t limit = raise_descriptor_limit();
-  const std::uint64_t own_use = 48 + 7 * options.settings.shards;  // its ring, its doorbell, and five for splicing
+  const std::uint64_t own_use = 48 + 2 * options.settings.shards;  // its ring and its doorbell
   if (!options.dpdk) policy.crowded_from_connections = std::max(limit / 2, limit - std::min(limit, own_use));
   return policy;
 }
@@ -39,12 +39,12 @@ class Broker {
  public:
   Broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules)
       : options_(options),
-        fabric_(options.settings, clock_),
+        shared_(options.settings, clock_),
         network_(options),
-        controller_(fabric_, loop_, with_descriptor_limit(options.policy, options), rules, proto::read_rules_bytes,
+        controller_(shared_, loop_, with_descriptor_limit(options.policy, options), rules, proto::read_rules_bytes,
                     [] { exit_within(kTimeToExit); }) {
     for (unsigned index = 0; index < options.settings.shards; ++index) {
-      shards_.emplace_back(fabric_, index, network_.transport(index), rules->table);
+      shards_.emplace_back(shared_, index, network_.transport(index), rules->table);
     }
   }
 
@@ -77,7 +77,7 @@ class Broker {
     std::uint64_t timeout_us = 0;
     if (sd_watchdog_enabled(0, &timeout_us) <= 0) return;
     loop_.every(std::chrono::microseconds(timeout_us) / 4, [this] {
-      if (shards_are_turning(fabric_, kStalledAfter)) sd_notify(0, "WATCHDOG=1");
+      if (shards_are_turning(shared_, kStalledAfter)) sd_notify(0, "WATCHDOG=1");
     });
   }
 
@@ -113,7 +113,7 @@ class Broker {
       warn_if_open(address);
     }
     if (network_.tls() != nullptr) announce_tls();
-    log::info("mxd {} is serving as id={}, shards: {}", MX_VERSION, fabric_.settings.broker_id, shards_.size());
+    log::info("mxd {} is serving as id={}, shards: {}", MX_VERSION, shared_.settings.broker_id, shards_.size());
     const std::string address = network_.backends().front()->address(Listener::kPlain).to_string();
     if (!options_.port_file.empty()) replace_file(options_.port_file, address + "\n");
     sd_notify(0, "READY=1");
@@ -152,9 +152,9 @@ class Broker {
 
   const Options& options_;
   dataplane::SystemClock clock_;
-  dataplane::Fabric fabric_;
+  dataplane::SharedState shared_;
   Network network_;
-  EventLoop loop_{fabric_};
+  EventLoop loop_{shared_};
   Controller controller_;
   std::deque<dataplane::Shard> shards_;
   std::vector<std::jthread> threads_;

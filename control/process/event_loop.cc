@@ -61,8 +61,8 @@ void EventLoop::block_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-EventLoop::EventLoop(dataplane::Fabric& fabric) : fabric_(fabric), state_(std::make_unique<State>()) {
-  fabric.control_doorbell.connect([event = state_->doorbell.stream.native_handle()] { eventfd_write(event, 1); });
+EventLoop::EventLoop(dataplane::SharedState& shared) : shared_(shared), state_(std::make_unique<State>()) {
+  shared.control_doorbell.connect([event = state_->doorbell.stream.native_handle()] { eventfd_write(event, 1); });
 }
 
 EventLoop::~EventLoop() = default;
@@ -93,7 +93,7 @@ void EventLoop::run(const Task& take_notices, const std::function<void(int)>& on
     take_notices();
     // A bounded share, so that neither notices nor tasks can starve the other.
     for (int tasks = 0; tasks < 64 && !ended_ && state_->io.poll_one() > 0;) ++tasks;
-    fabric_.control_doorbell.sleep_unless([&] { return ended_ || !fabric_.notices.empty(); },
+    shared_.control_doorbell.sleep_unless([&] { return ended_ || !shared_.notices.empty(); },
                                           [&] { state_->io.run_one(); });
   }
 }

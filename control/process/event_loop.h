@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "control/core/scheduler.h"
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 
 namespace mx::control {
 
@@ -13,7 +13,7 @@ class EventLoop final : public Scheduler {
   // Before any thread starts, so that these signals wait for run() on all of them.
   static void block_signals();
 
-  explicit EventLoop(dataplane::Fabric& fabric);
+  explicit EventLoop(dataplane::SharedState& shared);
   ~EventLoop();
 
   void after(Duration delay, Task task) override;
@@ -30,7 +30,7 @@ class EventLoop final : public Scheduler {
  private:
   struct State;
 
-  dataplane::Fabric& fabric_;
+  dataplane::SharedState& shared_;
   std::unique_ptr<State> state_;
   bool ended_ = false;
 };

@@ -162,12 +162,6 @@ class Parser {
         throw std::invalid_argument("expected auto, io_uring, epoll or dpdk");
       }
     });
-    const auto set_splice = [this](std::int64_t on) {
-      options_.settings.forwards = options_.settings.forwards_for_all = on > 0;
-    };
-    app_.add_flag_function("--splice,!--no-splice", set_splice,
-                           "Pass long runs on uncopied for all senders, or none (those that allow it)")
-        ->group(group_);
     options_.settings.busy_poll = kDefaultBusyPoll;
     flag("--busy-poll", "MICROSECONDS|always",
          fmt::format("How long a shard spins before it sleeps; 0 never spins ({})", kDefaultBusyPoll.count()),

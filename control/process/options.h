@@ -7,7 +7,7 @@
 #include "control/core/policy.h"
 #include "control/log/log.h"
 #include "control/tls/certificates.h"
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 
 namespace mx::control {
 

@@ -28,7 +28,7 @@ void Feed::begin(Sink& sink, const std::string& label) {
   multiplexer::RecordingHeader& header = *record.mutable_header();
   header.set_multiplexer_id(context_.broker_id());
   header.set_rules_fingerprint(context_.rules->file.fingerprint);
-  header.set_started_us(context_.fabric.clock.microseconds_since_1970());
+  header.set_started_us(context_.shared.clock.microseconds_since_1970());
   header.set_payload_limit(sink.payload_limit);
   if (!label.empty()) header.set_label(label);
   std::string records = stamp(record);
@@ -85,7 +85,7 @@ void Feed::add_to_all(multiplexer::Record record) {
 }
 
 std::string Feed::stamp(multiplexer::Record record) const {
-  record.set_timestamp_us(context_.fabric.clock.microseconds_since_1970());
+  record.set_timestamp_us(context_.shared.clock.microseconds_since_1970());
   std::string bytes;
   proto::append_delimited(bytes, record);
   return bytes;

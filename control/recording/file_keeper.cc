@@ -35,7 +35,7 @@ FileKeeper::FileKeeper(Context& context, Feed& feed) : context_(context), feed_(
 void FileKeeper::start_on_demand(const RecordingControl& control, const Answer& answer) {
   if (!is_valid_label(control.label())) return answer("a label is 1 to 64 of A-Z, a-z, 0-9, _ and -");
   if (file_ || std::exchange(opening_file_, true)) return answer("a recording is running already");
-  const std::uint64_t now_us = context_.fabric.clock.microseconds_since_1970();
+  const std::uint64_t now_us = context_.shared.clock.microseconds_since_1970();
   const std::string path =
       fmt::format("{}/{}.{:%Y%m%dT%H%M%S}.{:06}Z.{}.rec", context_.policy.recording_folder, control.label(),
                   fmt::gmtime(static_cast<std::time_t>(now_us / 1'000'000)), now_us % 1'000'000, context_.broker_id());
@@ -65,7 +65,7 @@ void FileKeeper::start(std::shared_ptr<RecordingFile> file, const std::string& p
                                      });
   file_->status.set_path(proto::printable(path));
   file_->status.set_label(control.label());
-  file_->status.set_started_us(context_.fabric.clock.microseconds_since_1970());
+  file_->status.set_started_us(context_.shared.clock.microseconds_since_1970());
   context_.status.change([](Status& status) { status.recording = true; });
   log::info("recording to {}", path);
   feed_.begin(*file_, control.label());

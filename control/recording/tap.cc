@@ -8,7 +8,7 @@
 namespace mx::control {
 
 void Tap::add(std::string_view records, std::uint64_t count) {
-  if (context_.fabric.offers.exceeded()) return note_dropped(count);
+  if (context_.shared.offers.exceeded()) return note_dropped(count);
   // A tap may listen to several brokers, so each record says whose it is.
   char origin[1 + proto::kMaxVarintBytes];
   char* const origin_end =
@@ -28,7 +28,7 @@ void Tap::add(std::string_view records, std::uint64_t count) {
     frames.append(reinterpret_cast<const char*>(&header), sizeof header).append(body_bytes, '\0');
     proto::write_envelope(frames.data() + frames.size() - body_bytes, message);
   }
-  std::shared_ptr<void> credit = context_.fabric.offers.borrow(frames.capacity() + sizeof(dataplane::Command));
+  std::shared_ptr<void> credit = context_.shared.offers.borrow(frames.capacity() + sizeof(dataplane::Command));
   context_.shards.tell(connection.shard, dataplane::Offer{connection, std::move(frames), std::move(credit)});
 }
 

@@ -4,7 +4,7 @@
 #include "control/backend.h"
 #include "control/core/scheduler.h"
 #include "control/tls/certificates.h"
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 #include "dataplane/transport/tls/tls_transport.h"
 
 namespace mx::control {

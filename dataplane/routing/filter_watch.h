@@ -1,8 +1,8 @@
-// Times the matching of patterns, and tells the control thread of a peer whose own would hold up the shard. RE2 is
+// Times the matching of patterns, and notes a peer whose own would hold up the shard. RE2 is
 // linear in the key, but each byte can cost as much as the patterns are long. Shard thread.
 #pragma once
 
-#include "dataplane/shard/context.h"
+#include "dataplane/routing/peer.h"
 
 namespace mx::dataplane {
 
@@ -13,13 +13,17 @@ class FilterWatch {
   static constexpr int kShare = 4;
   static constexpr Duration kAllowance = std::chrono::seconds(1);
 
-  explicit FilterWatch(ShardContext& context) : context_(context) {}
+  // `now` is the shard's, read once a turn.
+  FilterWatch(const Clock& clock, const Instant& now) : clock_(clock), now_(now) {}
 
   // The peer must have a filter for the type.
   bool takes(Peer& peer, std::uint32_t type, std::string_view key);
 
+  std::vector<ConnectionHandle> slow_peers;  // for the shard to take
+
  private:
-  ShardContext& context_;
+  const Clock& clock_;
+  const Instant& now_;
 };
 
 }  // namespace mx::dataplane

@@ -4,8 +4,8 @@
 
 namespace mx::dataplane {
 
-void KeyCache::store(const Question& question, std::span<Peer* const> takers) {
-  const std::size_t bytes = sizeof(Entry) + takers.size_bytes() + (question.key.size() + 7) / 8 * 8;
+void KeyCache::store(const Question& question, std::span<Peer* const> subscribers) {
+  const std::size_t bytes = sizeof(Entry) + subscribers.size_bytes() + (question.key.size() + 7) / 8 * 8;
   if (bytes > kArenaBytes / 2) return;
   if (!slots_) {
     slots_ = std::make_unique_for_overwrite<Slot[]>(kSlots);
@@ -23,9 +23,10 @@ void KeyCache::store(const Question& question, std::span<Peer* const> takers) {
   }
   slots_[at] = {check_of(question), static_cast<std::uint32_t>(arena_used_bytes_ / 8)};
   auto* entry = new (&arena_[arena_used_bytes_]) Entry{question.version, question.type, 0, 0};
-  entry->taker_count = takers.size();
+  entry->subscriber_count = subscribers.size();
   entry->key_bytes = question.key.size();
-  Peer** const key = std::uninitialized_copy(takers.begin(), takers.end(), reinterpret_cast<Peer**>(entry + 1));
+  Peer** const key =
+      std::uninitialized_copy(subscribers.begin(), subscribers.end(), reinterpret_cast<Peer**>(entry + 1));
   question.key.copy(reinterpret_cast<char*>(key), question.key.size());
   arena_used_bytes_ += bytes;
   ++entries_;

@@ -25,15 +25,17 @@ class KeyCache {
     std::uint64_t hash;
   };
 
-  // Followed by the takers, then the key.
+  // Followed by the subscribers, then the key.
   struct Entry {
     std::uint64_t version;
     std::uint32_t type;
-    std::uint32_t taker_count : 23;
+    std::uint32_t subscriber_count : 23;
     std::uint32_t key_bytes : 9;
 
-    std::span<Peer* const> takers() const { return {reinterpret_cast<Peer* const*>(this + 1), taker_count}; }
-    std::string_view key() const { return {reinterpret_cast<const char*>(takers().data() + taker_count), key_bytes}; }
+    std::span<Peer* const> subscribers() const { return {reinterpret_cast<Peer* const*>(this + 1), subscriber_count}; }
+    std::string_view key() const {
+      return {reinterpret_cast<const char*>(subscribers().data() + subscriber_count), key_bytes};
+    }
   };
 
   // Null when it is not known. The answer is valid until the next store().
@@ -51,7 +53,7 @@ class KeyCache {
     return nullptr;
   }
 
-  void store(const Question& question, std::span<Peer* const> takers);
+  void store(const Question& question, std::span<Peer* const> subscribers);
 
  private:
   static constexpr std::uint64_t kOddMixer = 0x9E3779B97F4A7C15;

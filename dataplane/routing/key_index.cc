@@ -27,16 +27,18 @@ void KeyIndex::remove(Peer& peer, const KeyFilter& filter) {
 }
 
 void KeyIndex::find(std::string_view key, std::uint32_t type, std::span<Peer* const> members, std::uint64_t version,
-                    FilterWatch& watch, std::vector<Peer*>& takers) {
-  takers.clear();
+                    FilterWatch& watch, std::vector<Peer*>& subscribers) {
+  subscribers.clear();
   for (const auto& [length, count] : prefixes_of_length_) {
     if (length > key.size()) break;
     const auto entry = peers_by_prefix_.find(absl::string_view(key.data(), length));
-    if (entry != peers_by_prefix_.end()) takers.insert(takers.end(), entry->second.begin(), entry->second.end());
+    if (entry != peers_by_prefix_.end())
+      subscribers.insert(subscribers.end(), entry->second.begin(), entry->second.end());
   }
-  std::sort(takers.begin(), takers.end(), [](const Peer* a, const Peer* b) { return a->position < b->position; });
-  takers.erase(std::unique(takers.begin(), takers.end()), takers.end());
-  std::erase_if(takers, [&](Peer* peer) { return !watch.takes(*peer, type, key); });
+  std::sort(subscribers.begin(), subscribers.end(),
+            [](const Peer* a, const Peer* b) { return a->position < b->position; });
+  subscribers.erase(std::unique(subscribers.begin(), subscribers.end()), subscribers.end());
+  std::erase_if(subscribers, [&](Peer* peer) { return !watch.takes(*peer, type, key); });
 
   if (filtered_peers_ == members.size()) return;
   if (std::exchange(unfiltered_version_, version) != version) {
@@ -44,7 +46,7 @@ void KeyIndex::find(std::string_view key, std::uint32_t type, std::span<Peer* co
     std::copy_if(members.begin(), members.end(), std::back_inserter(unfiltered_),
                  [&](const Peer* peer) { return peer->filter_for(type) == nullptr; });
   }
-  takers.insert(takers.end(), unfiltered_.begin(), unfiltered_.end());
+  subscribers.insert(subscribers.end(), unfiltered_.begin(), unfiltered_.end());
 }
 
 }  // namespace mx::dataplane

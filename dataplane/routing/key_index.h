@@ -19,10 +19,10 @@ class KeyIndex {
   void remove(Peer& peer, const KeyFilter& filter);
   bool empty() const { return filtered_peers_ == 0; }
 
-  // Replaces `takers`. `watch` asks the filters. `members` are all of the group, and `version` changes whenever they
-  // do.
+  // Replaces `subscribers`. `watch` asks the filters. `members` are all of the group, and `version` changes whenever
+  // they do.
   void find(std::string_view key, std::uint32_t type, std::span<Peer* const> members, std::uint64_t version,
-            FilterWatch& watch, std::vector<Peer*>& takers);
+            FilterWatch& watch, std::vector<Peer*>& subscribers);
 
  private:
   absl::flat_hash_map<std::string, absl::InlinedVector<Peer*, 1>> peers_by_prefix_;

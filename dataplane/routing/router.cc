@@ -49,7 +49,7 @@ struct AnyChoice {
     alone = incoming.type.may_repeat;  // a peer's two copies must stay side by side, or its order would break
   }
   finish(incoming, alone);
-  return repeatable_ && courier_.has_open_run();
+  return repeatable_ && forwarder_.has_open_run();
 }
 
 void Router::refuse(const Incoming& incoming, DropReason reason, bool reports) {
@@ -63,9 +63,9 @@ void Router::refuse(const Incoming& incoming, DropReason reason, bool reports) {
 
 void Router::finish(const Incoming& incoming, bool alone) {
   if (records_.on()) [[unlikely]] {
-    for (const Peer* peer : courier_.recipients()) record(incoming, {.recipient = peer->id}, peer->type);
+    for (const Peer* peer : forwarder_.recipients()) record(incoming, {.recipient = peer->id}, peer->type);
   }
-  courier_.send(incoming.frame, alone);
+  forwarder_.send(incoming.frame, alone);
   if (report_.wanted) [[unlikely]] {
     send_report(incoming);
     report_.clear();
@@ -76,9 +76,9 @@ void Router::route_to_instance(const Incoming& incoming) {
   const proto::Envelope& message = incoming.message;
   Peer* const peer = context_.peers.find(message.to);
   if (peer != nullptr && peer->room != Room::kFull) [[likely]] {
-    return courier_.add_recipient(*peer);
+    return forwarder_.add_recipient(*peer);
   }
-  if (peer != nullptr) courier_.note_drop(*peer);
+  if (peer != nullptr) forwarder_.note_drop(*peer);
   drop(incoming, peer != nullptr ? DropReason::kQueueFull : DropReason::kNotConnected,
        peer != nullptr ? peer->type : kNoPeerType, message.to, message.report_delivery_error);
   if (!message.report_delivery_error) return;
@@ -165,41 +165,45 @@ void Router::apply(const Application& application) {
 
 std::optional<DropReason> Router::apply_to_group(const Application& application, PeerGroup& group) {
   const proto::Envelope& message = application.incoming.message;
-  const Takers takers = find_takers(group, application.key_type, message);
-  if (takers.peers.empty()) return DropReason::kKeyNotTaken;
+  const Subscribers subscribers = find_subscribers(group, application.key_type, message);
+  if (subscribers.peers.empty()) return DropReason::kKeyNotTaken;
   const Whom whom = application.rule.whom;
-  if (whom == Whom::kOwner && message.has_key) return give_to_owner(application, group, takers);
-  if (application.purpose == Purpose::kSearch) return give_to_all(application, takers, &Paths::any);
-  return whom == Whom::kAll ? give_to_all(application, takers, &Paths::all) : give_to_any(group, takers);
+  if (whom == Whom::kOwner && message.has_key) return give_to_owner(application, group, subscribers);
+  if (application.purpose == Purpose::kSearch) return give_to_all(application, subscribers, &Paths::any);
+  return whom == Whom::kAll ? give_to_all(application, subscribers, &Paths::all) : give_to_any(group, subscribers);
 }
 
-Router::Takers Router::find_takers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message) {
+Router::Subscribers Router::find_subscribers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message) {
   KeyIndex* const index = message.has_key ? group.key_index(type) : nullptr;
   if (index == nullptr) return {group.members(), true};
   const KeyCache::Question question(message.key, type, group.version());
   const KeyCache::Entry* const cached = key_cache_.find(question);
   if (cached == nullptr) {
-    index->find(message.key, type, group.members(), group.version(), filter_watch_, found_takers_);
-    key_cache_.store(question, found_takers_);
-    courier_.yield_if_turn_is_long();
+    index->find(message.key, type, group.members(), group.version(), filter_watch_, found_subscribers_);
+    for (const ConnectionHandle slow : std::exchange(filter_watch_.slow_peers, {}))
+      context_.tell_control(SlowFilter{slow});
+    key_cache_.store(question, found_subscribers_);
+    forwarder_.yield_if_turn_is_long();
   }
-  key_use_ = {key_use_.times + 1, type, group.version(), cached != nullptr ? cached->takers() : found_takers_};
-  return {key_use_.takers, false};
+  key_use_ = {key_use_.times + 1, type, group.version(),
+              cached != nullptr ? cached->subscribers() : found_subscribers_};
+  return {key_use_.subscribers, false};
 }
 
-std::optional<DropReason> Router::give_to_all(const Application& application, Takers takers, bool Paths::*path) {
-  if (takers.peers.size() >= kManyPeers) courier_.yield_if_turn_is_long();
-  const bool has_candidate =
-      std::any_of(takers.peers.begin(), takers.peers.end(), [&](const Peer* peer) { return peer->paths.*path; });
+std::optional<DropReason> Router::give_to_all(const Application& application, Subscribers subscribers,
+                                              bool Paths::*path) {
+  if (subscribers.peers.size() >= kManyPeers) forwarder_.yield_if_turn_is_long();
+  const bool has_candidate = std::any_of(subscribers.peers.begin(), subscribers.peers.end(),
+                                         [&](const Peer* peer) { return peer->paths.*path; });
   if (!has_candidate) path = &Paths::last_resort;
   // A full peer's record says whether the sender hears of it, which it does only if nobody else had room.
   Application each = application;
   if (records_.on()) [[unlikely]] {
-    each.reports &= std::none_of(takers.peers.begin(), takers.peers.end(),
+    each.reports &= std::none_of(subscribers.peers.begin(), subscribers.peers.end(),
                                  [&](const Peer* peer) { return peer->paths.*path && peer->room != Room::kFull; });
   }
   std::optional<DropReason> failure = DropReason::kRoutingOff;
-  for (Peer* peer : takers.peers) {
+  for (Peer* peer : subscribers.peers) {
     if (!(peer->paths.*path)) continue;
     if (give_or_drop(each, *peer)) {
       failure.reset();
@@ -210,44 +214,45 @@ std::optional<DropReason> Router::give_to_all(const Application& application, Ta
   return failure;
 }
 
-std::optional<DropReason> Router::give_to_any(PeerGroup& group, Takers takers) {
-  Peer* chosen = takers.are_everyone ? group.least_recently_served() : nullptr;
+std::optional<DropReason> Router::give_to_any(PeerGroup& group, Subscribers subscribers) {
+  Peer* chosen = subscribers.are_everyone ? group.least_recently_served() : nullptr;
   while (chosen != nullptr && !chosen->has_room()) chosen = chosen->later;
   if (chosen == nullptr) {
-    if (takers.peers.size() >= kManyPeers) courier_.yield_if_turn_is_long();
+    if (subscribers.peers.size() >= kManyPeers) forwarder_.yield_if_turn_is_long();
     AnyChoice choice;
-    for (Peer* peer : takers.peers) choice.consider(peer);
+    for (Peer* peer : subscribers.peers) choice.consider(peer);
     chosen = choice.best;
   }
   if (chosen == nullptr) return DropReason::kRoutingOff;
   if (chosen->room == Room::kFull) {
-    courier_.note_drop(*chosen);  // it was its turn
+    forwarder_.note_drop(*chosen);  // it was its turn
     return DropReason::kAllFull;
   }
   group.mark_served(*chosen);
-  courier_.add_recipient(*chosen);
-  repeatable_ &= takers.peers.size() == 1;
+  forwarder_.add_recipient(*chosen);
+  repeatable_ &= subscribers.peers.size() == 1;
   return std::nullopt;
 }
 
-std::optional<DropReason> Router::give_to_owner(const Application& application, PeerGroup& group, Takers takers) {
+std::optional<DropReason> Router::give_to_owner(const Application& application, PeerGroup& group,
+                                                Subscribers subscribers) {
   const Rule& rule = application.rule;
   key_use_.times += 2;
   const std::uint32_t partition = proto::partition_of(application.incoming.message.key, rule.partitions);
   // An override rule can name any number of partitions, so it gets no table.
-  const bool has_table = takers.are_everyone && rule.from_file;
-  Peer* const owner = has_table ? group.owner(partition, rule.partitions) : choose_owner(takers.peers, partition);
-  if (!has_table && takers.peers.size() >= kManyPeers) courier_.yield_if_turn_is_long();
+  const bool has_table = subscribers.are_everyone && rule.from_file;
+  Peer* const owner = has_table ? group.owner(partition, rule.partitions) : choose_owner(subscribers.peers, partition);
+  if (!has_table && subscribers.peers.size() >= kManyPeers) forwarder_.yield_if_turn_is_long();
   if (owner == nullptr) return DropReason::kRoutingOff;
   return give_or_drop(application, *owner) ? std::nullopt : std::optional(DropReason::kQueueFull);
 }
 
 bool Router::give_or_drop(const Application& application, Peer& peer) {
   if (peer.room != Room::kFull) [[likely]] {
-    courier_.add_recipient(peer);
+    forwarder_.add_recipient(peer);
     return true;
   }
-  courier_.note_drop(peer);
+  forwarder_.note_drop(peer);
   drop(application.incoming, DropReason::kQueueFull, peer.type, peer.id, application.reports,
        application.rule.is_error);
   return false;
@@ -285,12 +290,12 @@ bool Router::give_or_drop(const Application& application, Peer& peer) {
   Peer* const sender = context_.peers.find(message.sender);
   if (sender == nullptr) return context_.count_drop(DropReason::kNotConnected, lost, kNoPeerType, false);
   if (!sender->has_room()) {
-    courier_.note_drop(*sender);
+    forwarder_.note_drop(*sender);
     return context_.count_drop(DropReason::kQueueFull, lost, sender->type);
   }
   Block* const block = write_report(context_, report_, message, incoming.frame.bytes.substr(proto::kHeaderBytes));
-  courier_.add_recipient(*sender);
-  courier_.send({block->bytes(), block}, true);
+  forwarder_.add_recipient(*sender);
+  forwarder_.send({block->bytes(), block}, true);
   context_.pool.release(block);
 }
 

@@ -6,24 +6,24 @@
 
 #include "dataplane/routing/filter_watch.h"
 #include "dataplane/routing/key_cache.h"
-#include "dataplane/routing/record_buffer.h"
 #include "dataplane/routing/report.h"
-#include "dataplane/shard/courier.h"
+#include "dataplane/shard/forwarder.h"
+#include "dataplane/shard/record_buffer.h"
 
 namespace mx::dataplane {
 
 // One checked frame.
 struct Incoming {
   const Connection& from;
-  const Parcel& frame;
+  const Run& frame;
   const proto::Envelope& message;
   const MessageType& type;
 };
 
 class Router {
  public:
-  Router(ShardContext& context, Courier& courier, RecordBuffer& records, const proto::EnvelopeParser& parser)
-      : context_(context), courier_(courier), records_(records), parser_(parser) {}
+  Router(ShardContext& context, Forwarder& forwarder, RecordBuffer& records, const proto::EnvelopeParser& parser)
+      : context_(context), forwarder_(forwarder), records_(records), parser_(parser) {}
 
   // Returns whether a following frame with the same `type`, `to` and key would go the same way and leave the same
   // state behind, so that it may join the run without being routed.
@@ -34,7 +34,7 @@ class Router {
     if (key.size() > proto::kMaxKeyBytes || key_use_.times > 1) return false;
     if (key_use_.times == 0) return true;
     const KeyCache::Entry* const known = key_cache_.find({key, key_use_.type, key_use_.group_version});
-    return known != nullptr && std::ranges::equal(known->takers(), key_use_.takers, std::equal_to());
+    return known != nullptr && std::ranges::equal(known->subscribers(), key_use_.subscribers, std::equal_to());
   }
 
   // For a message that is not to be routed at all.
@@ -42,7 +42,7 @@ class Router {
 
  private:
   // The members of a group that take the message's key.
-  struct Takers {
+  struct Subscribers {
     std::span<Peer* const> peers;
     bool are_everyone;
   };
@@ -65,11 +65,11 @@ class Router {
   // Each returns why it reached nobody, with kQueueFull for drops that are counted already.
   std::optional<DropReason> apply_to_all_types(const Application& application);
   std::optional<DropReason> apply_to_group(const Application& application, PeerGroup& group);
-  std::optional<DropReason> give_to_all(const Application& application, Takers takers, bool Paths::*path);
-  std::optional<DropReason> give_to_any(PeerGroup& group, Takers takers);
-  std::optional<DropReason> give_to_owner(const Application& application, PeerGroup& group, Takers takers);
+  std::optional<DropReason> give_to_all(const Application& application, Subscribers subscribers, bool Paths::*path);
+  std::optional<DropReason> give_to_any(PeerGroup& group, Subscribers subscribers);
+  std::optional<DropReason> give_to_owner(const Application& application, PeerGroup& group, Subscribers subscribers);
   bool give_or_drop(const Application& application, Peer& peer);
-  Takers find_takers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message);
+  Subscribers find_subscribers(PeerGroup& group, std::uint32_t type, const proto::Envelope& message);
 
   void fail(const Incoming& incoming, DropReason reason, bool is_known_type);
   void drop(const Incoming& incoming, DropReason reason, PeerTypeIndex peer_type, std::uint64_t recipient, bool reports,
@@ -79,21 +79,21 @@ class Router {
   void send_report(const Incoming& incoming);
 
   ShardContext& context_;
-  Courier& courier_;
+  Forwarder& forwarder_;
   RecordBuffer& records_;
   const proto::EnvelopeParser& parser_;
   KeyCache key_cache_;
-  FilterWatch filter_watch_{context_};
-  std::vector<Peer*> found_takers_;
+  FilterWatch filter_watch_{context_.shared.clock, context_.now};
+  std::vector<Peer*> found_subscribers_;
 
   // About the message in hand.
   Report report_;
   bool repeatable_ = false;
   struct KeyUse {
-    unsigned times = 0;  // an owner counts twice, since the takers alone do not settle it
+    unsigned times = 0;  // an owner counts twice, since the subscribers alone do not settle it
     std::uint32_t type = 0;
     std::uint64_t group_version = 0;
-    std::span<Peer* const> takers;
+    std::span<Peer* const> subscribers;
   } key_use_;
 };
 

@@ -4,30 +4,30 @@
 
 namespace mx::dataplane {
 
-Changes::Changes(ShardContext& context, Connections& connections, Mail& mail, Writer& writer, Courier& courier,
+Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Forwarder& forwarder,
                  Reader& reader, Liveness& liveness, RecordBuffer& records)
     : context_(context),
       connections_(connections),
       mail_(mail),
       writer_(writer),
-      courier_(courier),
+      forwarder_(forwarder),
       reader_(reader),
       liveness_(liveness),
       records_(records),
-      commands_(context.fabric.ports[context.shard].commands),
+      commands_(context.shared.shards[context.shard].commands),
       markers_(context.settings.shards) {}
 
 bool Changes::take_commands() {
   if (!has_commands()) return false;
   // What was routed before a change goes ahead of its marker, and of any answer to the control thread.
-  courier_.tell_drops();
+  forwarder_.tell_drops();
   records_.hand_over();
   commands_.drain([&](Command& command) {
     applied_ = command.latest_change;
     if (std::visit([&](auto& order) { return apply(order); }, command.order)) unsettled_.push_back(std::move(command));
   });
   if (applied_ != markers_[context_.shard])
-    mail_.post_to_all_others({.kind = Letter::Kind::kMarker, .number = applied_});
+    mail_.post_to_all_others({.kind = ShardMessage::Kind::kMarker, .number = applied_});
   on_marker(context_.shard, applied_);
   return true;
 }
@@ -88,7 +88,6 @@ bool Changes::apply(AddPeer& change) {
   connection->peer_type = change.peer.type;
   connection->understands_leaving = change.understands_leaving;
   connection->wants_loss_notices = change.wants_loss_notices;
-  connection->allows_splice = context_.settings.forwards_for_all;
   return true;
 }
 

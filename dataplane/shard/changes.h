@@ -10,8 +10,8 @@ namespace mx::dataplane {
 
 class Changes {
  public:
-  Changes(ShardContext& context, Connections& connections, Mail& mail, Writer& writer, Courier& courier, Reader& reader,
-          Liveness& liveness, RecordBuffer& records);
+  Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Forwarder& forwarder,
+          Reader& reader, Liveness& liveness, RecordBuffer& records);
 
   // Returns whether there was any.
   bool take_commands();
@@ -45,13 +45,13 @@ class Changes {
 
   ShardContext& context_;
   Connections& connections_;
-  Mail& mail_;
+  Mailboxes& mail_;
   Writer& writer_;
-  Courier& courier_;
+  Forwarder& forwarder_;
   Reader& reader_;
   Liveness& liveness_;
   RecordBuffer& records_;
-  Inbox<Command>& commands_;
+  MpscQueue<Command>& commands_;
 
   ChangeNumber applied_ = 0;
   std::vector<ChangeNumber> markers_;  // the latest from each shard, this one included

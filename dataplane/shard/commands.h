@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "dataplane/routing/peer.h"
-#include "dataplane/shard/reasons.h"
+#include "dataplane/shard/close_reason.h"
 #include "dataplane/transport/transport.h"
 
 namespace mx::dataplane {

@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "dataplane/queue/input_backlog.h"
+#include "dataplane/queue/output_queue.h"
 #include "dataplane/routing/peer.h"
-#include "dataplane/shard/input_backlog.h"
-#include "dataplane/shard/output_queue.h"
 
 namespace mx::dataplane {
 
@@ -38,7 +38,6 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
-  bool allows_splice = false;
   std::uint32_t holds = 0;  // its input is routed only while this is 0
   PeerTypeIndex peer_type = kNoPeerType;
   std::uint64_t peer_id = 0;

@@ -15,7 +15,7 @@ class Connections {
   explicit Connections(ShardContext& context) : memory(context.pool), timers(context.now), context_(context) {}
 
   void open(StreamId stream, const proto::SocketAddress& remote);
-  // Takes it out of routing, and drops and counts its queue. Not while a run is open: see Courier.
+  // Takes it out of routing, and drops and counts its queue. Not while a run is open: see Forwarder.
   void retire(Connection& connection, CloseReason reason);
   void close(Connection& connection, CloseReason reason);
   void close_all(CloseReason reason);

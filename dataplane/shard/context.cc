@@ -1,20 +1,20 @@
 #include "dataplane/shard/context.h"
 
-#include "dataplane/shard/parcel.h"
+#include "dataplane/queue/run.h"
 #include "proto/rendezvous.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
 
-ShardContext::ShardContext(Fabric& fabric, unsigned shard, Transport& transport,
+ShardContext::ShardContext(SharedState& shared, unsigned shard, Transport& transport,
                            std::shared_ptr<const RulesTable> first_rules)
-    : fabric(fabric),
-      settings(fabric.settings),
+    : shared(shared),
+      settings(shared.settings),
       shard(shard),
       transport(transport),
-      pool(fabric.ports[shard].pool),
-      counters(fabric.ports[shard].counters),
-      now(fabric.clock.now()),
+      pool(shared.shards[shard].pool),
+      counters(shared.shards[shard].counters),
+      now(shared.clock.now()),
       last_message_id(proto::rendezvous_score(settings.broker_id, shard)) {  // a random start of its own
   set_rules(std::move(first_rules));
 }
@@ -26,8 +26,8 @@ void ShardContext::set_rules(std::shared_ptr<const RulesTable> table) {
 }
 
 void ShardContext::tell_control(Notice notice) {
-  fabric.notices.push(std::move(notice));
-  fabric.control_doorbell.ring();
+  shared.notices.push(std::move(notice));
+  shared.control_doorbell.ring();
 }
 
 void ShardContext::count_drop(DropReason reason, const proto::Envelope& message, PeerTypeIndex peer_type,

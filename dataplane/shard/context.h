@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dataplane/routing/peer_table.h"
-#include "dataplane/shard/fabric.h"
+#include "dataplane/shard/shared_state.h"
 #include "proto/envelope.h"
 
 namespace mx::dataplane {
@@ -15,7 +15,8 @@ enum class Phase : std::uint8_t {
 };
 
 struct ShardContext {
-  ShardContext(Fabric& fabric, unsigned shard, Transport& transport, std::shared_ptr<const RulesTable> first_rules);
+  ShardContext(SharedState& shared, unsigned shard, Transport& transport,
+               std::shared_ptr<const RulesTable> first_rules);
 
   void set_rules(std::shared_ptr<const RulesTable> table);
   void tell_control(Notice notice);
@@ -27,7 +28,7 @@ struct ShardContext {
   void publish_memory(std::int64_t slack_bytes) {
     const std::int64_t change_bytes = pool.balance_bytes() - published_memory_bytes;
     if (std::abs(change_bytes) <= slack_bytes) return;
-    fabric.memory.add(change_bytes);
+    shared.memory.add(change_bytes);
     published_memory_bytes += change_bytes;
   }
 
@@ -36,7 +37,7 @@ struct ShardContext {
     return {.id = ++last_message_id, .sender = settings.broker_id, .to = to, .type = type};
   }
 
-  Fabric& fabric;
+  SharedState& shared;
   const Settings settings;
   const unsigned shard;
   Transport& transport;

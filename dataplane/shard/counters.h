@@ -9,9 +9,10 @@
 #include <memory>
 
 #include "dataplane/counter.h"
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
+#include "dataplane/routing/drop_reason.h"
 #include "dataplane/routing/rules_table.h"
-#include "dataplane/shard/reasons.h"
+#include "dataplane/shard/close_reason.h"
 
 namespace mx::dataplane {
 

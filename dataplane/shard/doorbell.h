@@ -4,7 +4,7 @@
 #include <atomic>
 #include <functional>
 
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
 
 namespace mx::dataplane {
 
@@ -15,7 +15,7 @@ class alignas(kCacheLineBytes) Doorbell {
   // Before the threads start.
   void connect(std::function<void()> wake) { wake_ = std::move(wake); }
 
-  // After pushing to a HandOver or an Inbox.
+  // After pushing to a MpscList or an MpscQueue.
   void ring() {
     if (sleeping_.load() && sleeping_.exchange(false)) wake_();
   }

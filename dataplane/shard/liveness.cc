@@ -33,7 +33,7 @@ Instant Liveness::tend_output(Connection& connection, const PeerType& type) {
 }
 
 void Liveness::linger(Connection& connection) {
-  if (!context_.transport.all_acknowledged(connection.handle.stream)) connection.last_written = context_.now;
+  if (context_.transport.unacknowledged_bytes(connection.handle.stream) > 0) connection.last_written = context_.now;
   if (context_.now - connection.last_written >= kLinger) return connections_.close(connection, CloseReason::kStopping);
   connections_.timers.set(connection.handle.stream, context_.now + TimingWheel::kTick);
 }

@@ -3,13 +3,14 @@
 
 namespace mx::dataplane {
 
-Reader::Reader(ShardContext& context, Connections& connections, Writer& writer, Courier& courier, RecordBuffer& records)
+Reader::Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
+               RecordBuffer& records)
     : context_(context),
       connections_(connections),
       writer_(writer),
-      courier_(courier),
+      forwarder_(forwarder),
       records_(records),
-      router_(context, courier, records, parser_) {}
+      router_(context, forwarder, records, parser_) {}
 
 void Reader::on_data(Connection& connection, std::string_view bytes) {
   connection.last_heard = context_.now;
@@ -43,7 +44,7 @@ void Reader::keep_for_later(Connection& connection, std::string_view bytes) {
 
 // Nothing more is read until the control thread has shed whoever holds the most.
 void Reader::check_memory(Connection& connection) {
-  if (!context_.fabric.memory.exceeded()) [[likely]] {
+  if (!context_.shared.memory.exceeded()) [[likely]] {
     return;
   }
   if (!std::exchange(awaits_relief_, true)) context_.tell_control(MemoryExceeded{});
@@ -92,7 +93,7 @@ void Reader::read_backlog(Connection& connection, std::size_t budget_bytes) {
 }
 
 std::string_view Reader::read(Connection& connection, std::string_view bytes) {
-  courier_.set_sender(connection);
+  forwarder_.set_sender(connection);
   while (!bytes.empty() && !fault_ && may_read(connection)) {
     if (connection.partial_frame == nullptr) read_whole_frames(connection, bytes);
     if (!bytes.empty() && !fault_ && may_read(connection)) assemble(connection, bytes);
@@ -108,13 +109,13 @@ void Reader::read_whole_frames(Connection& connection, std::string_view& bytes) 
     const std::size_t body_bytes = proto::read_header(at).body_bytes;
     const std::size_t size = proto::kHeaderBytes + body_bytes;
     if (size > static_cast<std::size_t>(end - at) || !check_length(connection, body_bytes)) break;
-    Parcel frame{.bytes = {at, size}, .dialect = connection.dialect};
+    Run frame{.bytes = {at, size}, .dialect = connection.dialect};
     at = take_frame(connection, frame, end);
     if (fault_ || !may_read(connection)) [[unlikely]] {
       break;
     }
   }
-  courier_.finish_run();
+  forwarder_.finish_run();
   bytes = {at, end};
 }
 
@@ -144,7 +145,7 @@ void Reader::assemble(Connection& connection, std::string_view& bytes) {
   if (!knows_length) {
     if (partial->size == proto::kHeaderBytes) check_length(connection, proto::read_header(partial->data()).body_bytes);
   } else if (partial->size == frame_bytes) {
-    Parcel frame{.bytes = partial->bytes(), .block = partial, .dialect = connection.dialect};
+    Run frame{.bytes = partial->bytes(), .block = partial, .dialect = connection.dialect};
     take_frame(connection, frame, frame.bytes.end());
     context_.pool.release(std::exchange(partial, nullptr));
   }

@@ -9,7 +9,7 @@ namespace mx::dataplane {
 
 class Reader {
  public:
-  Reader(ShardContext& context, Connections& connections, Writer& writer, Courier& courier, RecordBuffer& records);
+  Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& records);
 
   void on_data(Connection& connection, std::string_view bytes);
   void on_end(Connection& connection, bool failed);
@@ -42,9 +42,9 @@ class Reader {
   bool check_length(const Connection& connection, std::size_t body_bytes);
 
   // Each may go on with the frames between that one and `end`, and returns where it stopped.
-  const char* take_frame(Connection& connection, Parcel& frame, const char* end);
+  const char* take_frame(Connection& connection, Run& frame, const char* end);
   const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
-  void take_first_frame(Connection& connection, const Parcel& frame);
+  void take_first_frame(Connection& connection, const Run& frame);
   bool check_message(Connection& connection, const Incoming& incoming);
   bool take_protocol_message(Connection& connection, const Incoming& incoming);
   bool is_permitted(Connection& connection, const Incoming& incoming);
@@ -55,7 +55,7 @@ class Reader {
   ShardContext& context_;
   Connections& connections_;
   Writer& writer_;
-  Courier& courier_;
+  Forwarder& forwarder_;
   RecordBuffer& records_;
   proto::EnvelopeParser parser_;
   Router router_;

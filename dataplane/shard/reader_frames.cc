@@ -6,7 +6,7 @@
 
 namespace mx::dataplane {
 
-const char* Reader::take_frame(Connection& connection, Parcel& frame, const char* end) {
+const char* Reader::take_frame(Connection& connection, Run& frame, const char* end) {
   const std::string_view body = frame.body();
   proto::Envelope message;
   if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
@@ -20,7 +20,7 @@ const char* Reader::take_frame(Connection& connection, Parcel& frame, const char
     const Incoming incoming{connection, frame, message, context_.rules->find_type(message.type)};
     if (check_message(connection, incoming)) {
       const bool repeatable = router_.route(incoming);
-      if (body.end() != end && courier_.has_open_run()) return take_followers(connection, incoming, repeatable, end);
+      if (body.end() != end && forwarder_.has_open_run()) return take_followers(connection, incoming, repeatable, end);
     }
   }
   return body.end();
@@ -38,7 +38,7 @@ const char* Reader::take_followers(Connection& connection, const Incoming& leade
   const std::size_t max_body_bytes = context_.settings.max_message_bytes;
   const char* at = start;
   std::uint32_t taken = 0;
-  std::uint32_t in_run = 0;  // the courier hears of these all at once
+  std::uint32_t in_run = 0;  // the forwarder hears of these all at once
   while (end - at >= static_cast<std::ptrdiff_t>(proto::kHeaderBytes)) {
     const proto::FrameHeader header = proto::read_header(at);
     if (header.body_bytes > std::min<std::size_t>(end - at - proto::kHeaderBytes, max_body_bytes)) break;
@@ -51,20 +51,20 @@ const char* Reader::take_followers(Connection& connection, const Incoming& leade
       at = body.end();
       continue;
     }
-    if (in_run > 0) courier_.extend_run(at, std::exchange(in_run, 0));
+    if (in_run > 0) forwarder_.extend_run(at, std::exchange(in_run, 0));
     proto::read_varint(varying.id, body.end(), message.id);
     message.message = varying.message;
     message.key = varying.key;
-    const Parcel frame{.bytes = {std::exchange(at, body.end()), body.end()}, .dialect = dialect};
+    const Run frame{.bytes = {std::exchange(at, body.end()), body.end()}, .dialect = dialect};
     repeatable = router_.route({connection, frame, message, leader.type});
     if (connection.holds > 0) break;
   }
-  if (in_run > 0) courier_.extend_run(at, in_run);
+  if (in_run > 0) forwarder_.extend_run(at, in_run);
   count_received(connection, leader.type.index, taken, at - start);
   return at;
 }
 
-void Reader::take_first_frame(Connection& connection, const Parcel& frame) {
+void Reader::take_first_frame(Connection& connection, const Run& frame) {
   const std::string_view body = frame.body();
   const std::uint32_t checksum = proto::read_header(frame.bytes.data()).checksum;
   const bool is_current = checksum == proto::checksum(proto::Dialect::kCurrent, body);

@@ -8,7 +8,7 @@ namespace mx::dataplane {
 // Made and destroyed on the main thread, while no shard runs.
 class Shard final : private StreamEvents {
  public:
-  Shard(Fabric& fabric, unsigned index, Transport& transport, std::shared_ptr<const RulesTable> rules);
+  Shard(SharedState& shared, unsigned index, Transport& transport, std::shared_ptr<const RulesTable> rules);
   ~Shard();
 
   // The shard's thread: start(), then turns until it is told to quit.
@@ -26,20 +26,20 @@ class Shard final : private StreamEvents {
   void on_end(StreamId stream, bool failed) override;
   void on_writable(StreamId stream) override;
 
-  void read_letter(unsigned from, const Letter& letter);
-  void keep_house();
+  void on_shard_message(unsigned from, const ShardMessage& message);
+  void on_tick();
   bool memory_is_short() const;
 
   ShardContext context_;
   Connections connections_{context_};
-  Mail mail_{context_};
+  Mailboxes mail_{context_};
   RecordBuffer records_{context_};
   Writer writer_{context_, connections_, mail_};
-  Courier courier_{context_, connections_, writer_, mail_};
-  Reader reader_{context_, connections_, writer_, courier_, records_};
+  Forwarder forwarder_{context_, connections_, writer_, mail_};
+  Reader reader_{context_, connections_, writer_, forwarder_, records_};
   Liveness liveness_{context_, connections_, writer_};
-  Changes changes_{context_, connections_, mail_, writer_, courier_, reader_, liveness_, records_};
-  Instant next_housekeeping_;
+  Changes changes_{context_, connections_, mail_, writer_, forwarder_, reader_, liveness_, records_};
+  Instant next_tick_;
   Instant next_trim_;
   bool sparing_ = false;
 };

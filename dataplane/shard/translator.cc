@@ -4,22 +4,22 @@
 
 namespace mx::dataplane {
 
-Parcel Translator::translate(const Parcel& parcel, proto::Dialect dialect, PeerTypeIndex peer_type) {
-  if (parcel.is_batch && dialect == proto::Dialect::kLegacy) return split(parcel, peer_type);
-  Parcel result = start(parcel, dialect, parcel.bytes.size());
-  for_each_body(parcel.bytes, [&](std::string_view body) { add_frame(result, body); });
+Run Translator::translate(const Run& run, proto::Dialect dialect, PeerTypeIndex peer_type) {
+  if (run.is_batch && dialect == proto::Dialect::kLegacy) return split(run, peer_type);
+  Run result = start(run, dialect, run.bytes.size());
+  for_each_body(run.bytes, [&](std::string_view body) { add_frame(result, body); });
   return result;
 }
 
 // A legacy peer closes its connection on a frame that does not parse, so each record is checked here.
-Parcel Translator::split(const Parcel& batch, PeerTypeIndex peer_type) {
+Run Translator::split(const Run& batch, PeerTypeIndex peer_type) {
   proto::Envelope outer;
   context_.spare_parser.read(batch.bytes.substr(proto::kHeaderBytes), outer);
   if (!proto::split_batch(outer.batch, records_)) {
     context_.count_drop(DropReason::kProtocolError, outer, peer_type);
     records_.clear();
   }
-  Parcel result = start(batch, proto::Dialect::kLegacy, outer.batch.size() + records_.size() * proto::kHeaderBytes);
+  Run result = start(batch, proto::Dialect::kLegacy, outer.batch.size() + records_.size() * proto::kHeaderBytes);
   for (const std::string_view body : records_) {
     proto::Envelope record;
     if (context_.spare_parser.read(body, record) && proto::belongs_in_batch(record, outer) &&
@@ -32,17 +32,17 @@ Parcel Translator::split(const Parcel& batch, PeerTypeIndex peer_type) {
   return result;
 }
 
-Parcel Translator::start(const Parcel& original, proto::Dialect dialect, std::size_t bytes) {
+Run Translator::start(const Run& original, proto::Dialect dialect, std::size_t bytes) {
   return {.block = context_.pool.allocate(bytes), .frames = 0, .dialect = dialect, .sampled_at = original.sampled_at};
 }
 
-void Translator::add_frame(Parcel& parcel, std::string_view body) {
-  char* const frame = parcel.block->end();
-  parcel.block->size += proto::kHeaderBytes;
-  parcel.block->append(body);
-  proto::seal_frame(frame, body.size(), parcel.dialect);
-  parcel.bytes = parcel.block->bytes();
-  ++parcel.frames;
+void Translator::add_frame(Run& run, std::string_view body) {
+  char* const frame = run.block->end();
+  run.block->size += proto::kHeaderBytes;
+  run.block->append(body);
+  proto::seal_frame(frame, body.size(), run.dialect);
+  run.bytes = run.block->bytes();
+  ++run.frames;
 }
 
 }  // namespace mx::dataplane

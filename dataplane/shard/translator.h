@@ -3,13 +3,13 @@
 
 #include <vector>
 
+#include "dataplane/queue/run.h"
 #include "dataplane/shard/context.h"
-#include "dataplane/shard/parcel.h"
 
 namespace mx::dataplane {
 
-inline bool needs_translation(const Parcel& parcel, proto::Dialect dialect) {
-  return parcel.dialect != dialect || (parcel.is_batch && dialect == proto::Dialect::kLegacy);
+inline bool needs_translation(const Run& run, proto::Dialect dialect) {
+  return run.dialect != dialect || (run.is_batch && dialect == proto::Dialect::kLegacy);
 }
 
 class Translator {
@@ -18,12 +18,12 @@ class Translator {
 
   // The caller releases the result's block. Records that the peer could not take are counted and left out, so the
   // result may hold no frame.
-  Parcel translate(const Parcel& parcel, proto::Dialect dialect, PeerTypeIndex peer_type);
+  Run translate(const Run& run, proto::Dialect dialect, PeerTypeIndex peer_type);
 
  private:
-  Parcel split(const Parcel& batch, PeerTypeIndex peer_type);
-  Parcel start(const Parcel& original, proto::Dialect dialect, std::size_t bytes);
-  static void add_frame(Parcel& parcel, std::string_view body);
+  Run split(const Run& batch, PeerTypeIndex peer_type);
+  Run start(const Run& original, proto::Dialect dialect, std::size_t bytes);
+  static void add_frame(Run& run, std::string_view body);
 
   ShardContext& context_;
   std::vector<std::string_view> records_;

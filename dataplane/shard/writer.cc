@@ -4,7 +4,7 @@
 
 namespace mx::dataplane {
 
-Writer::Writer(ShardContext& context, Connections& connections, Mail& mail)
+Writer::Writer(ShardContext& context, Connections& connections, Mailboxes& mail)
     : context_(context), connections_(connections), mail_(mail), parts_(8 * kPartsPerSend) {
   sends_.reserve(kSendsPerBatch);
 }
@@ -48,8 +48,8 @@ void Writer::update_room(Connection& connection) {
   if (room == peer.room) return;
   const auto as_others_see = [](Room own) { return own == Room::kBlocked ? Room::kFlowing : own; };
   if (as_others_see(room) != as_others_see(peer.room)) {
-    const Addressee subject{peer.connection, peer.type};
-    mail_.post_to_all_others({.kind = Letter::Kind::kRoom, .room = as_others_see(room), .number = peer.id},
+    const Recipient subject{peer.connection, peer.type};
+    mail_.post_to_all_others({.kind = ShardMessage::Kind::kRoom, .room = as_others_see(room), .number = peer.id},
                              {&subject, 1});
   }
   connections_.set_room(peer, room);
@@ -110,35 +110,13 @@ void Writer::send_batch() {
   parts_used_ = 0;
 }
 
-bool Writer::forward(Connection& connection, const Parcel& parcel) {
-  if (connection.state != Connection::State::kOpen || connection.blocked) return false;
-  const std::size_t queued_bytes = connection.output.bytes();
-  const std::span<iovec> queued = connection.output.gather(std::span(parts_).first(kPartsPerSend), kBytesPerSend);
-  if (total_bytes(queued) < queued_bytes) return false;
-  const std::size_t taken = context_.transport.forward(connection.handle.stream, queued, parcel.bytes);
-  if (taken == 0) return false;
-  connection.last_written = context_.now;
-  if (taken < queued_bytes + parcel.bytes.size()) {
-    enqueue(connection, parcel);
-    note_written(connection, taken);
-    return true;
-  }
-  note_written(connection, queued_bytes);
-  connection.sent_messages += parcel.frames;
-  connection.sent_bytes += parcel.bytes.size();
-  if (parcel.sampled_at != Instant{})
-    context_.counters.time_in_broker.observe(context_.fabric.clock.now() - parcel.sampled_at);
-  if (connection.gauged_frames != 0) connections_.gauge(connection);
-  return true;
-}
-
 void Writer::note_written(Connection& connection, std::size_t bytes) {
   const std::uint64_t frames_before = connection.output.frames();
   connection.output.consume(bytes, connections_.memory);
   connection.sent_messages += frames_before - connection.output.frames();
   connection.sent_bytes += bytes;
   if (connection.sampled_at != Instant{} && connection.sent_bytes >= connection.sample_ends_at_byte) {
-    context_.counters.time_in_broker.observe(context_.fabric.clock.now() - std::exchange(connection.sampled_at, {}));
+    context_.counters.time_in_broker.observe(context_.shared.clock.now() - std::exchange(connection.sampled_at, {}));
   }
 }
 

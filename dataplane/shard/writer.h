@@ -4,7 +4,7 @@
 #include <span>
 
 #include "dataplane/shard/connections.h"
-#include "dataplane/shard/mail.h"
+#include "dataplane/shard/mailboxes.h"
 
 namespace mx::dataplane {
 
@@ -13,24 +13,20 @@ class Writer {
   // Linux calls a socket writable only when a third of its buffer has drained, which a slow reader takes seconds for.
   static constexpr Duration kRetryWhileBlocked = std::chrono::milliseconds(250);
 
-  Writer(ShardContext& context, Connections& connections, Mail& mail);
+  Writer(ShardContext& context, Connections& connections, Mailboxes& mail);
 
   // The frames must be in the connection's dialect. Admission was decided before, so this never refuses.
-  void enqueue(Connection& connection, const Parcel& parcel) {
-    connection.output.append(parcel, connections_.memory);
+  void enqueue(Connection& connection, const Run& run) {
+    connection.output.append(run, connections_.memory);
     mark_dirty(connection);
-    if (parcel.sampled_at != Instant{} && connection.sampled_at == Instant{}) [[unlikely]] {
-      connection.sampled_at = parcel.sampled_at;
+    if (run.sampled_at != Instant{} && connection.sampled_at == Instant{}) [[unlikely]] {
+      connection.sampled_at = run.sampled_at;
       connection.sample_ends_at_byte = connection.sent_bytes + connection.output.bytes();
     }
     if (connection.blocked) [[unlikely]] {
       update_room(connection);
     }
   }
-
-  // In place of enqueue(), for frames that lie in the input in hand: writes them at once, uncopied, if the transport
-  // can. Returns whether it has dealt with them.
-  bool forward(Connection& connection, const Parcel& parcel);
 
   // A frame of the broker's own, queued even when the peer is full.
   void enqueue_own(Connection& connection, const proto::Envelope& envelope);
@@ -69,7 +65,7 @@ class Writer {
 
   ShardContext& context_;
   Connections& connections_;
-  Mail& mail_;
+  Mailboxes& mail_;
   std::vector<ConnectionHandle> dirty_;
   std::vector<ConnectionHandle> flushing_;
   std::vector<Send> sends_;

@@ -22,9 +22,6 @@ enum class Listener : std::uint8_t { kPlain, kTls };
 // others.
 inline constexpr std::size_t kReadBudgetBytes = 128 * 1024;
 
-// From this size on, Transport::forward() costs less than a copy.
-inline constexpr std::size_t kForwardFromBytes = 16 * 1024;
-
 // Called from inside Transport::poll() only. A callback may call any method of the transport but poll(), wait() and
 // send(), for any stream. No event comes for a stream after its close().
 class StreamEvents {
@@ -78,27 +75,21 @@ class Transport {
   // keeps no pointer into the parts. What a stream did not take must come first in its next send.
   virtual void send(std::span<Send> sends) = 0;
 
-  // Inside on_data(): writes `queued` and then `input`, a part of that call's bytes, without copying the latter. Parts
-  // are given in their order, each to any number of streams. Returns how much of the two was taken, which is nothing
-  // when the transport cannot do this; a stream that is blocked or has failed shows at its next send().
-  virtual std::size_t forward(StreamId /*stream*/, std::span<iovec> /*queued*/, std::string_view /*input*/) {
-    return 0;
-  }
-
   // Back-pressure. What was already received may still be delivered after pause().
   virtual void pause(StreamId stream) = 0;
   virtual void resume(StreamId stream) = 0;
 
-  // While on, each stream is read in small pieces, so that little is on its way when pause() comes.
-  virtual void read_sparingly(bool /*on*/) {}
+  // Memory is short: from here on a stream is read `max_bytes` at a time, so that little is on its way when pause()
+  // comes. It holds within the poll that is under way, but for what was received already. SIZE_MAX lifts it.
+  virtual void limit_reads(std::size_t /*max_bytes*/) {}
 
   // End of stream, after what was taken. Input goes on.
   virtual void shutdown_output(StreamId stream) = 0;
   // Like close(2): what was taken is still sent if it can be, unless there is unread input.
   virtual void close(StreamId stream) = 0;
 
-  // Whether the other side has acknowledged everything that was taken.
-  virtual bool all_acknowledged(StreamId stream) = 0;
+  // How much of what was taken the other side has not acknowledged yet.
+  virtual std::size_t unacknowledged_bytes(StreamId stream) = 0;
   // Whether the connection is known to be closed or reset from the other side, read or not.
   virtual bool is_dead(StreamId stream) = 0;
 

@@ -225,7 +225,7 @@ TEST(Limits, RecordsThatTheControlThreadCannotTakeAreCountedAndRoutingGoesOn) {
   rig.settle();
   EXPECT_EQ(worker.take_ids(), ids);
   EXPECT_GE(rig.total(&ShardCounters::recording_dropped), 7U);
-  EXPECT_LE(rig.fabric.records.used_bytes(), 34 * std::int64_t{kMiB});
+  EXPECT_LE(rig.shared.records.used_bytes(), 34 * std::int64_t{kMiB});
 }
 
 TEST(ControlRequests, AnExcessIsDelayedAndHoldsUpNobodyElse) {
@@ -280,7 +280,7 @@ TEST(ControlRequests, APeerMayLeaveWhileItsRequestIsWithAWorker) {
   const auto id = next.send(keyed(kToAnyWorker, "b"));
   rig.advance(100ms);
   EXPECT_EQ(next.take_ids(), Ids{id});
-  EXPECT_EQ(rig.fabric.memory.used_bytes(), 0);
+  EXPECT_EQ(rig.shared.memory.used_bytes(), 0);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class MaxMemory : public testing::Test {
     const Ids ids = sender.send_many(kToAnyWorker, 3);
     rig.advance(100ms);
     EXPECT_EQ(worker.take_ids(), ids);
-    EXPECT_FALSE(rig.fabric.memory.exceeded());
+    EXPECT_FALSE(rig.shared.memory.exceeded());
   }
 
   Rig rig{kRules, {.shards = 2, .max_memory_bytes = kLimitBytes}};
@@ -111,7 +111,7 @@ TEST_F(MaxMemory, MemoryThatNoConnectionHoldsShedsNobodyAndStopsNobody) {
   bystander.stop_reading();
   sender.send_many(kToAllHoarders, 10, 64 * kKiB);
   rig.settle();
-  const std::shared_ptr<void> on_its_way = rig.fabric.memory.borrow(kLimitBytes);
+  const std::shared_ptr<void> on_its_way = rig.shared.memory.borrow(kLimitBytes);
   const Ids ids = sender.send_many(kToAnyWorker, 100, 10'000);
   rig.advance(100ms);
   EXPECT_EQ(worker.take_ids(), ids);

@@ -100,11 +100,11 @@ TEST_F(Stop, EachGetsItsQueueThenEndOfStreamAndTheBrokerQuitsWhenAllHaveClosed) 
 }
 
 TEST_F(Stop, AConnectionStaysForASecondAfterAllIsAcknowledged) {
-  worker.socket.acknowledges = false;
+  worker.socket.unacknowledged_bytes = 1;
   rig.controller.stop();
   rig.advance(3s);
   EXPECT_TRUE(sender.socket.closed);
-  worker.socket.acknowledges = true;
+  worker.socket.unacknowledged_bytes = 0;
   rig.advance(900ms);
   EXPECT_FALSE(worker.socket.closed);
   rig.advance(200ms);

@@ -142,7 +142,7 @@ TEST(Fence, MailForAClosedConnectionIsCountedAndNeverReachesTheNextOnItsStream) 
   EXPECT_EQ(rig.drops(DropReason::kPeerGone), 1U);
 }
 
-TEST(Mail, ASenderIsHeldWhileAnotherShardDoesNotTakeItsMail) {
+TEST(Mailboxes, ASenderIsHeldWhileAnotherShardDoesNotTakeItsMail) {
   Rig rig(kRules, {.shards = 2});
   Client& sender = rig.join(kClient);
   Client& worker = rig.join(kWorker, {.shard = 1});

@@ -121,7 +121,7 @@ TEST(KeyFilters, LiteralsAndPrefixesAgreeWithRe2OnRandomPatterns) {
                                            "(", ")", "{0}", "(?i)", "\\Q\\E", "[ab]", "é", "$", "{1,2}", "\\b"};
   std::vector<std::string> keys = {""};
   for (std::size_t index = 0; keys.size() < 156; ++index) {
-    for (const char* const letter : {"a", "b", "A", ".", "é"}) keys.push_back(keys[index] + letter);
+    for (const char* const message : {"a", "b", "A", ".", "é"}) keys.push_back(keys[index] + message);
   }
   std::mt19937 random(1);
   std::size_t matches = 0;
@@ -202,7 +202,7 @@ TEST(KeyCache, StartsAfreshWhenFullAndNeverGivesAnotherKeysAnswer) {
     const auto* const entry = cache.find(Question(key, 200, 1));
     if (entry == nullptr) continue;
     ++hits;
-    ASSERT_TRUE(entry->takers().size() == 1 && entry->takers().front() == &peers[index % 7]);
+    ASSERT_TRUE(entry->subscribers().size() == 1 && entry->subscribers().front() == &peers[index % 7]);
     ASSERT_FALSE(cache.find(Question(key, 201, 1)) || cache.find(Question(key, 200, 2)));
   }
   EXPECT_TRUE(hits > 0 && hits <= 32'768) << hits;

@@ -246,7 +246,7 @@ TEST_P(Queues, PeersThatWaitOnEachOtherAndReadLoseNothing) {
 
 // The reader takes 2 MiB in each turn, and the senders bring 4 MiB.
 TEST(FanIn, ManySendersCannotOutgrowTheQueueOfAReaderThatKeepsReading) {
-  Rig rig(kRules, {.forwards = false});
+  Rig rig(kRules);
   Client& waiter = rig.join(kWaiter);
   std::vector<Client*> senders;
   while (senders.size() < 32) senders.push_back(&rig.join(kClient));
@@ -257,7 +257,7 @@ TEST(FanIn, ManySendersCannotOutgrowTheQueueOfAReaderThatKeepsReading) {
     rig.step(0);
     received += waiter.take_ids().size();
     most_bytes = std::max<std::int64_t>(
-        most_bytes, rig.fabric.ports[0].counters.queued_by_peer_type.read(
+        most_bytes, rig.shared.shards[0].counters.queued_by_peer_type.read(
                         rig.controller.context().rules->table->find_peer_type(kWaiter), &dataplane::Traffic::bytes));
   }
   EXPECT_EQ(received, 32U * 32);

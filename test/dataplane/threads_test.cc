@@ -7,7 +7,7 @@
 namespace mx::rig {
 namespace {
 
-using dataplane::Letter;
+using dataplane::ShardMessage;
 
 // A sleep that only a wake-up ends, unless that was lost.
 class Bed {
@@ -40,7 +40,7 @@ void run_threads(unsigned count, const std::function<void(unsigned)>& work) {
 TEST(Threads, AnInboxKeepsEachProducersOrderAndLosesNothing) {
   constexpr unsigned kProducers = 3;
   constexpr unsigned kEach = 20'000;
-  dataplane::Inbox<std::pair<unsigned, unsigned>> inbox;
+  dataplane::MpscQueue<std::pair<unsigned, unsigned>> inbox;
   std::array<unsigned, kProducers> next{};
   std::atomic<unsigned> producing = kProducers;
   const auto take = [&](const auto& item) { ASSERT_EQ(item.second, next[item.first]++); };
@@ -62,7 +62,7 @@ TEST(Threads, NoWakeUpIsLostInALongRally) {
   constexpr int kStrokes = 10'000;
   struct Player {
     dataplane::Doorbell doorbell;
-    dataplane::Inbox<int> balls;
+    dataplane::MpscQueue<int> balls;
     Bed bed;
   };
   std::array<Player, 2> players;
@@ -102,23 +102,24 @@ class Correspondent {
   static constexpr unsigned kShards = 3;
   static constexpr unsigned kParcels = 3000;
 
-  Correspondent(dataplane::Fabric& fabric, unsigned shard, const std::shared_ptr<const dataplane::RulesTable>& rules)
-      : transport_(weather_, fabric.ports[shard].counters), context_(fabric, shard, transport_, rules) {
-    fabric.ports[shard].doorbell.connect([this] { bed.wake(); });
+  Correspondent(dataplane::SharedState& shared, unsigned shard,
+                const std::shared_ptr<const dataplane::RulesTable>& rules)
+      : transport_(weather_, shared.shards[shard].counters), context_(shared, shard, transport_, rules) {
+    shared.shards[shard].doorbell.connect([this] { bed.wake(); });
   }
 
   void run() {
     for (;;) {
       for (int burst = 0; burst < 7 && may_send(); ++burst) send(contents(context_.shard, sent_++));
-      mail_.collect([&](unsigned from, const Letter& letter) {
-        if (letter.kind != Letter::Kind::kFrames) return;
-        damaged += letter.parcel().bytes == contents(from, next_[from]++) ? 0 : 1;
+      mail_.collect([&](unsigned from, const ShardMessage& message) {
+        if (message.kind != ShardMessage::Kind::kFrames) return;
+        damaged += message.run().bytes == contents(from, next_[from]++) ? 0 : 1;
         ++received_;
       });
       mail_.publish();
       if (sent_ == kParcels && received_ == (kShards - 1) * kParcels) return;
-      context_.fabric.ports[context_.shard].doorbell.sleep_unless([&] { return may_send() || mail_.has_incoming(); },
-                                                                  [&] { bed.sleep(); });
+      context_.shared.shards[context_.shard].doorbell.sleep_unless([&] { return may_send() || mail_.has_incoming(); },
+                                                                   [&] { bed.sleep(); });
     }
   }
 
@@ -149,7 +150,7 @@ class Correspondent {
   Weather weather_;
   FakeTransport transport_;
   dataplane::ShardContext context_;
-  dataplane::Mail mail_{context_};
+  dataplane::Mailboxes mail_{context_};
   unsigned sent_ = 0;
   unsigned received_ = 0;
   std::array<unsigned, kShards> next_{};
@@ -157,11 +158,11 @@ class Correspondent {
 
 TEST(Threads, MailArrivesWholeAndInOrderUnderCreditAndEveryBlockComesBack) {
   const dataplane::SystemClock clock;
-  dataplane::Fabric fabric({.shards = Correspondent::kShards}, clock);
+  dataplane::SharedState shared({.shards = Correspondent::kShards}, clock);
   {
     const auto rules = control::load_rules(kRules, "rules")->table;
     std::deque<Correspondent> shards;
-    for (unsigned shard = 0; shard < Correspondent::kShards; ++shard) shards.emplace_back(fabric, shard, rules);
+    for (unsigned shard = 0; shard < Correspondent::kShards; ++shard) shards.emplace_back(shared, shard, rules);
     run_threads(Correspondent::kShards, [&](unsigned shard) { shards[shard].run(); });
     for (const Correspondent& shard : shards) {
       EXPECT_FALSE(shard.bed.overslept);
@@ -169,7 +170,7 @@ TEST(Threads, MailArrivesWholeAndInOrderUnderCreditAndEveryBlockComesBack) {
     }
   }
   std::int64_t balance_bytes = 0;
-  for (const dataplane::Port& port : fabric.ports) balance_bytes += port.pool.balance_bytes();
+  for (const dataplane::PerShard& shard : shared.shards) balance_bytes += shard.pool.balance_bytes();
   EXPECT_EQ(balance_bytes, 0);
 }
 

@@ -20,7 +20,7 @@ def peer_rows(broker):
 class Delivery(EndToEndTest):
     @on_each_transport
     def test_a_flood_reaches_fast_slow_and_legacy_peers_whole_although_one_resets(self):
-        broker, payloads = self.broker("--splice", threads=1), mixed_payloads(1500)
+        broker, payloads = self.broker(threads=1), mixed_payloads(1500)
         source = self.peer(broker, SOURCE)
         sinks = [self.peer(broker, SINK), self.peer(broker, SINK, receive_buffer=8192),
                  self.peer(broker, SINK, checksum=wire.legacy_checksum)]

@@ -100,15 +100,6 @@ void FakeTransport::send(std::span<dataplane::Send> sends) {
   }
 }
 
-std::size_t FakeTransport::forward(StreamId stream, std::span<iovec> queued, std::string_view input) {
-  const std::less<const char*> before;
-  if (before(input.data(), buffer_.data()) || !before(input.data(), buffer_.data() + buffer_.size())) return 0;
-  Socket& socket = open_socket(stream);
-  const iovec last{const_cast<char*>(input.data()), input.size()};
-  const std::size_t taken = write_to(socket, queued);
-  return taken + write_to(socket, {&last, 1});
-}
-
 void FakeTransport::pause(StreamId stream) {
   Socket& socket = open_socket(stream);
   socket.paused = true;

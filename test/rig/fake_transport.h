@@ -24,7 +24,7 @@ struct Socket {
   bool reset = false;
   std::size_t room_bytes = SIZE_MAX;  // what it will still take
   bool tells_writable = true;
-  bool acknowledges = true;
+  std::size_t unacknowledged_bytes = 0;
 
   // Set by the transport.
   std::string output;
@@ -61,12 +61,13 @@ class FakeTransport final : public dataplane::Transport {
   void wait(dataplane::Duration timeout) override { waits_until = polled_at_ + timeout; }
   void wake() override { woken = true; }
   void send(std::span<dataplane::Send> sends) override;
-  std::size_t forward(dataplane::StreamId stream, std::span<iovec> queued, std::string_view input) override;
   void pause(dataplane::StreamId stream) override;
   void resume(dataplane::StreamId stream) override { open_socket(stream).paused = false; }
   void shutdown_output(dataplane::StreamId stream) override { open_socket(stream).output_ended = true; }
   void close(dataplane::StreamId stream) override;
-  bool all_acknowledged(dataplane::StreamId stream) override { return open_socket(stream).acknowledges; }
+  std::size_t unacknowledged_bytes(dataplane::StreamId stream) override {
+    return open_socket(stream).unacknowledged_bytes;
+  }
   bool is_dead(dataplane::StreamId stream) override;
   void stop_accepting() override { accepting_ = false; }
   std::uint64_t accept_failures() const override { return 0; }

@@ -14,14 +14,14 @@ dataplane::Settings with_broker_id(dataplane::Settings settings) {
 
 Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy& policy)
     : rules_file(std::move(rules)),
-      fabric(with_broker_id(settings), clock),
+      shared(with_broker_id(settings), clock),
       controller(
-          fabric, scheduler, policy, control::load_rules(rules_file, policy.rules_path),
+          shared, scheduler, policy, control::load_rules(rules_file, policy.rules_path),
           [this](const std::string&) { return rules_file; }, [] {}) {
-  fabric.control_doorbell.connect([this] { control_sleeps_ = false; });
+  shared.control_doorbell.connect([this] { control_sleeps_ = false; });
   for (unsigned shard = 0; shard < settings.shards; ++shard) {
-    FakeTransport& transport = transports_.emplace_back(weather, fabric.ports[shard].counters);
-    shards_.emplace_back(fabric, shard, transport, controller.context().rules->table).start();
+    FakeTransport& transport = transports_.emplace_back(weather, shared.shards[shard].counters);
+    shards_.emplace_back(shared, shard, transport, controller.context().rules->table).start();
   }
 }
 
@@ -51,7 +51,7 @@ void Rig::step(unsigned actor) {
 // Going to sleep is a step of its own, so that mail can arrive between the last turn and it.
 void Rig::step_shard(unsigned shard) {
   FakeTransport& transport = transports_[shard];
-  dataplane::Doorbell& doorbell = fabric.ports[shard].doorbell;
+  dataplane::Doorbell& doorbell = shared.shards[shard].doorbell;
   if (std::exchange(states_[shard].idle, false)) {
     shards_[shard].sleep();
     return doorbell.say_sleeping(transport.waits_until.has_value());
@@ -62,18 +62,18 @@ void Rig::step_shard(unsigned shard) {
 }
 
 void Rig::step_control() {
-  fabric.control_doorbell.say_sleeping(control_sleeps_ = false);
+  shared.control_doorbell.say_sleeping(control_sleeps_ = false);
   if (scheduler.has_due_task()) return scheduler.run_due_task();
-  if (!controller.take_notices()) fabric.control_doorbell.say_sleeping(control_sleeps_ = true);
+  if (!controller.take_notices()) shared.control_doorbell.say_sleeping(control_sleeps_ = true);
 }
 
 void Rig::check_sleepers() const {
-  require(!control_sleeps_ || fabric.notices.empty(), "the control thread sleeps while notices wait");
+  require(!control_sleeps_ || shared.notices.empty(), "the control thread sleeps while notices wait");
   for (unsigned shard = 0; shard < control_thread(); ++shard) {
     if (!transports_[shard].waits_until || transports_[shard].woken) continue;
-    const dataplane::Port& port = fabric.ports[shard];
-    require(port.commands.empty(), "a shard sleeps while commands wait");
-    for (const auto& mailbox : port.mailboxes) require(mailbox.empty(), "a shard sleeps while mail waits");
+    const dataplane::PerShard& sleeper = shared.shards[shard];
+    require(sleeper.commands.empty(), "a shard sleeps while commands wait");
+    for (const auto& mailbox : sleeper.mailboxes) require(mailbox.empty(), "a shard sleeps while mail waits");
   }
 }
 
@@ -142,8 +142,8 @@ std::uint64_t Rig::total(dataplane::Counter dataplane::ShardCounters::*counter) 
 
 std::uint64_t Rig::drops(DropReason reason, std::optional<std::uint32_t> type) const {
   std::uint64_t sum = 0;
-  for (const dataplane::Port& port : fabric.ports) {
-    for (const auto* entry = port.counters.drops.newest(); entry != nullptr; entry = entry->older) {
+  for (const dataplane::PerShard& shard : shared.shards) {
+    for (const auto* entry = shard.counters.drops.newest(); entry != nullptr; entry = entry->older) {
       if (entry->kind.reason == reason && (!type || entry->last_type_number.get() == type)) sum += entry->count.get();
     }
   }
@@ -160,13 +160,14 @@ std::uint64_t Rig::all_drops() const {
 
 std::uint64_t Rig::closes(CloseReason reason) const {
   std::uint64_t sum = 0;
-  for (const dataplane::Port& port : fabric.ports) sum += port.counters.closes[static_cast<std::size_t>(reason)].get();
+  for (const dataplane::PerShard& shard : shared.shards)
+    sum += shard.counters.closes[static_cast<std::size_t>(reason)].get();
   return sum;
 }
 
 std::int64_t Rig::buffer_bytes() const {
   std::int64_t sum = 0;
-  for (const dataplane::Port& port : fabric.ports) sum += port.pool.balance_bytes();
+  for (const dataplane::PerShard& shard : shared.shards) sum += shard.pool.balance_bytes();
   return sum;
 }
 

@@ -28,7 +28,7 @@ class Rig {
   Rig(std::string rules, dataplane::Settings settings = {}, const control::Policy& policy = {});
 
   unsigned actors() const { return worker(control::Lane{}) + control::kLanes; }
-  unsigned control_thread() const { return fabric.settings.shards; }
+  unsigned control_thread() const { return shared.settings.shards; }
   unsigned worker(control::Lane lane) const { return control_thread() + 1 + static_cast<unsigned>(lane); }
 
   bool can_step(unsigned actor) const;
@@ -64,7 +64,7 @@ class Rig {
   std::string rules_file;
   Weather weather;
   FakeClock clock;
-  dataplane::Fabric fabric;
+  dataplane::SharedState shared;
   FakeScheduler scheduler{clock};
   control::Controller controller;
 

@@ -44,7 +44,7 @@ struct Losses {
   }
 };
 
-struct Standing {
+struct Eligibility {
   bool may_as_candidate = false;
   bool may_as_last_resort = false;
   bool sure = false;
@@ -57,9 +57,9 @@ class MessageCheck {
   MessageCheck(const History& history, std::uint64_t id, const Sent& sent)
       : history_(history), id_(id), sent_(sent), way_(kWays[sent.way]) {
     for (const Peer& peer : history.peers) {
-      const Standing standing = standing_of(peer);
-      if (standing.sure) sure_.push_back(&peer);
-      if (standing.may()) possible_.push_back(&peer);
+      const Eligibility eligibility = eligibility_of(peer);
+      if (eligibility.sure) sure_.push_back(&peer);
+      if (eligibility.may()) possible_.push_back(&peer);
     }
   }
 
@@ -68,10 +68,10 @@ class MessageCheck {
     expect(way_ == Way::kAll || sent_.deliveries.size() <= 1, "went to more than one peer");
     expect(sent_.reports <= (sent_.deliveries.empty() ? 1 : 0), "was reported twice, or reported and delivered");
     for (const Delivery& delivery : sent_.deliveries) {
-      expect(standing_of(*delivery.to).may(), "went to a peer that was not to have it");
-      const Standing standing = standing_of(*delivery.to, delivery.setting, delivery.rules);
-      expect(standing.may(), "was routed before a change, and came behind the status that confirmed it");
-      for (const Peer* const other : sure_) check_precedence(*delivery.to, standing, *other);
+      expect(eligibility_of(*delivery.to).may(), "went to a peer that was not to have it");
+      const Eligibility eligibility = eligibility_of(*delivery.to, delivery.setting, delivery.rules);
+      expect(eligibility.may(), "was routed before a change, and came behind the status that confirmed it");
+      for (const Peer* const other : sure_) check_precedence(*delivery.to, eligibility, *other);
     }
   }
 
@@ -111,10 +111,11 @@ class MessageCheck {
 
   bool is_current(const Period& period) const { return period.overlaps(sent_.handed_at, sent_.routed_by); }
 
-  Standing standing_of(const Peer& peer, std::size_t first_setting = 0, std::size_t first_rules = 0) const {
+  Eligibility eligibility_of(const Peer& peer, std::size_t first_setting = 0, std::size_t first_rules = 0) const {
     if (!is_current({peer.connected_at, peer.forgotten_at})) return {};
-    Standing standing{.sure = peer.welcomed_at < sent_.handed_at && peer.ending_at > sent_.routed_by};
-    if (way_ == Way::kDirect) return peer.client.id == sent_.to ? Standing{true, false, standing.sure} : Standing{};
+    Eligibility eligibility{.sure = peer.welcomed_at < sent_.handed_at && peer.ending_at > sent_.routed_by};
+    if (way_ == Way::kDirect)
+      return peer.client.id == sent_.to ? Eligibility{true, false, eligibility.sure} : Eligibility{};
     for (const RulesVersion& rules : std::span(history_.rules).subspan(first_rules)) {
       if (!is_current(rules)) continue;
       const std::uint32_t target = rules.target[sent_.way];
@@ -123,19 +124,19 @@ class MessageCheck {
         const bool takes = (target == peer.type || target == proto::peer_type::kAllTypes) &&
                            (!sent_.key || (setting.keys[sent_.way] >> *sent_.key & 1) != 0);
         const bool path = way_ == Way::kAll ? setting.paths.all : setting.paths.any;
-        standing.may_as_candidate |= takes && path;
-        standing.may_as_last_resort |= takes && !path && setting.paths.last_resort;
-        standing.sure &= takes && path;
+        eligibility.may_as_candidate |= takes && path;
+        eligibility.may_as_last_resort |= takes && !path && setting.paths.last_resort;
+        eligibility.sure &= takes && path;
       }
     }
-    return standing;
+    return eligibility;
   }
 
-  void check_precedence(const Peer& chosen, Standing standing, const Peer& sure) const {
+  void check_precedence(const Peer& chosen, Eligibility eligibility, const Peer& sure) const {
     if (sure.type != chosen.type || way_ == Way::kDirect) return;
     const bool has_owner = way_ == Way::kOwner && sent_.key;
     const bool can_be_passed_over = way_ != Way::kAll && !has_owner && may_have_been_full(sure);
-    expect(standing.may_as_candidate || can_be_passed_over, "went to a last resort although there was a candidate");
+    expect(eligibility.may_as_candidate || can_be_passed_over, "went to a last resort although there was a candidate");
     if (!has_owner) return;
     const std::uint32_t partition = proto::xxh3(kKeys[*sent_.key]) % kPartitions;
     expect(proto::rendezvous_score(chosen.client.id, partition) >= proto::rendezvous_score(sure.client.id, partition),

@@ -50,8 +50,8 @@ class Run {
     stop();
     witness_.settle_acceptance();
     check_against_model(history_, broker_);
-    for (const dataplane::Port& port : broker_.fabric.ports) {
-      rig::require(port.counters.backlogged_connections.get() == 0, "input is still held after the stop");
+    for (const dataplane::PerShard& shard : broker_.shared.shards) {
+      rig::require(shard.counters.backlogged_connections.get() == 0, "input is still held after the stop");
     }
     broker_.take_down();
     rig::require(broker_.buffer_bytes() == 0, "a buffer was not returned by the end");
@@ -83,7 +83,6 @@ class Run {
 
   dataplane::Settings choose_settings() {
     dataplane::Settings settings{.shards = 1 + static_cast<unsigned>(dice_.below(8))};
-    settings.forwards = !dice_.one_in(4);
     if (dice_.one_in(8)) settings.silence_timeout = 500ms;
     if (dice_.one_in(5)) settings.max_memory_bytes = sends_large_ ? 1'000'000 : 20'000;
     return settings;
@@ -206,16 +205,16 @@ class Run {
   }
 
   // Fills in a WelcomeMessage or a PeerControl.
-  template <typename Wishes>
-  Setting choose_setting(Wishes& wishes) {
+  template <typename Subscription>
+  Setting choose_setting(Subscription& subscription) {
     Setting setting{{witness_.now()}, {!dice_.one_in(4), !dice_.one_in(4), dice_.one_in(3)}};
-    wishes.mutable_routing()->set_any(setting.paths.any);
-    wishes.mutable_routing()->set_all(setting.paths.all);
-    wishes.mutable_routing()->set_last_resort(setting.paths.last_resort);
+    subscription.mutable_routing()->set_any(setting.paths.any);
+    subscription.mutable_routing()->set_all(setting.paths.all);
+    subscription.mutable_routing()->set_last_resort(setting.paths.last_resort);
     setting.keys.fill(kEveryKey);
     for (std::size_t way = 0; way < kWays.size(); ++way) {
       if (!dice_.one_in(5)) continue;
-      multiplexer::KeyFilter& filter = *wishes.add_key_filter();
+      multiplexer::KeyFilter& filter = *subscription.add_key_filter();
       filter.set_type(kFirstType + way);
       setting.keys[way] = 0;
       for (std::size_t patterns = dice_.below(3); patterns > 0; --patterns) {
@@ -234,7 +233,7 @@ class Run {
 
   void connect_as(std::uint64_t id) {
     if (open_peers().size() >= kMostOpenPeers) return;
-    const unsigned shard = dice_.below(broker_.fabric.settings.shards);
+    const unsigned shard = dice_.below(broker_.shared.settings.shards);
     rig::Client& client =
         broker_.connect({.shard = shard,
                          .id = id,
@@ -336,7 +335,7 @@ class Run {
     }
     rest();
     for (int tries = 0; !witness_.all_is_served(); ++tries) {
-      rig::require(broker_.fabric.memory.limit_bytes() < INT64_MAX && tries < 2000, "the broker makes no progress");
+      rig::require(broker_.shared.memory.limit_bytes() < INT64_MAX && tries < 2000, "the broker makes no progress");
       broker_.clock.time += 1ms;
       rest();
     }
@@ -355,7 +354,7 @@ class Run {
     for (const control::Member* const member : broker_.controller.context().registry.peers()) {
       filter_bytes += static_cast<std::int64_t>(member->memory_bytes());
     }
-    return broker_.fabric.memory.used_bytes() == filter_bytes;
+    return broker_.shared.memory.used_bytes() == filter_bytes;
   }
 
   void stop() {

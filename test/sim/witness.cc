@@ -59,7 +59,7 @@ void Witness::look() {
   }
   std::erase_if(unrouted_, [&](Sent* sent) {
     const bool may_wait = !sent->from->client.socket.closed &&
-                          broker_.fabric.ports[sent->from->shard].counters.backlogged_connections.get() > 0;
+                          broker_.shared.shards[sent->from->shard].counters.backlogged_connections.get() > 0;
     if (!may_wait) note_first(sent->routed_by, now_);
     return sent->routed_by != kNever;
   });
@@ -147,13 +147,13 @@ void Witness::receive_answer(Stream& stream, const rig::Message& message) {
 void Witness::check_close(const Stream& stream) {
   const rig::Socket& socket = stream.peer.client.socket;
   const bool was_silent = stream.peer.type != kPassivePeer &&
-                          broker_.clock.time - stream.last_handed >= broker_.fabric.settings.silence_timeout;
+                          broker_.clock.time - stream.last_handed >= broker_.shared.settings.silence_timeout;
   if (stream.has_rival || was_silent || history_.stopped_at != kNever || socket.handed_bytes > stream.good_bytes)
     return;
   const auto first_unread = std::ranges::upper_bound(stream.frame_ends, socket.handed_bytes - socket.discarded_bytes);
   if (socket.end_told && (first_unread == stream.frame_ends.end() || *first_unread > socket.handed_bytes)) return;
   // One whose write had failed is counted under that reason, even if it is shed afterwards.
-  if (socket.write_failed && broker_.fabric.memory.limit_bytes() < INT64_MAX) return;
+  if (socket.write_failed && broker_.shared.memory.limit_bytes() < INT64_MAX) return;
   require(++shed_ <= broker_.closes(rig::CloseReason::kMemoryLimit),
           "a connection was closed for no reason, or before its last whole frame was routed");
 }

@@ -95,7 +95,7 @@ class DpdkTransport final : public Transport, tcp::Application {
     free_streams_.push_back(stream);
   }
 
-  bool all_acknowledged(StreamId stream) override { return at(stream).unacknowledged_bytes() == 0; }
+  std::size_t unacknowledged_bytes(StreamId stream) override { return at(stream).unacknowledged_bytes(); }
   bool is_dead(StreamId stream) override { return at(stream).remote_is_done(); }
   void stop_accepting() override { stack_.stop_listening(); }
   std::uint64_t accept_failures() const override { return counters_.tcp[tcp::Counter::kConnectionsRefused]; }

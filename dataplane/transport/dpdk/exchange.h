@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "dataplane/counter.h"
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
 #include "dataplane/transport/dpdk/queue.h"
 
 struct rte_ring;

@@ -70,7 +70,6 @@ class EpollTransport final : public SocketTransport {
     bool paused = false;
     bool ended = false;
     bool blocked = false;
-    Bulk bulk;
     std::uint32_t watched = 0;
   };
 
@@ -126,7 +125,7 @@ class EpollTransport final : public SocketTransport {
   void serve(StreamId stream, std::uint32_t events) {
     if (streams_[stream].blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0) events_->on_writable(stream);
     if (streams_[stream].paused || streams_[stream].ended || (events & ~EPOLLOUT) == 0) return;
-    const ssize_t result = read_and_deliver(stream, streams_[stream].bulk);
+    const ssize_t result = read_and_deliver(stream);
     if (result > 0 || result == -EAGAIN || result == -EINTR) return;
     streams_[stream].ended = true;
     watch(stream);

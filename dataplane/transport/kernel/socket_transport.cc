@@ -49,37 +49,18 @@ bool SocketTransport::note_accept_error(int error, Instant now) {
   return true;
 }
 
-ssize_t SocketTransport::read_and_deliver(StreamId stream, Bulk& bulk) {
-  constexpr std::size_t kSparingReadBytes = 16 * 1024;
-  const ssize_t result = splicer_.read(socket_of(stream), sparing_ ? kSparingReadBytes : SIZE_MAX, bulk && !sparing_);
+ssize_t SocketTransport::read_and_deliver(StreamId stream) {
+  const ssize_t result = recv(socket_of(stream), buffer_.get(), std::min(read_limit_bytes_, kReadBytes), MSG_DONTWAIT);
   if (result <= 0) return result < 0 ? -errno : 0;
-  bulk.note_read(result);
-  events_->on_data(stream, {splicer_.data(), static_cast<std::size_t>(result)});
-  splicer_.finish();
+  events_->on_data(stream, {buffer_.get(), static_cast<std::size_t>(result)});
   return result;
-}
-
-std::size_t SocketTransport::forward(StreamId stream, std::span<iovec> queued, std::string_view input) {
-  if (!splicer_.stage(input)) return 0;
-  const std::size_t queued_bytes = total_bytes(queued);
-  if (queued_bytes > 0) {
-    const msghdr message{.msg_iov = queued.data(), .msg_iovlen = queued.size()};
-    const ssize_t taken = sendmsg(socket_of(stream), &message, MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE);
-    if (taken != static_cast<ssize_t>(queued_bytes)) return std::max<ssize_t>(taken, 0);
-  }
-  return queued_bytes + splicer_.pass_to(socket_of(stream));
-}
-
-void SocketTransport::close_socket(StreamId stream) {
-  if (splicer_.is_reading(socket_of(stream))) splicer_.finish();
-  sockets_[stream] = {};
 }
 
 void SocketTransport::shutdown_output(StreamId stream) { shutdown(socket_of(stream), SHUT_WR); }
 
-bool SocketTransport::all_acknowledged(StreamId stream) {
-  int unacknowledged_bytes = 0;
-  return ioctl(socket_of(stream), SIOCOUTQ, &unacknowledged_bytes) < 0 || unacknowledged_bytes == 0;
+std::size_t SocketTransport::unacknowledged_bytes(StreamId stream) {
+  int bytes = 0;
+  return ioctl(socket_of(stream), SIOCOUTQ, &bytes) < 0 ? 0 : bytes;
 }
 
 bool SocketTransport::is_dead(StreamId stream) {

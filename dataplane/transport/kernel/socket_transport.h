@@ -2,11 +2,12 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "dataplane/counter.h"
-#include "dataplane/inbox.h"
-#include "dataplane/transport/kernel/splicer.h"
+#include "dataplane/mpsc_queue.h"
+#include "dataplane/transport/transport.h"
 #include "proto/descriptor.h"
 
 namespace mx::dataplane {
@@ -19,10 +20,9 @@ class SocketTransport : public Transport {
   void accept_for(Listeners listeners, std::vector<SocketTransport*> shards);
 
   void wake() final;
-  std::size_t forward(StreamId stream, std::span<iovec> queued, std::string_view input) final;
-  void read_sparingly(bool on) override { sparing_ = on; }
+  void limit_reads(std::size_t max_bytes) override { read_limit_bytes_ = max_bytes; }
   void shutdown_output(StreamId stream) final;
-  bool all_acknowledged(StreamId stream) final;
+  std::size_t unacknowledged_bytes(StreamId stream) final;
   bool is_dead(StreamId stream) final;
   std::uint64_t accept_failures() const final { return accept_failures_.get(); }
 
@@ -40,26 +40,16 @@ class SocketTransport : public Transport {
   bool note_accept_error(int error, Instant now);
   bool may_accept(Instant now) const { return now >= accept_rests_until_; }
 
-  // Whether a stream's reads have lately been large enough for forward(), which costs each read a further system call.
-  class Bulk {
-   public:
-    void note_read(std::size_t bytes) { credit_ = bytes >= kForwardFromBytes ? 16 : credit_ - (credit_ > 0); }
-    explicit operator bool() const { return credit_ > 0; }
-
-   private:
-    std::uint8_t credit_ = 0;
-  };
-
   // One read, and on_data() with it. Returns 0 at the end of the stream, -errno, or else the size.
-  ssize_t read_and_deliver(StreamId stream, Bulk& bulk);
+  ssize_t read_and_deliver(StreamId stream);
 
   int socket_of(StreamId stream) const { return sockets_[stream].get(); }
-  void close_socket(StreamId stream);
+  void close_socket(StreamId stream) { sockets_[stream] = {}; }
   void reuse(StreamId stream) { free_streams_.push_back(stream); }
 
   StreamEvents* events_ = nullptr;
   Listeners listeners_;
-  bool sparing_ = false;
+  std::size_t read_limit_bytes_ = SIZE_MAX;
   const Descriptor wake_event_;  // watched for edges, so never read
 
  private:
@@ -70,14 +60,17 @@ class SocketTransport : public Transport {
 
   void open(Dealt dealt);
 
-  Splicer splicer_;
+  // A frame that a read cuts in two is copied, so reads are large. This much still fits the L2 cache.
+  static constexpr std::size_t kReadBytes = 4 * kReadBudgetBytes;
+
+  const std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kReadBytes);
   std::vector<Descriptor> sockets_;
   std::vector<StreamId> free_streams_;
   std::vector<SocketTransport*> shards_;
   std::size_t next_shard_ = 0;
   Instant accept_rests_until_;
   Counter accept_failures_;
-  Inbox<Dealt> dealt_;  // bounded by the descriptor limit
+  MpscQueue<Dealt> dealt_;  // bounded by the descriptor limit
 };
 
 }  // namespace mx::dataplane

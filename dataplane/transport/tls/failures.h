@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
 #include "proto/network.h"
 
 namespace mx::dataplane::tls {
@@ -48,7 +48,7 @@ class Failures {
   std::array<std::atomic<std::uint64_t>, kFailureNames.size()> counts_{};
   std::array<std::atomic<bool>, kFailureNames.size()> has_example_{};
   std::array<std::uint64_t, kFailureNames.size()> taken_{};
-  Inbox<Example> examples_;  // one of each kind at most
+  MpscQueue<Example> examples_;  // one of each kind at most
 };
 
 }  // namespace mx::dataplane::tls

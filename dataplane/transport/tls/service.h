@@ -46,7 +46,7 @@ class Service {
   std::mutex mutex_;
   Credentials credentials_;
   std::atomic<std::uint64_t> generation_{0};
-  Inbox<Job> jobs_;
+  MpscQueue<Job> jobs_;
   const Descriptor wake_event_;
   std::atomic<bool> stopping_{false};
   std::jthread worker_;

@@ -71,11 +71,7 @@ class TlsTransport final : public Transport, StreamEvents {
   void pause(StreamId id) override { set_paused(id, true); }
   void resume(StreamId id) override { set_paused(id, false); }
 
-  std::size_t forward(StreamId id, std::span<iovec> queued, std::string_view input) override {
-    return streams_[id] ? 0 : inner_->forward(id, queued, input);
-  }
-
-  void read_sparingly(bool on) override { inner_->read_sparingly(on); }
+  void limit_reads(std::size_t max_bytes) override { inner_->limit_reads(max_bytes); }
 
   void shutdown_output(StreamId id) override {
     if (!streams_[id]) return inner_->shutdown_output(id);
@@ -90,8 +86,9 @@ class TlsTransport final : public Transport, StreamEvents {
     tend_later(*streams_[id]);
   }
 
-  bool all_acknowledged(StreamId id) override {
-    return !(streams_[id] && streams_[id]->ending_output) && inner_->all_acknowledged(id);
+  // A closing alert that has not left yet counts as one byte.
+  std::size_t unacknowledged_bytes(StreamId id) override {
+    return (streams_[id] && streams_[id]->ending_output ? 1 : 0) + inner_->unacknowledged_bytes(id);
   }
 
   bool is_dead(StreamId id) override { return (streams_[id] && streams_[id]->input_over) || inner_->is_dead(id); }
@@ -370,7 +367,7 @@ class TlsTransport final : public Transport, StreamEvents {
   std::vector<StreamPointer> streams_;  // null for a plain one
   std::list<Stream*> handshakes_;       // oldest first
   std::vector<StreamPointer> to_tend_;
-  Inbox<std::function<void()>> from_worker_;  // one for each job
+  MpscQueue<std::function<void()>> from_worker_;  // one for each job
   std::vector<char> plaintext_ = std::vector<char>(kReadBudgetBytes + kRecordBytes);
 
   // Of one send().

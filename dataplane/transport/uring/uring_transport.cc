@@ -53,9 +53,9 @@ class UringTransport final : public SocketTransport {
   void pause(StreamId stream) override { change(stream).paused = true; }
   void resume(StreamId stream) override { change(stream).paused = false; }
 
-  void read_sparingly(bool on) override {
-    sparing_ = on;
-    for (StreamId stream = 0; on && stream < streams_.size(); ++stream) {
+  void limit_reads(std::size_t max_bytes) override {
+    const bool begins = std::exchange(read_limit_bytes_, max_bytes) == SIZE_MAX;
+    for (StreamId stream = 0; begins && stream < streams_.size(); ++stream) {
       if (streams_[stream].receiving) change(stream);
     }
   }
@@ -94,7 +94,7 @@ class UringTransport final : public SocketTransport {
     bool blocked = false;
     bool closed = false;
     bool changed = false;
-    Bulk bulk;
+    std::uint8_t bulk_credit = 0;  // its reads have lately been large
     // What the kernel has.
     bool receiving = false;
     bool only_watching = false;  // its receive is a poll, after which we read for ourselves
@@ -103,6 +103,12 @@ class UringTransport final : public SocketTransport {
     std::uint32_t poll_number = 0;
     std::uint32_t read_bytes = 0;
   };
+
+  static void note_read(Stream& state, std::size_t bytes) {
+    constexpr std::size_t kBulkFromBytes = 16 * 1024;
+    state.bulk_credit = bytes >= kBulkFromBytes ? 16 : state.bulk_credit - (state.bulk_credit > 0);
+  }
+  bool must_read_itself(const Stream& state) const { return state.bulk_credit > 0 || read_limit_bytes_ != SIZE_MAX; }
 
   static std::uint64_t token(Request request, std::uint32_t index) {
     return static_cast<std::uint64_t>(request) << 32 | index;
@@ -148,8 +154,8 @@ class UringTransport final : public SocketTransport {
   void update(StreamId stream) {
     Stream& state = streams_[stream];
     state.changed = false;
-    // A multishot receive takes up to 1 MiB out of the socket at a time, and what it took cannot be forwarded.
-    const bool reads_itself = state.bulk || sparing_;
+    // A multishot receive takes up to 1 MiB out of the socket at a time, and cuts it into small buffers.
+    const bool reads_itself = must_read_itself(state);
     const bool wants_input = !state.paused && !state.ended && !state.closed;
     if (state.receiving && (!wants_input || (reads_itself && !state.only_watching))) cancel(Request::kReceive, stream);
     if (wants_input && !std::exchange(state.receiving, true)) {
@@ -233,7 +239,8 @@ class UringTransport final : public SocketTransport {
     Stream& state = change(completion.index);
     state.receiving = false;
     if (state.paused || state.closed) return;
-    const ssize_t result = read_and_deliver(completion.index, state.bulk);
+    const ssize_t result = read_and_deliver(completion.index);
+    if (result > 0) note_read(state, result);
     if (result > 0 || result == -EAGAIN || result == -EINTR) return;
     state.ended = true;
     events_->on_end(completion.index, result < 0);
@@ -250,10 +257,10 @@ class UringTransport final : public SocketTransport {
     if (completion.is_last()) change(stream).receiving = false;
     if (completion.result > 0) {
       state.read_bytes += completion.result;
-      state.bulk.note_read(completion.result);
+      note_read(state, completion.result);
       if (!state.closed) events_->on_data(stream, ring_.buffer(completion.buffer(), completion.result));
       // Again if need be: a cancel can miss a receive that is just running.
-      if (state.paused || state.closed || state.bulk || sparing_) change(stream);
+      if (state.paused || state.closed || must_read_itself(state)) change(stream);
     } else if (completion.result != -ENOBUFS && completion.result != -ECANCELED) {
       state.ended = true;
       if (!state.closed) events_->on_end(stream, completion.result < 0);

@@ -235,7 +235,8 @@ TEST_F(RingPort, ASendBlocksAtAFullBufferAndGoesOnWhenThePeerReads) {
   const std::string text = numbered(900'000);
   const Send first = write(text);
   EXPECT_EQ(first.taken, 512U * 1024);
-  EXPECT_FALSE(first.failed || transports[owner]->all_acknowledged(stream));
+  EXPECT_FALSE(first.failed);
+  EXPECT_GT(transports[owner]->unacknowledged_bytes(stream), 0U);
   run(200);
   EXPECT_EQ(events[owner].writable, 1);
   EXPECT_EQ(write(text.substr(first.taken)).taken, text.size() - first.taken);
@@ -243,7 +244,7 @@ TEST_F(RingPort, ASendBlocksAtAFullBufferAndGoesOnWhenThePeerReads) {
   connection.resume();
   run(200);
   EXPECT_TRUE(received == text + "<end>");
-  EXPECT_TRUE(transports[owner]->all_acknowledged(stream));
+  EXPECT_EQ(transports[owner]->unacknowledged_bytes(stream), 0U);
 }
 
 TEST_F(RingPort, APausedStreamIsSeenToBeDeadAndStillGivesItsBytesAndOneEnd) {

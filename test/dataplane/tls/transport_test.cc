@@ -164,9 +164,9 @@ TEST_F(TlsTransport, EveryByteArrivesThroughShortSendsAndNewKeysAndThenCloseNoti
     poll_until([&] { return client.read() == SSL_ERROR_WANT_READ && client.writable; });
   }
   transport_->shutdown_output(*client.stream);
-  EXPECT_FALSE(transport_->all_acknowledged(*client.stream));
+  EXPECT_GT(transport_->unacknowledged_bytes(*client.stream), 0U);
   poll_until([&] { return client.read() == SSL_ERROR_ZERO_RETURN; });
-  poll_until([&] { return transport_->all_acknowledged(*client.stream); });
+  poll_until([&] { return transport_->unacknowledged_bytes(*client.stream) == 0; });
   EXPECT_TRUE(client.received == bytes);
   EXPECT_GT(short_sends, 0);
 }

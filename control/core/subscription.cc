@@ -1,4 +1,4 @@
-#include "control/core/wishes.h"
+#include "control/core/subscription.h"
 
 #include <fmt/core.h>
 #include <google/protobuf/wire_format_lite.h>
@@ -50,17 +50,17 @@ std::optional<std::string> parse_bounded(const std::string& payload, Message& me
 
 std::optional<std::string> parse_request(OpenRequest& open) {
   if (open.request.too_large) return fmt::format("a request may have {} MiB", proto::kMaxControlBytes / proto::kMiB);
-  if (open.request.type == proto::message_type::kWelcome) return parse_bounded(open.request.payload, open.wishes);
+  if (open.request.type == proto::message_type::kWelcome) return parse_bounded(open.request.payload, open.subscription);
   multiplexer::PeerControl control;
   std::optional<std::string> failure = parse_bounded(open.request.payload, control);
-  *open.wishes.mutable_routing() = control.routing();
-  open.wishes.mutable_key_filter()->Swap(control.mutable_key_filter());
+  *open.subscription.mutable_routing() = control.routing();
+  open.subscription.mutable_key_filter()->Swap(control.mutable_key_filter());
   return failure;
 }
 
 std::optional<std::string> compile_request(OpenRequest& open) {
   try {
-    open.filters = std::make_shared<dataplane::KeyFilters>(open.wishes.key_filter());
+    open.filters = std::make_shared<dataplane::KeyFilters>(open.subscription.key_filter());
     return std::nullopt;
   } catch (const dataplane::FilterRefused& refusal) {
     return refusal.what();
@@ -83,14 +83,14 @@ void offload_step(Context& context, Member& member, std::optional<std::string> (
 
 }  // namespace
 
-void parse_wishes(Context& context, Member& member, const AfterStep& then) {
+void parse_subscription(Context& context, Member& member, const AfterStep& then) {
   OpenRequest& open = *member.open_request;
   if (open.request.payload.size() <= kSmallRequestBytes) return then(member, parse_request(open));
   offload_step(context, member, parse_request, then);
 }
 
 void compile_filters(Context& context, Member& member, const AfterStep& then) {
-  if (member.open_request->wishes.key_filter().empty()) return then(member, std::nullopt);
+  if (member.open_request->subscription.key_filter().empty()) return then(member, std::nullopt);
   offload_step(context, member, compile_request, then);
 }
 

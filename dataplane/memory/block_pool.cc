@@ -1,4 +1,4 @@
-#include "dataplane/shard/block_pool.h"
+#include "dataplane/memory/block_pool.h"
 
 #include <sanitizer/asan_interface.h>
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "dataplane/shard/block_pool.h"
+#include "dataplane/memory/block_pool.h"
 
 namespace mx::dataplane {
 

@@ -10,9 +10,9 @@ namespace mx::dataplane {
 
 // Frames that lie side by side in the input and have the same recipients form a *run*, which is copied or shared
 // once. An open run points into the input and the peer table: finish it before either changes.
-class Courier {
+class Forwarder {
  public:
-  Courier(ShardContext& context, Connections& connections, Writer& writer, Mail& mail);
+  Forwarder(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail);
 
   // The connection whose frames follow.
   void set_sender(Connection& sender) { sender_ = &sender; }
@@ -27,7 +27,7 @@ class Courier {
   const std::vector<Peer*>& recipients() const { return recipients_; }
 
   // Sends one frame to the recipients added since the last. `alone` keeps it out of runs.
-  void send(const Parcel& frame, bool alone) {
+  void send(const Run& frame, bool alone) {
     alone |= std::exchange(has_tight_recipient_, false) || frame.is_batch || frame.block != nullptr;
     if (!alone && frame.bytes.data() == run_.bytes.data() + run_.bytes.size() &&
         std::equal(recipients_.begin(), recipients_.end(), run_recipients_.begin(), run_recipients_.end(),
@@ -55,31 +55,30 @@ class Courier {
   void note_drop(Peer& peer);
   void tell_drops();
 
-  void deliver(const Parcel& parcel, std::span<const Addressee> addressees);
+  void deliver(const Run& run, std::span<const Recipient> recipients);
   void on_credit(unsigned shard);
 
  private:
   void note_tight_recipient(Peer& peer);
-  void start_run(const Parcel& frame, bool alone);
-  void forward_run();
+  void start_run(const Run& frame, bool alone);
   void copy_run();
-  void dispatch(const Parcel& parcel, unsigned shard, std::span<const Addressee> addressees);
-  void dispatch_by_shard(const Parcel& parcel);
+  void dispatch(const Run& run, unsigned shard, std::span<const Recipient> recipients);
+  void dispatch_by_shard(const Run& run);
 
   ShardContext& context_;
   Connections& connections_;
   Writer& writer_;
-  Mail& mail_;
+  Mailboxes& mail_;
   Translator translator_;
 
   Connection* sender_ = nullptr;
   std::vector<Peer*> recipients_;
   bool has_tight_recipient_ = false;
-  Parcel run_;
+  Run run_;
   std::vector<Peer*> run_recipients_;
   Instant next_sample_;
 
-  std::vector<std::vector<Addressee>> addressees_by_shard_;
+  std::vector<std::vector<Recipient>> recipients_by_shard_;
   std::vector<unsigned> addressed_shards_;
   std::vector<std::vector<ConnectionHandle>> held_for_credit_;  // by shard
   std::vector<ConnectionHandle> yielded_;

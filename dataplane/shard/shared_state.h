@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "dataplane/shard/block_pool.h"
-#include "dataplane/shard/budget.h"
+#include "dataplane/memory/block_pool.h"
+#include "dataplane/memory/budget.h"
 #include "dataplane/shard/commands.h"
 #include "dataplane/shard/counters.h"
 #include "dataplane/shard/doorbell.h"
@@ -16,30 +16,28 @@ struct Settings {
   std::uint64_t broker_id = 1;
   unsigned shards = 1;
   Duration silence_timeout = std::chrono::seconds(90);
-  Duration busy_poll{};           // Duration::max() never sleeps
-  bool forwards = true;           // see Transport::forward()
-  bool forwards_for_all = false;  // also for senders whose welcome does not allow it
+  Duration busy_poll{};  // Duration::max() never sleeps
   std::size_t max_message_bytes = proto::kMaxMessageBytes;
   std::int64_t max_memory_bytes = INT64_MAX;
 };
 
-// One shard's end of the fabric.
-struct Port {
-  explicit Port(unsigned shards) : mailboxes(shards) {}
+// What other threads may reach of one shard.
+struct PerShard {
+  explicit PerShard(unsigned shards) : mailboxes(shards) {}
 
   Doorbell doorbell;
-  Inbox<Command> commands;
-  std::vector<HandOver<Block>> mailboxes;  // by sending shard: chunks of letters
+  MpscQueue<Command> commands;
+  std::vector<MpscList<Block>> mailboxes;  // by sending shard: chunks of messages
   BlockPool pool;
   ShardCounters counters;
 };
 
-struct Fabric {
+struct SharedState {
   static constexpr std::int64_t kRecordsInFlightBytes = 32 << 20;
 
-  Fabric(const Settings& settings, const Clock& clock)
+  SharedState(const Settings& settings, const Clock& clock)
       : settings(settings), clock(clock), memory(settings.max_memory_bytes) {
-    for (unsigned shard = 0; shard < settings.shards; ++shard) ports.emplace_back(settings.shards);
+    for (unsigned shard = 0; shard < settings.shards; ++shard) shards.emplace_back(settings.shards);
   }
 
   const Settings settings;
@@ -47,9 +45,9 @@ struct Fabric {
   Budget memory;                          // queues, mail, partial frames, held input and filters
   Budget records{kRecordsInFlightBytes};  // from the shards to the control thread
   Budget offers{kRecordsInFlightBytes};   // from there to taps
-  std::deque<Port> ports;
+  std::deque<PerShard> shards;
   Doorbell control_doorbell;
-  Inbox<Notice> notices;
+  MpscQueue<Notice> notices;
 };
 
 }  // namespace mx::dataplane

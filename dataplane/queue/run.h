@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "dataplane/clock.h"
-#include "dataplane/shard/block_pool.h"
+#include "dataplane/memory/block_pool.h"
 #include "proto/frame.h"
 
 namespace mx::dataplane {
@@ -12,15 +12,15 @@ namespace mx::dataplane {
 // From this size on, sharing a block costs less than copying the bytes.
 inline constexpr std::size_t kShareFromBytes = 4096;
 
-struct Parcel {
+struct Run {
   std::string_view bytes;
-  Block* block = nullptr;  // holds exactly `bytes`, when set; the parcel does not own a reference
+  Block* block = nullptr;  // holds exactly `bytes`, when set; the run does not own a reference
   std::uint32_t frames = 1;
   proto::Dialect dialect = proto::Dialect::kCurrent;
   bool is_batch = false;  // a batch travels alone, since legacy peers get it split
   Instant sampled_at{};   // when it was read, for the few that are timed
 
-  // Of a parcel of one frame.
+  // Of a run of one frame.
   std::string_view body() const { return {bytes.data() + proto::kHeaderBytes, bytes.size() - proto::kHeaderBytes}; }
   bool is_shared() const { return block != nullptr && bytes.size() >= kShareFromBytes; }
 };

@@ -8,7 +8,7 @@
 
 namespace mx::dataplane {
 
-// When the control thread falls behind by Fabric::records, records are dropped and counted.
+// When the control thread falls behind by SharedState::records, records are dropped and counted.
 class RecordBuffer {
  public:
   struct Outcome {

@@ -1,4 +1,4 @@
-#include "dataplane/routing/record_buffer.h"
+#include "dataplane/shard/record_buffer.h"
 
 #include "multiplexer/Recording.pb.h"
 
@@ -60,8 +60,8 @@ void RecordBuffer::add(const proto::Envelope& message, const Outcome& outcome) {
   constexpr std::size_t kHandOverBytes = 256 * proto::kKiB;
   constexpr std::uint32_t kTimestamp = 1;
   constexpr std::uint32_t kRouted = 4;
-  if (context_.fabric.records.exceeded()) return context_.counters.recording_dropped.add();
-  if (count_++ == 0) timestamp_us_ = context_.fabric.clock.microseconds_since_1970();
+  if (context_.shared.records.exceeded()) return context_.counters.recording_dropped.add();
+  if (count_++ == 0) timestamp_us_ = context_.shared.clock.microseconds_since_1970();
 
   std::size_t routed_bytes = 0;
   visit_routed_fields(
@@ -85,7 +85,7 @@ void RecordBuffer::add(const proto::Envelope& message, const Outcome& outcome) {
 }
 
 void RecordBuffer::send_to_control() {
-  std::shared_ptr<void> credit = context_.fabric.records.borrow(records_.capacity() + sizeof(Notice));
+  std::shared_ptr<void> credit = context_.shared.records.borrow(records_.capacity() + sizeof(Notice));
   context_.tell_control(Recorded{change_, setting_.payload_limit_bytes, std::exchange(count_, 0),
                                  std::exchange(records_, {}), std::move(credit)});
 }

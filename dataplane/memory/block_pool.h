@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
 
 namespace mx::dataplane {
 
@@ -64,7 +64,7 @@ class BlockPool {
   std::uint32_t classes_used_ = 0;  // a bit for each
   std::int64_t balance_bytes_ = 0;
 
-  HandOver<Block> returned_;  // written by other shards
+  MpscList<Block> returned_;  // written by other shards
 };
 
 }  // namespace mx::dataplane

@@ -1,4 +1,4 @@
-// Why a message was dropped or a connection closed. The names are metric labels, and so must not change.
+// Why a connection was closed. The names are metric labels, and so must not change.
 #pragma once
 
 #include <array>
@@ -6,26 +6,6 @@
 #include <string_view>
 
 namespace mx::dataplane {
-
-enum class DropReason : std::uint8_t {
-  kNoReceiver,
-  kRoutingOff,
-  kAllFull,
-  kKeyNotTaken,
-  kQueueFull,
-  kNotConnected,
-  kPeerGone,
-  kClosing,
-  kUnknownType,
-  kNoRule,
-  kKeyTooLong,
-  kProtocolError,
-  kForbidden,
-};
-
-inline constexpr auto kDropReasonNames = std::to_array<std::string_view>(
-    {"no_receiver", "routing_off", "all_full", "key_not_taken", "queue_full", "not_connected", "peer_gone", "closing",
-     "unknown_type", "no_rule", "key_too_long", "protocol_error", "forbidden"});
 
 enum class CloseReason : std::uint8_t {
   kPeerClosed,
@@ -52,10 +32,8 @@ inline constexpr auto kCloseReasonNames = std::to_array<std::string_view>(
      "no_welcome", "second_welcome", "refused", "replaced", "silence", "stopping", "memory_limit", "connection_limit",
      "slow_filter", "access_revoked"});
 
-static_assert(kDropReasonNames.size() == static_cast<std::size_t>(DropReason::kForbidden) + 1);
 static_assert(kCloseReasonNames.size() == static_cast<std::size_t>(CloseReason::kAccessRevoked) + 1);
 
-constexpr std::string_view name_of(DropReason reason) { return kDropReasonNames[static_cast<std::size_t>(reason)]; }
 constexpr std::string_view name_of(CloseReason reason) { return kCloseReasonNames[static_cast<std::size_t>(reason)]; }
 
 }  // namespace mx::dataplane

@@ -1,4 +1,4 @@
-#include "dataplane/shard/output_queue.h"
+#include "dataplane/queue/output_queue.h"
 
 #include <algorithm>
 

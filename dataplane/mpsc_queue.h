@@ -11,7 +11,7 @@ inline constexpr std::size_t kCacheLineBytes = 64;
 
 // Holds nodes that have a `next` pointer. The orderings are sequentially consistent because Doorbell relies on that.
 template <typename Node>
-class alignas(kCacheLineBytes) HandOver {
+class alignas(kCacheLineBytes) MpscList {
  public:
   // Pushes a chain that is linked from `newest` back to `oldest`.
   void push(Node* newest, Node* oldest) {
@@ -38,12 +38,12 @@ class alignas(kCacheLineBytes) HandOver {
   std::atomic<Node*> top_{nullptr};
 };
 
-// A HandOver of values, one allocation each: for what happens once a connection or once a change, not once a message.
+// A MpscList of values, one allocation each: for what happens once a connection or once a change, not once a message.
 // It has no bound of its own; each user says what bounds it.
 template <typename Value>
-class Inbox {
+class MpscQueue {
  public:
-  ~Inbox() {
+  ~MpscQueue() {
     drain([](Value&) {});
   }
 
@@ -67,7 +67,7 @@ class Inbox {
     Value value;
     Node* next = nullptr;
   };
-  HandOver<Node> nodes_;
+  MpscList<Node> nodes_;
 };
 
 }  // namespace mx::dataplane

@@ -9,7 +9,7 @@ namespace mx::control {
 using AfterStep = std::function<void(Member& member, const std::optional<std::string>& failure)>;
 
 // Each works on `member.open_request`. Control thread.
-void parse_wishes(Context& context, Member& member, const AfterStep& then);
+void parse_subscription(Context& context, Member& member, const AfterStep& then);
 void compile_filters(Context& context, Member& member, const AfterStep& then);
 
 }  // namespace mx::control

@@ -6,7 +6,7 @@
 #include <deque>
 #include <span>
 
-#include "dataplane/shard/parcel.h"
+#include "dataplane/queue/run.h"
 
 namespace mx::dataplane {
 
@@ -36,18 +36,18 @@ class QueueMemory {
 
 class OutputQueue {
  public:
-  void append(const Parcel& parcel, QueueMemory& memory) {
-    if (parcel.is_shared()) {
-      link(memory.make_segment(parcel.block->share(), false));
+  void append(const Run& run, QueueMemory& memory) {
+    if (run.is_shared()) {
+      link(memory.make_segment(run.block->share(), false));
     } else {
-      if (tail_ == nullptr || !tail_->appendable || tail_->block->spare() < parcel.bytes.size()) {
-        grow(parcel.bytes.size(), memory);
+      if (tail_ == nullptr || !tail_->appendable || tail_->block->spare() < run.bytes.size()) {
+        grow(run.bytes.size(), memory);
       }
-      tail_->block->append(parcel.bytes);
+      tail_->block->append(run.bytes);
     }
-    tail_->frames += parcel.frames;
-    frames_ += parcel.frames;
-    bytes_ += parcel.bytes.size();
+    tail_->frames += run.frames;
+    frames_ += run.frames;
+    bytes_ += run.bytes.size();
   }
 
   // Points `parts` at the front of the queue, stopping once `max_bytes` is passed. Returns those that it filled.

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "dataplane/inbox.h"
+#include "dataplane/mpsc_queue.h"
 
 namespace mx::dataplane {
 

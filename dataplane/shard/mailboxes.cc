@@ -1,0 +1,96 @@
+#include "dataplane/shard/mailboxes.h"
+
+#include <algorithm>
+
+namespace mx::dataplane {
+
+Run ShardMessage::run() const {
+  const auto* const inline_frames = reinterpret_cast<const char*>(recipients().data() + recipient_count);
+  return {block != nullptr ? block->bytes() : std::string_view(inline_frames, inline_bytes),
+          block,
+          frames,
+          dialect,
+          is_batch,
+          Instant(Duration(number))};
+}
+
+Mailboxes::Mailboxes(ShardContext& context)
+    : context_(context), mailboxes_(context.shared.shards[context.shard].mailboxes), routes_(context.settings.shards) {}
+
+// Every shard has stopped by now, and messages that came after this one's last turn are still to be freed.
+Mailboxes::~Mailboxes() {
+  collect([](unsigned, const ShardMessage&) {});
+  for (Route& route : routes_) {
+    while (route.newest != nullptr) context_.pool.release(std::exchange(route.newest, route.newest->next));
+  }
+}
+
+void Mailboxes::post(unsigned shard, ShardMessage message, std::span<const Recipient> recipients,
+                     std::string_view bytes) {
+  constexpr std::size_t kMaxChunkBytes = 64 * 1024;
+  message.recipient_count = recipients.size();
+  message.inline_bytes = bytes.size();
+  const std::size_t size = message.size();
+
+  Route& route = routes_[shard];
+  if (route.newest == nullptr || route.newest->spare() < size) {
+    const std::size_t previous_bytes = route.newest != nullptr ? route.newest->size : 0;
+    Block* const chunk = context_.pool.allocate(std::max(size, std::min(4 * previous_bytes, kMaxChunkBytes)));
+    if (route.newest == nullptr) {
+      route.oldest = chunk;
+      unpublished_.push_back(shard);
+    }
+    chunk->next = std::exchange(route.newest, chunk);
+    route.in_flight_bytes += chunk->capacity;
+  }
+  auto* const placed = new (route.newest->end()) ShardMessage(message);
+  Recipient* const after =
+      std::uninitialized_copy(recipients.begin(), recipients.end(), reinterpret_cast<Recipient*>(placed + 1));
+  bytes.copy(reinterpret_cast<char*>(after), bytes.size());
+  route.newest->size += size;
+}
+
+void Mailboxes::post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients) {
+  for (unsigned shard = 0; shard < routes_.size(); ++shard) {
+    if (shard != context_.shard) post(shard, message, recipients);
+  }
+}
+
+void Mailboxes::post_frames(unsigned shard, const Run& run, std::span<const Recipient> recipients) {
+  ShardMessage message{.kind = ShardMessage::Kind::kFrames,
+                       .dialect = run.dialect,
+                       .is_batch = run.is_batch,
+                       .frames = run.frames,
+                       .number = static_cast<std::uint64_t>(run.sampled_at.time_since_epoch().count())};
+  if (!run.is_shared()) return post(shard, message, recipients, run.bytes);
+  message.block = run.block->share();
+  routes_[shard].in_flight_bytes += run.block->capacity;
+  post(shard, message, recipients);
+}
+
+bool Mailboxes::publish() {
+  if (unpublished_.empty()) return false;
+  for (const unsigned shard : unpublished_) {
+    Route& route = routes_[shard];
+    PerShard& other = context_.shared.shards[shard];
+    other.mailboxes[context_.shard].push(std::exchange(route.newest, nullptr), route.oldest);
+    other.doorbell.ring();
+  }
+  unpublished_.clear();
+  return true;
+}
+
+bool Mailboxes::has_incoming() const {
+  return std::any_of(mailboxes_.begin(), mailboxes_.end(), [](const auto& mailbox) { return !mailbox.empty(); });
+}
+
+void Mailboxes::finish(unsigned from, Block* block) {
+  std::size_t& owed_bytes = routes_[from].owed_credit_bytes;
+  owed_bytes += block->capacity;
+  context_.pool.release(block);
+  // Less than this cannot hold the sender, so it can wait for more.
+  if (owed_bytes >= kCreditBytes / 4)
+    post(from, {.kind = ShardMessage::Kind::kCredit, .number = std::exchange(owed_bytes, 0)});
+}
+
+}  // namespace mx::dataplane
