@@ -58,13 +58,12 @@ def peer(system: str, load: str = "", baseline: bool = False) -> Case:
 NO_POLLING = "--busy-poll 0"
 MXD = peer("mxd")
 MXD_SLEEPING = Case("mxd-sleeping", "mxd, `--busy-poll 0`", broker=NO_POLLING)
-MXD_COPYING = Case("mxd-copying", "mxd, `--busy-poll 0 --no-splice`", broker=f"{NO_POLLING} --no-splice")
 MXD_POLLING = Case("mxd-polling", "mxd, `--busy-poll always`", broker="--busy-poll always")
 NATS, REDIS, ZEROMQ, RELAY = peer("nats"), peer("redis"), peer("zeromq"), peer("relay")
 NATS_BASELINE = peer("nats", baseline=True)
 RELAY_POLLING = Case("relay-polling", "byte relay, polling", "relay", broker="--spin", baseline=True)
 CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ)
-STREAM_CONTEST = (MXD, MXD_SLEEPING, MXD_COPYING, NATS_BASELINE, REDIS, ZEROMQ, RELAY)
+STREAM_CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ, RELAY)
 
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
@@ -126,8 +125,6 @@ WORKLOADS = (
     # Connections are dealt round robin, so one spacer puts the consumer on the producer's shard.
     Workload("shards", "100 B, 1→1, two shards", "stream", COSTS, (
         replace(costed("same", "both on one shard", "--spacers 1", baseline=True), shards=2),
-        replace(costed("same-copying", "both on one shard, `--no-splice`", "--spacers 1", "--no-splice", baseline=True),
-                shards=2),
         replace(costed("across", "across shards on one core"), shards=2),
         replace(costed("across-cores", "across shards on two cores"), shards=2, second_core=True),
     )),

@@ -23,7 +23,7 @@ class Panel:
     workload: str
     figure: str
     unit: str
-    cases: tuple[str, ...] = ("mxd", "mxd-copying", *PEERS, "relay")
+    cases: tuple[str, ...] = ("mxd", *PEERS, "relay")
 
 
 BAR_CHARTS = {
@@ -36,7 +36,7 @@ BAR_CHARTS = {
         Panel("round-trip", P50, "median µs, less is better", ("mxd-polling", "mxd", *PEERS, "relay-polling")),
     )),
     "cost": ("What the broker spends, less is better", (
-        *(Panel(name, CPU, "CPU ns a message", ("mxd-sleeping", "mxd-copying", *PEERS, "relay"))
+        *(Panel(name, CPU, "CPU ns a message", ("mxd-sleeping", *PEERS, "relay"))
           for name in ("stream-100", "stream-1k", "stream-64k", "fan-out", "askers")),
         Panel("idle", IDLE_RSS, "resident bytes a connection"),
     )),
@@ -44,7 +44,7 @@ BAR_CHARTS = {
 
 
 def short_label(case: Case) -> str:
-    manner = {"polling": ", polling", "sleeping": ", no polling", "copying": ", no splice"}
+    manner = {"polling": ", polling", "sleeping": ", no polling"}
     return SYSTEM_NAMES[case.system].removeprefix("byte ") + manner.get(case.name.rpartition("-")[2], "")
 
 

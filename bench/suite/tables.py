@@ -95,11 +95,11 @@ def workload_tables(results: Results) -> str:
 
 def estimate_table(results: Results) -> str:
     """Cores divided by the cost of a message that crosses shards, and at most what the NIC carries."""
-    crossing = results.ratio("shards", "across-cores", "same-copying", CPU)
+    crossing = results.ratio("shards", "across-cores", "same", CPU)
     rows = []
     for workload, title, size in (("stream-100", "100 B", 100), ("stream-1k", "1 KiB", 1024),
                                   ("stream-64k", "64 KiB", 65536)):
-        if crossing and (cost := results.median(workload, "mxd-copying", CPU)):
+        if crossing and (cost := results.median(workload, "mxd-sleeping", CPU)):
             per_core, nic = 1e9 / (cost * crossing), NIC_BYTES_PER_SECOND / (size + ENVELOPE_BYTES)
             totals = [number(cores * per_core) if cores * per_core < nic else "the NIC's" for cores in (8, 16, 32)]
             rows.append([title, f"{number(cost)} × {number(crossing)}", number(per_core), number(nic), *totals])

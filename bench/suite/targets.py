@@ -31,7 +31,6 @@ TARGETS = (
     Target("Idle connection: RSS", "idle", "mxd", None, IDLE_RSS, 2048, rivals=True),
     Target("Recurring keys, 10,000 patterns: CPU against no key", "keys", "mxd", "no-key", CPU, 2, rivals=True),
     Target("Crossing shards: CPU against staying on one", "shards", "across-cores", "same", CPU, 1.5),
-    Target("The same with `--no-splice`", "shards", "across-cores", "same-copying", CPU, 1.5),
     Target("One stalled consumer: the others' p50", "stalled", "mxd", "none", P50, None, rivals=True),
     Target("One stalled consumer: the others' p99", "stalled", "mxd", "none", P99, None, rivals=True),
     Target("Ten times the idle connections: CPU", "idle", "mxd", "tenth", CPU, 1.2, rivals=True),
