@@ -1,7 +1,6 @@
 #include "proto/text.h"
 
-#include <google/protobuf/stubs/common.h>
-#include <google/protobuf/stubs/stringpiece.h>
+#include <utf8cpp/utf8/core.h>
 
 namespace mx::proto {
 
@@ -12,8 +11,7 @@ std::string printable(std::string_view bytes) {
     text += byte == '\n' ? std::string("\\n") : std::string{'\\', 'x', kDigits[byte >> 4], kDigits[byte & 15]};
   };
   while (!bytes.empty()) {
-    const auto valid =
-        static_cast<std::size_t>(google::protobuf::internal::UTF8SpnStructurallyValid({bytes.data(), bytes.size()}));
+    const auto valid = static_cast<std::size_t>(utf8::find_invalid(bytes.begin(), bytes.end()) - bytes.begin());
     for (std::size_t at = 0; at < valid; ++at) {
       const auto byte = static_cast<unsigned char>(bytes[at]);
       if (byte == 0xC2 && static_cast<unsigned char>(bytes[at + 1]) < 0xA0) {  // the C1 controls, U+0080 to U+009F

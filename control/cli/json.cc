@@ -1,9 +1,9 @@
 #include "control/cli/json.h"
 
-#include <google/protobuf/stubs/common.h>
-#include <google/protobuf/stubs/strutil.h>
+#include <utf8cpp/utf8/core.h>
 
 #include "control/cli/output.h"
+#include "proto/base64.h"
 #include "proto/text.h"
 
 namespace mx::cli {
@@ -25,13 +25,11 @@ bool is_bare_word(const Json& value) {
 void print_json(const Json& value) { print_line(dump_json(value, true)); }
 
 void set_bytes(Json& object, const std::string& name, const std::string& bytes) {
-  if (google::protobuf::internal::IsStructurallyValidUTF8(bytes)) {
+  if (utf8::is_valid(bytes.begin(), bytes.end())) {
     object[name] = bytes;
-    return;
+  } else {
+    object[name + "_base64"] = proto::to_base64(bytes);
   }
-  std::string encoded;
-  google::protobuf::Base64Escape(bytes, &encoded);
-  object[name + "_base64"] = encoded;
 }
 
 std::string format_fields(const Json& object) {

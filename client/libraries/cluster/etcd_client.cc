@@ -2,7 +2,6 @@
 #include "client/libraries/cluster/etcd_client.h"
 
 #include <curl/curl.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -142,21 +141,9 @@ nlohmann::json EtcdClient::call(const std::string& method, const nlohmann::json&
   throw StoreError("etcd " + method + " failed: " + failures);
 }
 
-std::string to_base64(const std::string& bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                              reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size())));
-  return text;
-}
-
 std::string from_base64(const std::string& text) {
-  std::string bytes(text.size(), '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  const int padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;  // which OpenSSL decodes as zeros
-  if (size < padding) throw StoreError("etcd sent " + mx::proto::in_quotes(text) + ", which is not base64");
-  bytes.resize(size - padding);
-  return bytes;
+  if (auto bytes = mx::proto::parse_base64(text)) return std::move(*bytes);
+  throw StoreError("etcd sent " + mx::proto::in_quotes(text) + ", which is not base64");
 }
 
 }  // namespace multiplexer::cluster

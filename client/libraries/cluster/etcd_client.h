@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "multiplexer/cluster/etcd_lease_store.h"
+#include "proto/base64.h"
 
 namespace multiplexer::cluster {
 
@@ -34,7 +35,7 @@ class EtcdClient {
 };
 
 // The gateway carries keys and values in base64.
-std::string to_base64(const std::string& bytes);
+using mx::proto::to_base64;
 std::string from_base64(const std::string& text);
 
 }  // namespace multiplexer::cluster
