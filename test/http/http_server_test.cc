@@ -68,6 +68,14 @@ TEST(HttpServer, AnswersWithTheHandlersStatusAndBody) {
   EXPECT_EQ(status_of(Visitor(server).get("/missing")), 404);
 }
 
+TEST(HttpServer, HeadAndOptionsHaveTheStatusOfGet) {
+  const HttpServer server(loopback(), echo_path);
+  EXPECT_EQ(Visitor(server).ask("HEAD /a HTTP/1.1\r\n\r\n") + "/a", Visitor(server).get("/a"));
+  const std::string options = Visitor(server).ask("OPTIONS /missing HTTP/1.0\r\n\r\n");
+  EXPECT_EQ(status_of(options), 404);
+  EXPECT_NE(options.find("\r\nAllow: GET, HEAD, OPTIONS\r\n"), std::string::npos);
+}
+
 TEST(HttpServer, ServesIpv6) {
   const asio::ip::address address = asio::ip::address_v6::loopback();
   std::optional<HttpServer> server;

@@ -29,9 +29,25 @@ TEST(RequestHead, EveryPrefixIsIncomplete) {
 }
 
 TEST(RequestHead, BadRequestLineIsRefusedWithoutWaitingForTheRest) {
-  for (const char* text : {"GET\n", "GET /\r\n", "GET  HTTP/1.1\n", " / HTTP/1.1\n", "GET /a b HTTP/1.1\n",
+  for (const char* text : {"GET\n", "PUT /\r\n", "GET  HTTP/1.1\n", " / HTTP/1.1\n", "GET /a b HTTP/1.1\n",
                            "GET /\x1b HTTP/1.1\n", "GET / HTTP/2.0\n", "GET / HTTP/1.1 \n"}) {
     EXPECT_EQ(parse_request_head(text).kind, Kind::kMalformed) << text;
+  }
+}
+
+TEST(RequestHead, ProbesOfLoadBalancersAreWholeOnlyAtTheirEnd) {
+  const std::string binary_proxy_header = std::string("\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c", 16) + std::string(12, '\n');
+  for (const auto& [text, kind] : std::initializer_list<std::pair<std::string, Kind>>{
+           {"HEAD /p HTTP/1.1\r\n\r\n", Kind::kHead},
+           {"OPTIONS /p HTTP/1.0\r\n\r\n", Kind::kOptions},
+           {"GET /p\r\n", Kind::kGet},
+           {"PROXY TCP4 127.0.0.1 127.0.0.1 1 2\r\nGET /p HTTP/1.0\r\n\r\n", Kind::kGet},
+           {binary_proxy_header + "HEAD /p HTTP/1.0\r\n\r\n", Kind::kHead}}) {
+    for (std::size_t size = 0; size < text.size(); ++size) {
+      EXPECT_EQ(parse_request_head(text.substr(0, size)).kind, Kind::kIncomplete) << text << size;
+    }
+    EXPECT_EQ(parse_request_head(text).kind, kind) << text;
+    EXPECT_EQ(parse_request_head(text).target, "/p");
   }
 }
 

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "client/libraries/http/response.h"
+#include "proto/descriptor.h"
 
 namespace mx {
 namespace {
@@ -26,23 +27,6 @@ using Clock = std::chrono::steady_clock;
 
 // Without descriptors the listener stays readable, and polling it would spin.
 constexpr std::chrono::milliseconds kAcceptPause{100};
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(); }
-
-  int get() const { return number_; }
-  void close() {
-    if (number_ >= 0) ::close(number_);
-    number_ = -1;
-  }
-
- private:
-  int number_;
-};
 
 bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
@@ -99,9 +83,10 @@ Clock::duration to_duration(float seconds) {
 
 class HttpServer::Service {
  public:
-  Service(asio::ip::tcp::endpoint endpoint, HttpTypedHandler handler, float timeout)
+  Service(asio::ip::tcp::endpoint endpoint, HttpTypedHandler handler, float timeout, std::size_t max_connections)
       : handler_(std::move(handler)),
         timeout_(to_duration(timeout)),
+        max_connections_(max_connections),
         wake_(::eventfd(0, EFD_CLOEXEC)),
         listener_(::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
     const int on = 1;
@@ -138,7 +123,7 @@ class HttpServer::Service {
     leave_signals_to_the_program();
     while (!stopping_) turn();
     exchanges_.clear();
-    listener_.close();
+    listener_ = Descriptor();
     serving_thread_ = std::thread::id();  // a later thread may get the same id
   }
 
@@ -181,7 +166,7 @@ class HttpServer::Service {
       if (!would_block() && errno != ECONNABORTED) accept_again_ = Clock::now() + kAcceptPause;
       return;
     }
-    if (exchanges_.size() == kMaxConnections) {
+    if (exchanges_.size() >= max_connections_) {
       const auto done = std::find_if(exchanges_.begin(), exchanges_.end(), std::mem_fn(&Exchange::answered));
       if (done == exchanges_.end()) {
         ::close(socket);
@@ -194,6 +179,7 @@ class HttpServer::Service {
 
   const HttpTypedHandler handler_;
   const Clock::duration timeout_;
+  const std::size_t max_connections_;
   const pid_t process_ = ::getpid();
   const Descriptor wake_;
   std::uint16_t port_ = 0;
@@ -210,16 +196,19 @@ class HttpServer::Service {
   std::thread thread_;
 };
 
-HttpServer::HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpHandler handler, float timeout)
+HttpServer::HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpHandler handler, float timeout,
+                       std::size_t max_connections)
     : HttpServer(
           endpoint,
           [handler = std::move(handler)](const std::string& path, std::string& body, std::string& /*content_type*/) {
             return handler(path, body);
           },
-          timeout) {}
+          timeout, max_connections) {}
 
-HttpServer::HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpTypedHandler handler, float timeout)
-    : service_(std::make_unique<Service>(endpoint, std::move(handler), timeout)), port_(service_->port()) {}
+HttpServer::HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpTypedHandler handler, float timeout,
+                       std::size_t max_connections)
+    : service_(std::make_unique<Service>(endpoint, std::move(handler), timeout, max_connections)),
+      port_(service_->port()) {}
 
 HttpServer::~HttpServer() {
   stop();

@@ -3,6 +3,8 @@
 namespace mx::http {
 namespace {
 
+constexpr std::string_view kAllow = "Allow: GET, HEAD, OPTIONS\r\n";
+
 // Clients go by the number, and the phrase may be empty (RFC 9112, 4).
 const char* reason_phrase(int status) {
   switch (status) {
@@ -29,7 +31,7 @@ const char* reason_phrase(int status) {
 
 std::string format_response(int status, std::string_view body, const std::string& content_type = "text/plain") {
   std::string text = "HTTP/1.1 " + std::to_string(status) + " " + reason_phrase(status) + "\r\nConnection: close\r\n";
-  if (status == 405) text += "Allow: GET\r\n";
+  if (status == 405) text += kAllow;
   if (status < 200 || status == 204 || status == 304) return text + "\r\n";  // never a body (RFC 9112, 6.3)
   text += "Content-Type: " + content_type + "\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n";
   text += body;
@@ -58,8 +60,16 @@ std::string respond(const RequestHead& head, const HttpTypedHandler& handler) {
   switch (head.kind) {
     case RequestHead::Kind::kGet:
       return run_handler(head.target, handler);
+    case RequestHead::Kind::kHead: {
+      std::string answer = run_handler(head.target, handler);
+      return answer.erase(answer.find("\r\n\r\n") + 4);
+    }
+    case RequestHead::Kind::kOptions: {  // with a GET's status, since it is HAProxy's way to probe
+      std::string answer = run_handler(head.target, handler);
+      return answer.insert(answer.find("\r\n") + 2, kAllow);
+    }
     case RequestHead::Kind::kOtherMethod:
-      return format_response(405, "only GET is served\n");
+      return format_response(405, "only GET, HEAD and OPTIONS are served\n");
     case RequestHead::Kind::kTooLarge:
       return format_response(431, "the request's head is over 8 KiB\n");
     default:

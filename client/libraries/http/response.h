@@ -8,7 +8,7 @@
 
 namespace mx::http {
 
-// Calls `handler` for a GET. `head` is not kIncomplete.
+// Calls `handler` for GET, HEAD and OPTIONS. `head` is not kIncomplete.
 std::string respond(const RequestHead& head, const HttpTypedHandler& handler);
 
 }  // namespace mx::http

@@ -17,9 +17,9 @@ using HttpHandler = std::function<int(const std::string& path, std::string& body
 // The same, with `content_type`, which arrives as "text/plain".
 using HttpTypedHandler = std::function<int(const std::string& path, std::string& body, std::string& content_type)>;
 
-// Answers one GET for each connection. The handler runs on the server's thread, for one request at a time; if it
-// throws, or returns a status outside 100 to 599, the answer is 500. Other methods get 405, a head over kMaxHeadBytes
-// gets 431, and what is not HTTP gets 400.
+// Answers one request for each connection. The handler runs on the server's thread, for one request at a time; if it
+// throws, or returns a status outside 100 to 599, the answer is 500. HEAD and OPTIONS run it as GET does. Other methods
+// get 405, a head over kMaxHeadBytes gets 431, and what is not HTTP gets 400.
 class HttpServer {
  public:
   static constexpr std::size_t kMaxHeadBytes = 8192;
@@ -28,8 +28,10 @@ class HttpServer {
 
   // Binds and starts serving, or throws std::system_error. A connection has `timeout` seconds from its accept to send
   // its request and take the answer; a negative one sets no deadline.
-  HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpHandler handler, float timeout = kDefaultTimeoutSeconds);
-  HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpTypedHandler handler, float timeout = kDefaultTimeoutSeconds);
+  HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpHandler handler, float timeout = kDefaultTimeoutSeconds,
+             std::size_t max_connections = kMaxConnections);
+  HttpServer(const asio::ip::tcp::endpoint& endpoint, HttpTypedHandler handler, float timeout = kDefaultTimeoutSeconds,
+             std::size_t max_connections = kMaxConnections);
 
   template <typename Handler>
   HttpServer(const asio::ip::tcp::endpoint& endpoint, Handler handler, std::chrono::duration<float> timeout)
