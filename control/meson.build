@@ -1,5 +1,13 @@
-log_lib = static_library('mx_log', 'log/log.cc', 'log/open_output.cc', dependencies: [wire_dep, fmt_dep])
-log_dep = declare_dependency(link_with: log_lib, dependencies: [wire_dep, fmt_dep])
+log_dependencies = [wire_dep, fmt_dep, dependency('absl_strings')]
+log_lib = static_library(
+  'mx_log',
+  'log/levels.cc',
+  'log/log.cc',
+  'log/open_output.cc',
+  'log/writer.cc',
+  dependencies: log_dependencies,
+)
+log_dep = declare_dependency(link_with: log_lib, dependencies: log_dependencies)
 
 # The control logic, which the simulation runs too.
 controller_dependencies = [shard_dep, log_dep, openssl_dep, dependency('absl_node_hash_map')]
@@ -39,6 +47,7 @@ mxd_sources = files(
   'process/main.cc',
   'process/network.cc',
   'process/options.cc',
+  'process/test_aids.cc',
   'tls/certificates.cc',
   'tls/tls_keeper.cc',
 )

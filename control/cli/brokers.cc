@@ -24,7 +24,7 @@ std::string read_token(const std::string& path) {
 
 void BrokerFlags::declare(Command& command) {
   command.texts("-M,--multiplexer", "HOST:PORT", addresses, "A broker; repeatable. A name means all its addresses");
-  command.seconds("--timeout", timeout, "How long to wait for a connection, and for an answer");
+  command.timeout(timeout, "How long to wait for a connection, and for an answer");
   command.text("--token", "TEXT", token, "The peer type's token; other users can see arguments")
       .environment("MX_TOKEN");
   command.text("--token-file", "FILE", token_file, "A file that holds the token; overrides --token");

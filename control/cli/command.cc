@@ -1,6 +1,6 @@
 #include "control/cli/command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -13,11 +13,21 @@ namespace {
 
 // Set while parsing and run after it, so that no command starts before every argument has been checked.
 std::function<int()> chosen_action;
+const CLI::App* forwarding_command = nullptr;
+
+constexpr double kMostSeconds = 1e9;
 
 template <typename Number>
 bool parse_whole(const std::string& text, Number& number) {
   const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
   return result.ec == std::errc() && result.ptr == text.data() + text.size();
+}
+
+double parse_seconds(const std::string& flag, const std::string& text) {
+  double seconds = 0;
+  if (parse_whole(text, seconds) && seconds > 0 && seconds <= kMostSeconds) return seconds;
+  throw UsageError(
+      fmt::format("{}: {} is not a number of seconds over 0 and up to 1e9, such as 0.5", flag, proto::in_quotes(text)));
 }
 
 std::string full_name(const CLI::App& app) {
@@ -36,10 +46,11 @@ std::string help_text(const CLI::App& app) {
 void add_help_command(const CLI::App& app, Command& program) {
   const auto words = std::make_shared<std::vector<std::string>>();
   Command help = program.subcommand("help", "Show a command's flags");
-  help.texts("COMMAND", "", *words, "The command, such as `recording start`");
+  help.texts("COMMAND", "", *words, "The command, such as `device list`");
   help.action([&app, words] {
     const CLI::App* command = &app;
     for (const std::string& word : *words) {
+      if (command->get_option_no_throw("--action") != nullptr) break;  // its actions share its help
       const auto found = command->get_subcommands([&](const CLI::App* each) { return each->get_name() == word; });
       if (found.empty()) throw UsageError(full_name(*command) + " has no command " + proto::in_quotes(word));
       command = found.front();
@@ -52,6 +63,8 @@ void add_help_command(const CLI::App& app, Command& program) {
 void parse_arguments(CLI::App& app, int argc, char** argv) {
   try {
     app.parse(argc, argv);
+    const CLI::Option* const action = innermost_command(app).get_option_no_throw("--action");
+    if (action != nullptr && action->empty()) throw UsageError("name an action: " + action->get_description());
   } catch (const CLI::CallForHelp&) {
     chosen_action = [&app] { return print(help_text(innermost_command(app))), kSucceeded; };
   } catch (const CLI::CallForVersion& version) {
@@ -82,7 +95,7 @@ Flag Flag::excludes(Flag other) { return Flag(option_->excludes(other.option_));
 Command Command::subcommand(const std::string& name, const std::string& summary) {
   // At most one, so that an argument which happens to be another command's name stays an argument.
   app_->require_subcommand(0, 1);
-  return Command(app_->add_subcommand(name, summary)->group("Commands")->footer(""));
+  return Command(app_->add_subcommand(name, summary)->group("Commands")->footer("")->fallthrough());
 }
 
 Command& Command::details(const std::string& text) {
@@ -95,7 +108,8 @@ void Command::action(std::function<int()> run) {
 }
 
 void Command::forwarding_action(std::function<int(const std::vector<std::string>&)> run) {
-  app_->prefix_command()->set_help_flag();
+  forwarding_command = app_;
+  app_->prefix_command()->fallthrough(false)->set_help_flag();
   action([app = app_, run = std::move(run)] { return run(app->remaining()); });
 }
 
@@ -130,11 +144,19 @@ Flag Command::texts(const std::string& names, const std::string& value, std::vec
 
 Flag Command::seconds(const std::string& names, double& target, const std::string& help) {
   return parsed(names, "SECONDS", target > 0 ? fmt::format("{}", target) : "", help,
-                [names, &target](const std::string& given) {
-                  if (parse_whole(given, target) && target > 0 && target <= 1e9) return;
-                  throw UsageError(fmt::format("{}: {} is not a number of seconds over 0 and up to 1e9, such as 0.5",
-                                               names, proto::in_quotes(given)));
+                [names, &target](const std::string& given) { target = parse_seconds(names, given); });
+}
+
+Flag Command::timeout(double& target, const std::string& help) {
+  return parsed("--timeout", "SECONDS", fmt::format("{}", target), help + "; negative: for ever",
+                [&target](const std::string& given) {
+                  target = parse_whole(given, target) && target < 0 ? kMostSeconds : parse_seconds("--timeout", given);
                 });
+}
+
+void Command::choice_of_action(const std::vector<std::string>& choices, std::string& target) {
+  const std::string listed = fmt::format("{}", fmt::join(choices, " "));
+  app_->add_option("ACTION,--action", target, listed)->type_name("")->check(CLI::IsMember(choices).description(""));
 }
 
 int run_program(int argc, char** argv, const std::function<void(Command&)>& declare,
@@ -148,7 +170,7 @@ int run_program(int argc, char** argv, const std::function<void(Command&)>& decl
     declare(program);
     add_help_command(app, program);
     parse_arguments(app, argc, argv);
-    prepare();
+    if (&innermost_command(app) != forwarding_command) prepare();
     const int status = std::exchange(chosen_action, nullptr)();
     flush_output();
     return status;

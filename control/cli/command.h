@@ -61,6 +61,10 @@ class Command {
   Flag texts(const std::string& names, const std::string& value, std::vector<std::string>& target,
              const std::string& help);
   Flag seconds(const std::string& names, double& target, const std::string& help);  // over 0
+  // --timeout, for which a negative number means no limit.
+  Flag timeout(double& target, const std::string& help);
+  // The first argument or --action, which must be one of `choices`.
+  void choice_of_action(const std::vector<std::string>& choices, std::string& target);
 
   template <typename Unsigned>
   Flag number(const std::string& names, Unsigned& target, const std::string& help, std::uint64_t least = 0,
@@ -74,7 +78,7 @@ class Command {
   Flag parsed(const std::string& names, const std::string& value, const std::string& shown_default,
               const std::string& help, const std::function<void(const std::string&)>& parse);
 
-  // The action gets every argument after the command's name, --help included.
+  // The action gets every argument after the command's name, --help included, and runs without `prepare`.
   void forwarding_action(std::function<int(const std::vector<std::string>&)> run);
 
  private:

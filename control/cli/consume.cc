@@ -78,8 +78,10 @@ int consume(Session& session, const ConsumeFlags& flags, const Consumer& consume
   Consumption consumption(session, flags, consumer);
   consumption.run();
   const int status = consumption.report();
-  if (*lost == 0) return status;
-  complain(fmt::format("the brokers dropped {} messages, since this peer's queue was full", lost->load()));
+  if (*lost == 0 && status == kSucceeded) return status;
+  if (*lost > 0)
+    complain(fmt::format("the brokers dropped {} messages, since this peer's queue was full", lost->load()));
+  note_failure();
   return kFailed;
 }
 

@@ -57,6 +57,7 @@ void ControlCalls::handle(const Event& event) {
 void ControlCalls::fail(const multiplexer::ConnectionWrapper& connection, const std::string& complaint) {
   complain(to_text(connection.target()) + ": " + complaint);
   status_ = kFailed;
+  note_failure();
 }
 
 }  // namespace mx::cli

@@ -19,10 +19,36 @@ std::string cause_of(const multiplexer::DeliveryError& report, const Names& name
 
 }  // namespace
 
+void DeliveryCheck::send_through_all(const multiplexer::MultiplexerMessage& message, double timeout) {
+  constexpr std::size_t kRemembered = 65536;  // far more than can be on their way
+  unreported_copies_[message.id()] = session_.client().connections_count();
+  latest_ids_.push_back(message.id());
+  if (latest_ids_.size() > kRemembered) {
+    unreported_copies_.erase(latest_ids_.front());
+    latest_ids_.pop_front();
+  }
+  ++*unwritten_;
+  session_.client().send_all_serialized(
+      message.SerializeAsString(), message.id(), message.type(), static_cast<float>(timeout),
+      [unwritten = unwritten_](unsigned written) { *unwritten -= std::min(written, 1U); });
+}
+
+std::uint64_t DeliveryCheck::unsent() const {
+  if (!latest_ids_.empty()) return *unwritten_;  // the client counts each copy
+  return session_.client().dropped() + session_.client().held_for_a_connection();
+}
+
 void DeliveryCheck::handle(const Event& event) {
   if (!event.message || event.message->type() != proto::message_type::kDeliveryError) return;
+  const auto report = multiplexer::parse_message<multiplexer::DeliveryError>(*event.message);
+  if (!latest_ids_.empty()) {
+    const auto copies = unreported_copies_.find(report.packet_id());
+    if (copies == unreported_copies_.end()) return;
+    if (copies->second > 1) return void(--copies->second);
+    unreported_copies_.erase(copies);
+  }
   ++reported_;
-  complain_once(cause_of(multiplexer::parse_message<multiplexer::DeliveryError>(*event.message), names_));
+  complain_once(cause_of(report, names_));
 }
 
 void DeliveryCheck::complain_once(const std::string& cause) {
@@ -33,7 +59,7 @@ void DeliveryCheck::poll() {
   while (session_.has_event()) {
     if (const auto event = session_.next(kNever)) handle(*event);
   }
-  if (session_.client().dropped() > 0) complain_once("no broker took it in time");
+  if (session_.client().dropped() > 0 && unsent() > 0) complain_once("no broker took it in time");
 }
 
 int DeliveryCheck::finish(std::uint64_t sent) {
@@ -41,11 +67,11 @@ int DeliveryCheck::finish(std::uint64_t sent) {
   const Deadline deadline = session_.answer_deadline();
   std::optional<Event> event;
   while ((event = session_.next(deadline)) && event->kind != Event::Kind::kRoutingAcknowledged) handle(*event);
-  const std::uint64_t unsent = session_.client().dropped() + session_.client().held_for_a_connection();
-  if (unsent > 0) complain(fmt::format("{} of {} messages never reached a broker", unsent, sent));
+  const std::uint64_t lost = unsent();
+  if (lost > 0) complain(fmt::format("{} of {} messages never reached a broker", lost, sent));
   if (reported_ > 0 && sent > 1) complain(fmt::format("{} of {} messages were not delivered", reported_, sent));
   if (!event) complain("no broker said within --timeout that it had routed everything");
-  return event && unsent + reported_ == 0 ? kSucceeded : kFailed;
+  return event && lost + reported_ == 0 ? kSucceeded : kFailed;
 }
 
 }  // namespace mx::cli

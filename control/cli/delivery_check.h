@@ -1,6 +1,10 @@
 // Finds out whether what a command sent reached anyone. Main thread.
 #pragma once
 
+#include <atomic>
+#include <deque>
+#include <map>
+
 #include "control/cli/names.h"
 #include "control/cli/session.h"
 
@@ -10,6 +14,9 @@ class DeliveryCheck {
  public:
   DeliveryCheck(Session& session, const Names& names) : session_(session), names_(names) {}
 
+  // Sends a copy through each broker, of which a receiver keeps the first. Only losing every copy counts as a loss.
+  void send_through_all(const multiplexer::MultiplexerMessage& message, double timeout);
+
   // Takes the reports that have arrived, and complains of each cause once.
   void poll();
 
@@ -18,12 +25,18 @@ class DeliveryCheck {
 
  private:
   void handle(const Event& event);
+  std::uint64_t unsent() const;
   void complain_once(const std::string& cause);
 
   Session& session_;
   const Names& names_;
   std::set<std::string> causes_;
   std::uint64_t reported_ = 0;
+
+  // Of send_through_all().
+  std::map<std::uint64_t, std::size_t> unreported_copies_;  // by id, for the latest messages
+  std::deque<std::uint64_t> latest_ids_;
+  std::shared_ptr<std::atomic<std::uint64_t>> unwritten_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
 }  // namespace mx::cli

@@ -1,4 +1,4 @@
-// `generate_rules` and `generate_constants`: a first rules file, and its names for C++ and Python. Main thread.
+// `generate_rules` and `generate_constants`: a first rules file, and its names for C++, Python and Rust. Main thread.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -43,12 +43,19 @@ constexpr Language kCxx{
     " mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register"
     " reinterpret_cast requires return short signed sizeof static static_assert static_cast struct switch template this"
     " thread_local throw true try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor"
-    " xor_eq EOF NULL errno "};
+    " xor_eq EOF NULL errno get_name "};
 
 constexpr Language kPython{
     "Python",
     " False None True and as assert async await break class continue def del elif else except finally for from global"
-    " if import in is lambda nonlocal not or pass raise return try while with yield "};
+    " if import in is lambda nonlocal not or pass raise return try while with yield get_name idtoname "};
+
+// With the parameters of get_name(), which a constant of the same name would turn into patterns.
+constexpr Language kRust{
+    "Rust",
+    " _ Self abstract as async await become box break const continue crate do dyn else enum extern false final fn for"
+    " gen if impl in let loop macro match mod move mut override priv pub ref return self static struct super trait true"
+    " try type typeof unsafe unsized use virtual where while yield get_name number fallback "};
 
 constexpr std::string_view kGeneratedNotice = "Written by `mxcontrol generate_constants`. Edit the rules file instead.";
 
@@ -92,7 +99,13 @@ std::string cxx_header(const Constants& all) {
       text += fmt::format("inline constexpr std::uint32_t {} = {};{}\n", constant.name, constant.number,
                           trailing_comment("//", constant.comment));
     }
-    text += fmt::format("}}  // namespace {}\n", group.name);
+    text +=
+        "\nconstexpr const char* get_name(std::uint32_t number_, const char* unknown_ = \"UNKNOWN\") {\n"
+        "  switch (number_) {\n";
+    for (const Constant& constant : group.constants) {
+      text += fmt::format("    case {}: return \"{}\";\n", constant.number, constant.name);
+    }
+    text += fmt::format("    default: return unknown_;\n  }}\n}}\n}}  // namespace {}\n", group.name);
   }
   return text + "\n}  // namespace multiplexer\n";
 }
@@ -100,10 +113,17 @@ std::string cxx_header(const Constants& all) {
 std::string python_module(const Constants& all) {
   std::string text = fmt::format("# {}\n\nRULES_FINGERPRINT = \"{}\"\n", kGeneratedNotice, all.fingerprint);
   for (const ConstantGroup& group : all.groups) {
-    text += fmt::format("\n\nclass {}:\n{}", group.name, group.constants.empty() ? "    pass\n" : "");
+    // The method comes first, where no constant can hide a builtin that it uses.
+    text += fmt::format(
+        "\n\nclass {}:\n    @classmethod\n    def get_name(cls, type, default=\"UNKNOWN\"):\n"
+        "        return cls.idtoname.get(type, default)\n\n",
+        group.name);
+    std::string names;
     for (const Constant& constant : group.constants) {
       text += fmt::format("    {} = {}{}\n", constant.name, constant.number, trailing_comment("#", constant.comment));
+      names += fmt::format("        {}: \"{}\",\n", constant.number, constant.name);
     }
+    text += fmt::format("\n    idtoname = {{\n{}    }}\n", names);
   }
   return text;
 }
@@ -111,8 +131,30 @@ std::string python_module(const Constants& all) {
 std::string python_stub(const Constants& all) {
   std::string text = fmt::format("# {}\n\nRULES_FINGERPRINT: str\n", kGeneratedNotice);
   for (const ConstantGroup& group : all.groups) {
-    text += fmt::format("\nclass {}:\n{}", group.name, group.constants.empty() ? "    ...\n" : "");
+    text += fmt::format(
+        "\nclass {}:\n    @classmethod\n    def get_name(cls, type: int, default: str = ...) -> str: ...\n"
+        "    idtoname: dict[int, str]\n",
+        group.name);
     for (const Constant& constant : group.constants) text += fmt::format("    {}: int\n", constant.name);
+  }
+  return text;
+}
+
+// Comments are left out: rustc refuses those that hold a character which turns the direction of text.
+std::string rust_module(const Constants& all) {
+  std::string text = fmt::format("// {}\n\n#[allow(dead_code)]\npub const RULES_FINGERPRINT: &str = \"{}\";\n",
+                                 kGeneratedNotice, all.fingerprint);
+  for (const ConstantGroup& group : all.groups) {
+    text += fmt::format("\n#[allow(dead_code, non_upper_case_globals)]\npub mod {} {{\n", group.name);
+    std::string arms;
+    for (const Constant& constant : group.constants) {
+      text += fmt::format("    pub const {}: u32 = {};\n", constant.name, constant.number);
+      arms += fmt::format("            {} => \"{}\",\n", constant.number, constant.name);
+    }
+    text += fmt::format(
+        "\n    pub fn get_name(number: u32, fallback: &'static str) -> &'static str {{\n        match number {{\n"
+        "{}            _ => fallback,\n        }}\n    }}\n}}\n",
+        arms);
   }
   return text;
 }
@@ -127,13 +169,16 @@ Constants read_constants(const std::string& path) {
   return {file.fingerprint, {group_of("peers", file.rules.peer()), group_of("types", file.rules.type())}};
 }
 
+bool is_standard_output(const std::string& path) { return path == "-" || path == "/dev/stdout"; }
+
 struct ConstantsFlags {
   std::string rules;
-  std::optional<std::string> cxx, python, stub;
+  std::optional<std::string> cxx, python, stub, rust;
 };
 
 int generate_constants(const ConstantsFlags& flags) {
-  if (!flags.cxx && !flags.python && !flags.stub) throw UsageError("name an output: --cxx, --python or --pyi");
+  if (!flags.cxx && !flags.python && !flags.stub && !flags.rust)
+    throw UsageError("name an output: --cxx, --python, --pyi or --rust");
   const Constants all = read_constants(flags.rules);
   std::vector<std::pair<std::string, std::string>> outputs;  // nothing is written until all of it is known to be good
   const auto plan = [&](const std::optional<std::string>& path, const Language& language, const auto& generate) {
@@ -143,13 +188,18 @@ int generate_constants(const ConstantsFlags& flags) {
     check_identifiers(all, language, flags.rules);
     outputs.emplace_back(*path, generate(all));
   };
-  plan(flags.cxx, kCxx, cxx_header);
   plan(flags.python, kPython, python_module);
   plan(flags.stub, kPython, python_stub);
+  plan(flags.cxx, kCxx, cxx_header);
+  plan(flags.rust, kRust, rust_module);
   for (const auto& [path, text] : outputs) {
     OutputFile file(path, "w");
     file.write(text);
     file.flush();
+  }
+  if (std::none_of(outputs.begin(), outputs.end(),
+                   [](const auto& output) { return is_standard_output(output.first); })) {
+    for (const auto& output : outputs) print_line(proto::printable(output.first));
   }
   return kSucceeded;
 }
@@ -163,6 +213,7 @@ int generate_rules(const std::string& path) {
     if (path != "-") std::remove(path.c_str());  // half a file would stop the next attempt
     throw;
   }
+  if (path != "-") print_line(proto::printable(path));
   return kSucceeded;
 }
 
@@ -175,12 +226,13 @@ void add_generate_commands(Command& program) {
   rules.action([path] { return generate_rules(*path); });
 
   const auto flags = std::make_shared<ConstantsFlags>();
-  Command constants = program.subcommand("generate_constants", "Write a rules file's types as C++ or Python constants");
+  Command constants = program.subcommand("generate_constants", "Write a rules file's types as C++, Python or Rust");
   constants.details("An output of - is standard output. A name that is no valid identifier is refused.");
-  constants.text("RULES", "", flags->rules, "The rules file").required();
+  constants.text("RULES,--rules", "", flags->rules, "The rules file").required();
   constants.text("--cxx", "FILE", flags->cxx, "A header with multiplexer::peers and multiplexer::types");
   constants.text("--python", "FILE", flags->python, "A module with the classes peers and types");
   constants.text("--pyi", "FILE", flags->stub, "That module's type stub");
+  constants.text("--rust", "FILE", flags->rust, "A file with the modules peers and types");
   constants.action([flags] { return generate_constants(*flags); });
 }
 

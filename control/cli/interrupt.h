@@ -13,9 +13,13 @@ inline constexpr Deadline kNever = Deadline::max();
 Deadline deadline_in(double seconds);
 bool has_passed(Deadline deadline);
 
-// From now on the first such signal only sets interrupted(). A second one ends the process.
+// From now on the first such signal sets interrupted(), and a second one ends the process. After the first, the
+// process also ends once it has made no progress for 1.5 s, and after 10 s in any case: what it waits for, a reader of
+// its output or a broker, may never come. The status is then 0, or 1 after note_failure().
 void catch_interrupts();
 bool interrupted();
+void note_progress();
+void note_failure();
 
 // Returns at the deadline, at a signal, or once wake_main_thread() has been called since the last return.
 void wait_until(Deadline deadline);

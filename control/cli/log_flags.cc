@@ -15,14 +15,14 @@ void write_sdk_line(multiplexer::LogLevel level, std::string_view line) {
 void LogFlags::declare(Command& program) {
   program.text("--logging-file", "PATH", given_.file, "Also append the log to this file, as a binary stream");
   program.text("--logging-fd", "N", given_.descriptor, "Also write the binary stream to this open descriptor");
-  program.text("--verbosity", "LEVEL", given_.verbosity, "error, warning, info or debug (error)")
-      .environment("MX_LOG_VERBOSITY");
+  program.text("--verbosity", "LEVEL", given_.verbosity,
+               "error, warning, info or debug (MX_LOG_VERBOSITY, else error)");
   program.text("--log-format", "text|json", given_.format, "The form of the log on standard error (text)");
 }
 
 void LogFlags::open() {
   log::Flags flags = given_;
-  flags.verbosity = flags.verbosity.value_or("error");  // the commands say what goes wrong in their own words
+  flags.default_level = log::Level::kError;  // the commands say what goes wrong in their own words
   try {
     session_.emplace("mxcontrol", flags);
   } catch (const std::runtime_error& error) {

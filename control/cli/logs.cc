@@ -46,15 +46,14 @@ int stream_logs(const LogStreamFlags& flags) {
   session.stay_out_of_routing();
   session.try_connect();  // ending here would break the pipe of the program that logs
   DeliveryCheck check(session, names);
-  const auto lane = std::make_shared<multiplexer::Lane>();
   multiplexer::LogEntriesMessage chunk;
   std::size_t chunk_bytes = 0;
   std::uint64_t sent = 0;
   const auto send_chunk = [&] {
     check.poll();
     if (chunk.log().empty()) return;
-    session.client().send(session.client().new_message(proto::message_type::kLogsStream, chunk.SerializeAsString()),
-                          lane);
+    check.send_through_all(session.client().new_message(proto::message_type::kLogsStream, chunk.SerializeAsString()),
+                           flags.brokers.timeout);
     chunk.Clear();
     chunk_bytes = 0;
     ++sent;
@@ -100,16 +99,34 @@ void print_log_entry(const logging::LogEntry& entry, bool json) {
   print_json(fields);
 }
 
+void print_other_message(const multiplexer::MultiplexerMessage& message, bool json) {
+  if (!json) return print(message.DebugString());  // which escapes all but printable ASCII
+  Json fields{
+      {"type", message.type()}, {"id", std::to_string(message.id())}, {"sender", std::to_string(message.sender())}};
+  set_bytes(fields, "payload", message.message());
+  print_json(fields);
+}
+
+// Scripts use the Multiplexer's receivelogs as the smallest backend, so what is no log is shown whole and answered. A
+// log is not answered: its streamer may have gone, and each answer would be logged as a drop.
 int receive_logs(const LogStreamFlags& flags) {
   Session session(flags.brokers, proto::peer_type::kLogReceiverExample);
+  session.client().set_search_policy([] { return true; });
   return consume(session, flags.limits, [&](const Event& event) {
-    if (event.message->type() != proto::message_type::kLogsStream) return false;
-    try {
-      const auto chunk = multiplexer::parse_message<multiplexer::LogEntriesMessage>(*event.message);
+    const multiplexer::MultiplexerMessage& message = *event.message;
+    multiplexer::LogEntriesMessage chunk;
+    if (message.type() == proto::message_type::kLogsStream && chunk.ParsePartialFromString(message.message()) &&
+        !chunk.log().empty()) {
       for (const logging::LogEntry& entry : chunk.log()) print_log_entry(entry, flags.json);
-    } catch (const std::invalid_argument& error) {
-      complain(fmt::format("a message from instance {}: {}", event.message->sender(), error.what()));
+      return true;
     }
+    print_other_message(message, flags.json);
+    if (message.sender() == 0) return true;
+    multiplexer::MultiplexerMessage answer = session.client().new_message(proto::message_type::kPing);
+    answer.set_to(message.sender());
+    answer.set_references(message.id());
+    answer.set_workflow(message.workflow());
+    session.client().send(answer, event.connection);
     return true;
   });
 }
@@ -119,9 +136,10 @@ int receive_logs(const LogStreamFlags& flags) {
 void add_log_commands(Command& program) {
   const auto flags = std::make_shared<LogStreamFlags>();
 
-  Command stream = program.subcommand("streamlogs", "Send the binary log on standard input as LOGS_STREAM messages");
+  Command stream = program.subcommand("streamlogs", "Send the binary log on standard input through every broker");
   stream.details("Example: mxd --logging-fd 3 3> >(mxcontrol streamlogs -M logs.example:1980)");
-  stream.number("--chunksize", flags->chunk_entries, "The most entries in one message", 1);
+  stream.number("--chunksize", flags->chunk_entries, "The most entries in one message; 0: up to 1 MiB of them");
+  flags->brokers.timeout = 10;
   flags->brokers.declare(stream);
   stream.action([flags] { return stream_logs(*flags); });
 

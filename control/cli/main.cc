@@ -1,5 +1,6 @@
 // mxcontrol's entry point, and the list of its commands in the order of the help.
 #include "control/cli/commands.h"
+#include "control/cli/interrupt.h"
 #include "control/cli/run_multiplexer.h"
 
 namespace mx::cli {
@@ -27,6 +28,8 @@ void declare_commands(Command& program, LogFlags& log) {
 
 int main(int argc, char** argv) {
   mx::cli::LogFlags log;
-  return mx::cli::run_program(
+  const int status = mx::cli::run_program(
       argc, argv, [&](mx::cli::Command& program) { mx::cli::declare_commands(program, log); }, [&] { log.open(); });
+  if (status != mx::cli::kSucceeded) mx::cli::note_failure();
+  return status;
 }

@@ -20,10 +20,12 @@ cli_sources = files(
   'peers.cc',
   'record_printer.cc',
   'recording.cc',
+  'recording_lines.cc',
   'rules.cc',
   'run_multiplexer.cc',
   'session.cc',
   'top.cc',
+  'top_view.cc',
   'main.cc',
   'command.cc',
 )
@@ -31,7 +33,7 @@ cli_sources = files(
 mxcontrol = executable(
   'mxcontrol',
   cli_sources,
-  dependencies: [multiplexer_device_dep, multiplexer_cluster_store_dep, log_dep, cli11_dep, json_dep,
+  dependencies: [multiplexer_device_dep, multiplexer_cluster_store_dep, log_dep, cli11_dep, json_dep, openssl_dep,
                  dependency('libcurl')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   install: true,

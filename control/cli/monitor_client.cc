@@ -46,6 +46,14 @@ void add_sample(const std::string& text, Metrics& metrics) {
 
 }  // namespace
 
+std::string holding_notice(const Json& peer) {
+  const unsigned held = peer.value("held_senders", 0U);
+  return fmt::format(
+      "{} {} at {} reads too slowly, and {}", peer.value("type_name", ""), peer.value("id", ""),
+      peer.value("monitor", ""),
+      held == 0 ? "held senders back" : fmt::format("holds {} sender{} back", held, held == 1 ? "" : "s"));
+}
+
 MonitorClient::MonitorClient(const std::string& address, double timeout_seconds) : timeout_seconds_(timeout_seconds) {
   try {
     const auto [host, port] = multiplexer::parse_endpoint(address, kDefaultMonitorPort);
@@ -62,6 +70,7 @@ std::string MonitorClient::get(const std::string& path) const {
   char cause[CURL_ERROR_SIZE] = "";
   curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl.get(), CURLOPT_PROXY, "");  // like -M, the address is reached directly
+  curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT_MS, std::lround(std::clamp(timeout_seconds_ * 1000, 1.0, 2e9)));
   curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, cause);

@@ -1,4 +1,4 @@
-// Reads a broker's /peers and /metrics over HTTP. Main thread.
+// Reads a broker's /peers and /metrics over HTTP. Any thread.
 #pragma once
 
 #include <map>
@@ -17,6 +17,9 @@ struct Sample {
 };
 
 using Metrics = std::map<std::string, std::vector<Sample>>;  // by name
+
+// Names a reader that holds senders back. `peer` is an entry of /peers, with `monitor` added.
+std::string holding_notice(const Json& peer);
 
 // Every failure throws, naming the address.
 class MonitorClient {

@@ -1,4 +1,6 @@
 // `peers`: who is connected to each broker. Main thread.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "control/cli/commands.h"
@@ -35,13 +37,18 @@ bool has_wanted_type(const Json& peer, const std::vector<std::string>& types) {
 }
 
 void print_peer_table(const Json& peers) {
-  Table table({"BROKER", "TYPE", "ID", "ADDRESS", ">SHARD", "ROUTING", ">QUEUED", ">FROM IT", ">TO IT", ">DROPPED"});
+  Table table({"BROKER", "TYPE", "ID", "ADDRESS", ">SHARD", "ROUTING", ">QUEUED", ">FROM IT", ">TO IT", ">DROPPED",
+               ">HOLDS", ">HELD S"});
   for (const Json& peer : peers) {
     table.add({cell_of(peer, "monitor"), cell_of(peer, "type_name"), cell_of(peer, "id"), cell_of(peer, "address"),
                cell_of(peer, "shard"), routing_cell(peer.at("routing")), cell_of(peer, "queued_messages"),
-               cell_of(peer, "received_messages"), cell_of(peer, "sent_messages"), cell_of(peer, "dropped_messages")});
+               cell_of(peer, "received_messages"), cell_of(peer, "sent_messages"), cell_of(peer, "dropped_messages"),
+               std::to_string(peer.value("held_senders", 0U)), fmt::format("{:.1f}", peer.value("held_seconds", 0.0))});
   }
   print(table.text());
+  for (const Json& peer : peers) {
+    if (peer.value("held_senders", 0U) > 0) announce(holding_notice(peer));
+  }
 }
 
 // Sorted by type, then id.
@@ -79,7 +86,8 @@ void add_peers_command(Command& program) {
   const auto flags = std::make_shared<PeersFlags>();
   Command peers = program.subcommand("peers", "List the peers that are connected to brokers");
   peers.details(
-      "QUEUED, FROM IT, TO IT and DROPPED count messages. The exit status is 1 if any broker fails to answer.");
+      "QUEUED, FROM IT, TO IT and DROPPED count messages. HOLDS counts the senders that wait for this reader now,\n"
+      "and HELD S the seconds for which it has held any. The exit status is 1 if any broker fails to answer.");
   peers.texts("-m,--monitor-address", "HOST:PORT", flags->monitors, "A broker's monitor; repeatable");
   peers.texts("--type", "PEER_TYPE", flags->types, "Only peers of this type, by name or number; repeatable");
   peers.seconds("--timeout", flags->timeout, "How long to wait for each broker");

@@ -1,14 +1,17 @@
 // `recording start`, `stop`, `status` and `tap`. Main thread.
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include <filesystem>
 
 #include "control/cli/commands.h"
 #include "control/cli/control_calls.h"
-#include "control/cli/json.h"
 #include "control/cli/output.h"
 #include "control/cli/record_printer.h"
+#include "control/cli/recording_lines.h"
 #include "proto/delimited.h"
+#include "proto/descriptor.h"
 #include "proto/reserved.h"
 
 namespace mx::cli {
@@ -20,14 +23,31 @@ using multiplexer::RecordingStatus;
 constexpr double kLookUpAgainSeconds = 3;
 
 struct RecordingFlags {
+  std::string action;
   BrokerFlags brokers;
+  std::vector<std::string> types;
+  std::uint32_t peer_type = proto::peer_type::kRecordingController;
   RecordFlags records;
-  std::string label = "recording";
+  std::string label = "session";
   std::uint32_t payload_bytes = 0;
   std::optional<std::uint64_t> max_bytes;
   std::uint32_t max_seconds = 0;
   std::optional<std::string> out;
   bool stay = false;
+  bool text = false;
+
+  // --type with a number is the Multiplexer's flag, and with a name the filter that dump_recording has.
+  void sort_types() {
+    for (const std::string& type : types) {
+      if (type.find_first_not_of("0123456789") == std::string::npos) {
+        peer_type = static_cast<std::uint32_t>(parse_number("--type", type, 1, UINT32_MAX));
+      } else if (action == "tap") {
+        records.types.push_back(type);
+      } else {
+        throw UsageError("--type is the number of the peer type to connect as");
+      }
+    }
+  }
 
   RecordingControl request(RecordingControl::Action action) const {
     RecordingControl control;
@@ -48,74 +68,76 @@ bool join_as_recorder(Session& session, bool stay) {
   return all_reached;
 }
 
-void print_recording_status(const Event& answer, const RecordingStatus& status, bool json) {
-  Json fields{{"address", to_text(answer.connection.target())},
-              {"broker", std::to_string(status.multiplexer_id())},
-              {"recording", status.recording()}};
-  if (!status.path().empty()) fields["path"] = status.path();
-  if (!status.label().empty()) fields["label"] = status.label();
-  if (status.started_us() != 0) fields["started"] = format_time(status.started_us());
-  fields["bytes"] = status.bytes();
-  fields["records"] = status.records();
-  fields["dropped"] = status.dropped();
-  fields["taps"] = status.taps();
-  if (!status.stopped().empty()) fields["stopped"] = status.stopped();
-  if (!status.error().empty()) fields["error"] = status.error();
-  json ? print_json(fields) : print_line(format_fields(fields));
-}
-
 // Handles events until a signal, the deadline, or `done`.
-void keep_going(Session& session, ControlCalls& calls, bool stay, Deadline end, const std::function<bool()>& done) {
+void keep_going(Session& session, ControlCalls& calls, Deadline end, const std::function<bool()>& done) {
   Deadline look_up = deadline_in(kLookUpAgainSeconds);
   while (!interrupted() && !has_passed(end) && !done()) {
     calls.step(std::min(end, look_up));
     if (!has_passed(look_up)) continue;
-    if (stay) session.follow_names();
+    session.follow_names();
     look_up = deadline_in(kLookUpAgainSeconds);
   }
 }
 
 int control_recording(const RecordingFlags& flags, RecordingControl::Action action) {
-  Session session(flags.brokers, proto::peer_type::kRecordingController);
-  if (flags.stay) catch_interrupts();
-  const bool all_reached = join_as_recorder(session, flags.stay);
-  bool staying = flags.stay;
+  const bool stay = flags.stay && action == RecordingControl::START;
+  Session session(flags.brokers, flags.peer_type);
+  if (stay) catch_interrupts();
+  const bool all_reached = join_as_recorder(session, stay);
+  bool staying = stay;
+  bool any_recorded = false;
   std::set<std::uint64_t> ours;  // the brokers on which this command started a recording
   ControlCalls calls(
       session, proto::message_type::kRecordingControl,
       [&](const Event& answer) {
         const auto status = multiplexer::parse_message<RecordingStatus>(*answer.message);
-        // After a lost connection, a broker may still be making the recording that this command asked for.
-        if (staying && status.recording() && ours.contains(status.multiplexer_id())) return;
-        print_recording_status(answer, status, flags.records.json);
+        any_recorded = any_recorded || status.recording();
+        // A recording that runs already will do: after a lost connection it may be the one that this command asked for.
+        if (staying && status.recording() && !status.error().empty()) return;
+        flags.records.json ? print_json(recording_fields(to_text(answer.connection.target()), status))
+                           : print_line(recording_line(status, action == RecordingControl::STATUS));
         if (status.error().empty()) ours.insert(status.multiplexer_id());
         if (!status.error().empty()) calls.fail(answer.connection, status.error());
       },
       [&](const Event& event) {
         if (staying && event.kind == Event::Kind::kUp) calls.ask(event.connection, flags.request(action));
       });
-  if (!flags.stay) {
+  if (!stay) {
     calls.ask_all(flags.request(action));
     return all_reached ? calls.status() : kFailed;
   }
-  keep_going(session, calls, true, kNever, [] { return false; });
+  keep_going(session, calls, kNever, [] { return false; });
+  note_failure();  // should a broker not answer, its recording goes on
   calls.await_answers();
   staying = false;
   calls.ask_all(flags.request(RecordingControl::STOP),
                 [&](const auto& connection) { return ours.contains(connection.multiplexer_id()); });
-  return ours.empty() ? kFailed : calls.status();
+  return any_recorded ? calls.status() : kFailed;
 }
 
-// Where a tap's records go: as text to standard output, or as a recording to --out.
+// What follows a torn record could not be read.
+void require_whole_recording(const std::string& path) {
+  std::error_code absent;
+  if (path == "-" || !std::filesystem::is_regular_file(path, absent)) return;
+  const Descriptor file(or_throw(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot read " + path));
+  google::protobuf::io::FileInputStream stream(file.get());
+  multiplexer::Record record;
+  proto::ReadResult result{};
+  while ((result = proto::read_delimited(stream, record)) == proto::ReadResult::kMessage && record.has_timestamp_us())
+    continue;
+  if (result == proto::ReadResult::kEnd) return;
+  throw std::runtime_error(path + " is torn, or is no recording, so a tap cannot append to it");
+}
+
+// Where a tap's records go: as text to standard output, or as a recording to there or to --out.
 class TapOutput {
  public:
   explicit TapOutput(const RecordingFlags& flags) : printer_(flags.records), max_bytes_(flags.max_bytes.value_or(0)) {
-    if (!flags.out) return;
-    std::error_code no_file;
-    if (std::filesystem::file_size(*flags.out, no_file) > 0 && !no_file) {
-      throw std::runtime_error(*flags.out + " exists, and a tap never overwrites");
-    }
-    file_.emplace(*flags.out, "w");
+    const bool wants_text = flags.text || flags.records.json || flags.records.rules || ::isatty(STDOUT_FILENO) != 0;
+    if (!flags.out && wants_text) return;
+    const std::string path = flags.out.value_or("-");
+    require_whole_recording(path);
+    file_.emplace(path, "a");
   }
 
   bool full() const { return max_bytes_ != 0 && bytes_ >= max_bytes_; }
@@ -143,9 +165,9 @@ class TapOutput {
 
 int tap_brokers(const RecordingFlags& flags) {
   TapOutput output(flags);
-  Session session(flags.brokers, proto::peer_type::kRecordingController);
+  Session session(flags.brokers, flags.peer_type);
   catch_interrupts();
-  const bool all_reached = join_as_recorder(session, flags.stay);
+  const bool all_reached = join_as_recorder(session, /*stay=*/true);
   bool ending = false;
   std::size_t attempts = 0;  // connections that are tapped, or about to be
   std::vector<multiplexer::ConnectionWrapper> refused;
@@ -157,7 +179,7 @@ int tap_brokers(const RecordingFlags& flags) {
           calls.fail(answer.connection, status.error());
           refused.push_back(answer.connection);
         } else if (status.tapping()) {
-          announce("tapping " + to_text(answer.connection.target()));
+          announce(fmt::format("multiplexer {}: tapping", status.multiplexer_id()));
         } else if (status.dropped() > 0) {
           calls.fail(answer.connection, fmt::format("{} records were dropped: the tap was too slow", status.dropped()));
         }
@@ -175,8 +197,8 @@ int tap_brokers(const RecordingFlags& flags) {
                      : calls.fail(event.connection, ended);
         }
       });
-  keep_going(session, calls, flags.stay, deadline_in(flags.max_seconds),
-             [&] { return output.full() || (!flags.stay && attempts > 0 && calls.connected() == refused.size()); });
+  keep_going(session, calls, deadline_in(flags.max_seconds),
+             [&] { return output.full() || (!flags.stay && !refused.empty() && calls.connected() == refused.size()); });
   ending = true;
   calls.ask_all(flags.request(RecordingControl::UNTAP), [&](const auto& connection) {
     return std::find(refused.begin(), refused.end(), connection) == refused.end();
@@ -185,40 +207,40 @@ int tap_brokers(const RecordingFlags& flags) {
   return (all_reached || flags.stay) && attempts > 0 ? calls.status() : kFailed;
 }
 
-void declare_recording_limits(Command& command, RecordingFlags& flags, const std::string& default_max_bytes) {
-  command.number("--payload-bytes", flags.payload_bytes, "Keep this much of each payload; 0 keeps all");
-  command.parsed("--max-bytes", "N", default_max_bytes, "End at this size; 0 never",
-                 [&flags](const std::string& text) { flags.max_bytes = parse_number("--max-bytes", text); });
-  command.number("--max-seconds", flags.max_seconds, "End after this long; 0 never");
+int run_recording(RecordingFlags& flags) {
+  flags.sort_types();
+  if (flags.action == "tap") return tap_brokers(flags);
+  if (flags.action == "start") return control_recording(flags, RecordingControl::START);
+  return control_recording(flags, flags.action == "stop" ? RecordingControl::STOP : RecordingControl::STATUS);
 }
 
 }  // namespace
 
 void add_recording_commands(Command& program) {
-  Command recording = program.subcommand("recording", "Record what brokers route, on their disks or here");
+  Command command = program.subcommand("recording", "Record what brokers route, on their disks or here");
+  command.details(
+      "start: begin a recording in each broker's --recording-dir. stop: end it. status: show it, or the last one.\n"
+      "tap: take the records of brokers that have --allow-tap, until Ctrl-C. They come as text on a terminal and\n"
+      "with --text, --json or --rules, and else as a recording. The exit status is 1 if records are missing.");
   const auto flags = std::make_shared<RecordingFlags>();
-  const auto finish = [&](Command command, RecordingControl::Action action) {
-    command.toggle("--json", flags->records.json, "One JSON object for each broker");
-    flags->brokers.declare(command);
-    command.action([flags, action] { return control_recording(*flags, action); });
-  };
-
-  Command start = recording.subcommand("start", "Start a recording in each broker's --recording-dir");
-  start.text("--label", "TEXT", flags->label, "The start of the file's name: 1 to 64 of A-Z a-z 0-9 _ -");
-  declare_recording_limits(start, *flags, "1073741824");
-  start.toggle("--stay", flags->stay, "Run until Ctrl-C: start it on brokers that come back, and stop it at the end");
-  finish(start, RecordingControl::START);
-  finish(recording.subcommand("stop", "End each broker's recording"), RecordingControl::STOP);
-  finish(recording.subcommand("status", "Show each broker's recording, or its last one"), RecordingControl::STATUS);
-
-  Command tap = recording.subcommand("tap", "Watch the records of brokers that have --allow-tap, until Ctrl-C");
-  tap.details("The exit status is 1 if records are missing: a broker was not reached, went away or dropped some.");
-  tap.text("--out", "FILE", flags->out, "Write a recording in place of text; - is standard output");
-  declare_recording_limits(tap, *flags, "");
-  tap.toggle("--stay", flags->stay, "Wait for brokers that are away, and tap them when they come back");
-  flags->records.declare(tap);
-  flags->brokers.declare(tap);
-  tap.action([flags] { return tap_brokers(*flags); });
+  command.choice_of_action({"start", "stop", "status", "tap"}, flags->action);
+  command.text("--label", "TEXT", flags->label, "start: the file's prefix, 1 to 64 of A-Z a-z 0-9 _ -");
+  command.number("--payload-bytes", flags->payload_bytes, "start, tap: keep this much of each payload; 0 keeps all");
+  command.parsed("--max-bytes", "N", "", "start, tap: end at this size (start: 1 GiB); 0 never",
+                 [flags](const std::string& text) { flags->max_bytes = parse_number("--max-bytes", text); });
+  command.number("--max-seconds", flags->max_seconds, "start, tap: end after this long; 0 never");
+  command.toggle("--stay", flags->stay,
+                 "start: go on until Ctrl-C, starting it on brokers that come back, then stop it. "
+                 "tap: a broker that is away is no failure");
+  command.text("--out", "FILE", flags->out, "tap: append a recording to this file; - is standard output");
+  command.toggle("--text", flags->text, "tap: a line for each record");
+  declare_rules_flag(command, flags->records.rules);
+  command.texts("--message-type", "TYPE", flags->records.types, "tap: only this type, by name or number; repeatable");
+  command.texts("--peer", "ID", flags->records.peers, "tap: only what this instance sent, was sent or did; repeatable");
+  command.texts("--type", "N|NAME", flags->types, "A number: the peer type to connect as (3). A name: --message-type");
+  command.toggle("--json", flags->records.json, "One JSON object for each broker, or for each record");
+  flags->brokers.declare(command);
+  command.action([flags] { return run_recording(*flags); });
 }
 
 }  // namespace mx::cli

@@ -1,9 +1,12 @@
 // `rules reload` and `rules status`. Main thread.
+#include <fmt/core.h>
+
 #include "control/cli/commands.h"
 #include "control/cli/control_calls.h"
 #include "control/cli/json.h"
 #include "control/cli/output.h"
 #include "proto/reserved.h"
+#include "proto/text.h"
 
 namespace mx::cli {
 namespace {
@@ -12,6 +15,7 @@ using multiplexer::RulesControl;
 using multiplexer::RulesStatus;
 
 struct RulesFlags {
+  std::string action;
   BrokerFlags brokers;
   bool json = false;
 };
@@ -29,16 +33,39 @@ Json describe_rules(const Event& answer, const RulesStatus& status, RulesControl
   return fields;
 }
 
-int ask_about_rules(const RulesFlags& flags, RulesControl::Action action) {
+// In the form that the Multiplexer's mxcontrol prints, which scripts parse.
+std::string rules_line(const RulesStatus& status, RulesControl::Action action) {
+  std::string line = fmt::format("multiplexer {}: ", status.multiplexer_id());
+  if (!status.error().empty()) {
+    line += "error: " + status.error();
+    if (status.fingerprint().empty()) return line;
+    line += "; keeps ";
+  } else if (action == RulesControl::RELOAD) {
+    line += status.reloaded() ? "reloaded; " : "unchanged; ";
+  }
+  std::string loaded = format_time(status.loaded_us());
+  loaded.erase(loaded.find('.')).at(loaded.find('T')) = ' ';
+  line += fmt::format("rules {} ({} message types, {} peer types) from {}, loaded {} UTC", status.fingerprint(),
+                      status.message_types(), status.peer_types(), status.path(), loaded);
+  if (!status.error().empty() || status.last_error().empty()) return line;
+  return line + "; the file on disk is not in use: " + status.last_error();
+}
+
+int ask_about_rules(const RulesFlags& flags) {
+  const RulesControl::Action action = flags.action == "reload" ? RulesControl::RELOAD : RulesControl::STATUS;
   Session session(flags.brokers, proto::peer_type::kRulesController);
   const bool all_reached = session.connect();
   std::set<std::string> fingerprints;
   ControlCalls calls(session, proto::message_type::kRulesControl, [&](const Event& answer) {
     const auto status = multiplexer::parse_message<RulesStatus>(*answer.message);
-    const Json fields = describe_rules(answer, status, action);
-    flags.json ? print_json(fields) : print_line(format_fields(fields));
+    flags.json ? print_json(describe_rules(answer, status, action))
+               : print_line(proto::printable(rules_line(status, action)));
     fingerprints.insert(status.fingerprint());
-    if (!status.error().empty()) calls.fail(answer.connection, status.error());
+    if (!status.error().empty()) {
+      calls.fail(answer.connection, status.error());
+    } else if (!status.last_error().empty()) {
+      calls.fail(answer.connection, "its rules file is refused");
+    }
   });
   RulesControl request;
   request.set_action(action);
@@ -51,16 +78,15 @@ int ask_about_rules(const RulesFlags& flags, RulesControl::Action action) {
 
 void add_rules_commands(Command& program) {
   Command rules = program.subcommand("rules", "Reload brokers' rules, or show which are in use");
-  const auto add = [&](const std::string& name, const std::string& summary, RulesControl::Action action) {
-    const auto flags = std::make_shared<RulesFlags>();
-    Command command = rules.subcommand(name, summary);
-    command.details("Prints a line for each broker. The exit status is 1 if any is not reached, or refuses.");
-    command.toggle("--json", flags->json, "One JSON object for each broker");
-    flags->brokers.declare(command);
-    command.action([flags, action] { return ask_about_rules(*flags, action); });
-  };
-  add("reload", "Have each broker read its rules file now; a bad file changes nothing", RulesControl::RELOAD);
-  add("status", "Show the rules that each broker uses, and why a newer file was refused", RulesControl::STATUS);
+  rules.details(
+      "reload: have each broker read its rules file now; a bad file changes nothing.\n"
+      "status: show the rules that each broker uses, and why a newer file was refused.\n"
+      "The exit status is 1 if any broker is not reached, refuses, or has a file that it refused.");
+  const auto flags = std::make_shared<RulesFlags>();
+  rules.choice_of_action({"reload", "status"}, flags->action);
+  rules.toggle("--json", flags->json, "One JSON object for each broker");
+  flags->brokers.declare(rules);
+  rules.action([flags] { return ask_about_rules(*flags); });
 }
 
 }  // namespace mx::cli

@@ -150,6 +150,7 @@ std::optional<Event> Session::pop() {
   if (events_.empty()) return std::nullopt;
   Event event = std::move(events_.front());
   events_.pop_front();
+  note_progress();
   event_bytes_ -= weight_of(event);
   // A pause that this overtakes is made again by the next push.
   const bool resume = event_bytes_ <= kMaxEventBytes / 2 && std::exchange(paused_, false);

@@ -3,14 +3,12 @@
 
 #include <fmt/core.h>
 
-#include <cstdint>
 #include <optional>
 #include <string>
 
-namespace mx::log {
+#include "control/log/levels.h"
 
-// The numbers of the binary stream.
-enum class Level : std::uint8_t { kDebug = 1, kInfo = 2, kWarning = 4, kError = 5 };
+namespace mx::log {
 
 // The flags, as they were typed.
 struct Flags {
@@ -18,21 +16,27 @@ struct Flags {
   std::optional<std::string> descriptor;
   std::optional<std::string> verbosity;
   std::optional<std::string> format;
+  Level default_level = Level::kInfo;  // MX_LOG_VERBOSITY changes it, and then `verbosity`
 };
 
 // Throws std::runtime_error for a value that makes no sense. Opens nothing.
 void check(const Flags& flags);
 
-// While one exists, lines go out through a thread of its own, so that a blocked standard error stalls nobody. When
-// 4 MiB wait, further lines are counted instead. With none, lines go nowhere.
+// While one exists, lines go to standard error and to the binary streams. With none, they go nowhere.
 class Session {
  public:
   // Throws std::runtime_error.
   Session(const std::string& program, const Flags& flags);
   Session(const Session&) = delete;
-  // Writes what is left. No other thread may log from here on.
+  // Calls flush_for_exit(). No other thread may log from here on.
   ~Session();
 };
+
+// Writes what is left, and gives up after 1 s on a destination that does not take it. Later lines go nowhere.
+void flush_for_exit();
+
+// Opens --logging-file again, for one who has moved it away.
+void reopen();
 
 bool enabled(Level level);
 

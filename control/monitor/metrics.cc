@@ -127,7 +127,7 @@ void add_times(Exposition& out, const SharedState& shared, const Status& status)
   out.metric("mx_event_loop_lag_seconds", "How late a loop is for its next turn.");
   out.value(dataplane::to_seconds(lag_behind(shared, status.next_turn_due)), {{"loop", "control"}});
   for (unsigned shard = 0; shard < shared.shards.size(); ++shard) {
-    out.value(dataplane::to_seconds(lag_of(shared, shared.shards[shard])), {{"loop", fmt::format("shard{}", shard)}});
+    out.value(dataplane::to_seconds(lag_of(shared, shared.shards[shard])), {{"loop", std::to_string(shard)}});
   }
 }
 

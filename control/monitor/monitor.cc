@@ -13,6 +13,18 @@
 namespace mx::control {
 namespace {
 
+// Every node of a load balancer probes by itself, and some keep connections open ahead of need.
+constexpr std::size_t kMaxMonitorConnections = 128;
+
+// A target may be a whole URL (RFC 9112, 3.2.2), and `OPTIONS *` asks about the server as a whole.
+std::string_view path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  const std::size_t scheme_end = target.starts_with('/') ? std::string_view::npos : target.find("://");
+  if (scheme_end != std::string_view::npos)
+    target.remove_prefix(std::min(target.find('/', scheme_end + 3), target.size()));
+  return target.empty() || target == "*" ? "/" : target;
+}
+
 struct PeerRow {
   dataplane::PeerDescription peer;
   proto::SocketAddress address;
@@ -51,8 +63,9 @@ Monitor::Monitor(const HostAndPort& address, Sources sources) : sources_(std::mo
         *asio::ip::tcp::resolver(io).resolve(address.first, std::to_string(address.second)).begin();
     server_ = std::make_unique<HttpServer>(
         endpoint, HttpTypedHandler([this](std::string_view target, std::string& body, std::string& content_type) {
-          return answer(target.substr(0, target.find('?')), body, content_type);
-        }));
+          return answer(path_of(target), body, content_type);
+        }),
+        HttpServer::kDefaultTimeoutSeconds, kMaxMonitorConnections);
     address_ = multiplexer::format_endpoint(endpoint.address().to_string(), server_->port());
   } catch (const std::system_error& error) {
     throw std::runtime_error(fmt::format("cannot listen on --monitor-address {}: {}",
@@ -61,7 +74,7 @@ Monitor::Monitor(const HostAndPort& address, Sources sources) : sources_(std::mo
   }
 }
 
-Monitor::~Monitor() = default;
+Monitor::~Monitor() { closing_ = true; }
 
 int Monitor::answer(std::string_view path, std::string& body, std::string& content_type) {
   const dataplane::SharedState& shared = sources_.context.shared;
@@ -75,6 +88,7 @@ int Monitor::answer(std::string_view path, std::string& body, std::string& conte
     if (code == 200) content_type = "application/json";
     return code;
   }
+  if (path == "/") path = "/readyz";  // what most load balancers ask for unless they are told
   if (path != "/healthz" && path != "/readyz") {
     body = "try /healthz, /readyz, /metrics or /peers\n";
     return 404;
@@ -85,7 +99,7 @@ int Monitor::answer(std::string_view path, std::string& body, std::string& conte
   } else if (!shards_are_turning(shared, kStalledAfter)) {
     body = "a shard has stalled\n";
   } else if (path == "/readyz" && status.stopping) {
-    body = "stopping\n";
+    body = "the multiplexer is stopping\n";
   } else {
     body = "ok\n";
     return 200;
@@ -102,8 +116,10 @@ int Monitor::list_peers(std::string& body) {
       promise->set_value(match_with_peers(context.registry, reports));
     });
   });
-  if (future.wait_for(kStalledAfter) != std::future_status::ready) {
-    body = "a thread has stalled\n";
+  const auto deadline = std::chrono::steady_clock::now() + kStalledAfter;
+  while (future.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
+    if (!closing_ && std::chrono::steady_clock::now() < deadline) continue;
+    body = closing_ ? "the multiplexer is stopping\n" : "a thread has stalled\n";
     return 503;
   }
   std::vector<PeerRow> rows = future.get();

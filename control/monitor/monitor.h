@@ -1,6 +1,8 @@
 // Serves /healthz, /readyz, /metrics and /peers on a thread of its own, so that it answers when another has stalled.
 #pragma once
 
+#include <atomic>
+
 #include "control/core/context.h"
 #include "control/monitor/metrics.h"
 
@@ -31,6 +33,7 @@ class Monitor {
 
   Sources sources_;
   std::string address_;
+  std::atomic<bool> closing_ = false;
   std::unique_ptr<HttpServer> server_;
 };
 

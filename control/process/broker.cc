@@ -13,6 +13,7 @@
 #include "control/process/event_loop.h"
 #include "control/process/host.h"
 #include "control/process/network.h"
+#include "control/process/test_aids.h"
 #include "dataplane/shard/shard.h"
 
 namespace mx::control {
@@ -22,7 +23,10 @@ using dataplane::Listener;
 
 constexpr Duration kPulseInterval = std::chrono::milliseconds(100);
 
-// For a thread that is stuck, as in a write to a dead disk. Only signal-safe calls, and none that can block.
+// At the end of a stop, a file that takes nothing for this long is left as it is.
+constexpr Duration kDiskPatience = std::chrono::milliseconds(1500);
+
+// For a shard or a control thread that is stuck. Only signal-safe calls, and none that can block.
 void exit_within(Duration time) {
   std::signal(SIGALRM, [](int) { _exit(1); });
   alarm(std::min<std::int64_t>(std::chrono::ceil<std::chrono::seconds>(time).count(), INT32_MAX));
@@ -48,26 +52,38 @@ class Broker {
     }
   }
 
-  ~Broker() {
+  // Returns the exit status, or ends the process with it rather than wait for a worker.
+  int run() {
+    int status = 0;
+    try {
+      serve();
+    } catch (const std::runtime_error& error) {
+      log::error("{}", error.what());
+      status = 1;
+    }
     monitor_.reset();
     if (running_shards_ > 0) controller_.context().shards.tell_all(dataplane::Quit{});  // the start failed
     threads_.clear();
-    loop_.stop_workers();
+    if (status == 0) log::info("stopped");
+    if (loop_.stop_workers()) return status;
+    log::flush_for_exit();
+    _exit(status);
   }
 
-  void run() {
+ private:
+  static constexpr Duration kTimeToExit = std::chrono::seconds(10);
+
+  void serve() {
     start_watchdog();
     pulse();
     loop_.every(kPulseInterval, [this] { pulse(); });
+    start_test_aids(options_.test_aids, controller_.context(), [this] { stop(); });
     start_monitor();
     for (unsigned index = 0; index < shards_.size(); ++index) start_shard(index);
     announce();
     loop_.run([this] { controller_.take_notices(); }, [this](int signal) { signal == SIGHUP ? reload() : stop(); });
     if (network_.tls() != nullptr) network_.tls()->log_failures();
   }
-
- private:
-  static constexpr Duration kTimeToExit = std::chrono::seconds(10);
 
   void pulse() {
     controller_.context().status.change([&](Status& status) { status.next_turn_due = clock_.now() + kPulseInterval; });
@@ -87,7 +103,20 @@ class Broker {
                      Monitor::Sources{controller_.context(), std::bind_front(&EventLoop::post, &loop_),
                                       std::bind_front(&Network::figures, &network_)});
     log::info("monitoring on {}", monitor_->address());
-    if (!options_.monitor_port_file.empty()) replace_file(options_.monitor_port_file, monitor_->address() + "\n");
+    write_port_file(options_.monitor_port_file, monitor_->address());
+  }
+
+  // In order, and by a worker, so that a disk that hangs holds up no signal. A failure ends the broker.
+  void write_port_file(const std::string& path, const std::string& address) {
+    if (path.empty()) return;
+    loop_.offload(Lane::kFiles, [path, address]() -> Task {
+      try {
+        replace_file(path, address + "\n");
+        return nullptr;
+      } catch (const std::system_error&) {
+        return [failure = std::current_exception()] { std::rethrow_exception(failure); };
+      }
+    });
   }
 
   void start_shard(unsigned index) {
@@ -99,11 +128,29 @@ class Broker {
       pthread_setname_np(pthread_self(), fmt::format("mx-shard{}", index).c_str());
       shards_[index].run();
       loop_.post([this] {
-        if (--running_shards_ == 0) controller_.finish([this] { loop_.end(); });
+        if (--running_shards_ == 0) finish_files();
       });
     });
     ++running_shards_;
     if (is_pinned) run_only_on(own_cpus);
+  }
+
+  // Waits for the recording while it makes progress, but not beyond the stop's deadline.
+  void finish_files() {
+    controller_.finish([this] { loop_.end(); });
+    stop_deadline_ = std::max(stop_deadline_, clock_.now() + kDiskPatience);
+    await_files(loop_.work_done(Lane::kRecording), clock_.now());
+  }
+
+  void await_files(std::uint64_t work_done, Instant progressed) {
+    if (clock_.now() >= std::min(progressed + kDiskPatience, stop_deadline_)) {
+      log::error("the stop waits no longer for the disk: the recording or --peers-file lacks its end");
+      return loop_.end();
+    }
+    loop_.after(kPulseInterval, [this, work_done, progressed] {
+      const std::uint64_t by_now = loop_.work_done(Lane::kRecording);
+      await_files(by_now, by_now == work_done ? progressed : clock_.now());
+    });
   }
 
   void announce() {
@@ -115,15 +162,15 @@ class Broker {
     if (network_.tls() != nullptr) announce_tls();
     log::info("mxd {} is serving as id={}, shards: {}", MX_VERSION, shared_.settings.broker_id, shards_.size());
     const std::string address = network_.backends().front()->address(Listener::kPlain).to_string();
-    if (!options_.port_file.empty()) replace_file(options_.port_file, address + "\n");
-    sd_notify(0, "READY=1");
+    write_port_file(options_.port_file, address);
+    loop_.offload(Lane::kFiles, []() -> Task { return [] { sd_notify(0, "READY=1"); }; });
   }
 
   void announce_tls() {
     const proto::SocketAddress address = network_.backends().front()->address(Listener::kTls);
     log::info("listening on {} for TLS", address.to_string());
     if (options_.tls_files.client_ca.empty()) warn_if_open(address);
-    if (!options_.tls_port_file.empty()) replace_file(options_.tls_port_file, address.to_string() + "\n");
+    write_port_file(options_.tls_port_file, address.to_string());
     loop_.every(std::chrono::seconds(1), [this] { network_.tls()->log_failures(); });
   }
 
@@ -134,6 +181,7 @@ class Broker {
   }
 
   void reload() {
+    log::reopen();
     if (controller_.context().stopping) return;
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%jd",
                std::intmax_t{clock_.now().time_since_epoch() / std::chrono::microseconds(1)});
@@ -147,6 +195,7 @@ class Broker {
   void stop() {
     sd_notify(0, "STOPPING=1");
     if (!controller_.context().stopping) exit_within(options_.policy.drain_time + kTimeToExit);
+    stop_deadline_ = clock_.now() + (controller_.context().stopping ? Duration::zero() : options_.policy.drain_time);
     controller_.stop();
   }
 
@@ -159,14 +208,14 @@ class Broker {
   std::deque<dataplane::Shard> shards_;
   std::vector<std::jthread> threads_;
   unsigned running_shards_ = 0;
+  Instant stop_deadline_;
   std::optional<Monitor> monitor_;
 };
 
 }  // namespace
 
-void run_broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules) {
-  Broker(options, rules).run();
-  log::info("stopped");
+int run_broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules) {
+  return Broker(options, rules).run();
 }
 
 }  // namespace mx::control

@@ -6,7 +6,7 @@
 
 namespace mx::control {
 
-// Returns when it has stopped. Throws std::runtime_error when it cannot start.
-void run_broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules);
+// Returns the exit status when it has stopped. Throws std::runtime_error when it cannot be set up.
+int run_broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules);
 
 }  // namespace mx::control

@@ -8,7 +8,9 @@
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/thread_pool.hpp>
+#include <atomic>
 #include <csignal>
+#include <thread>
 
 #include "proto/descriptor.h"
 
@@ -50,6 +52,9 @@ struct EventLoop::State {
   // A shard that rings must not meet a lock, which posting to Asio would take.
   ItemReader<eventfd_t> doorbell{io, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   ItemReader<signalfd_siginfo> signals{io, signalfd(-1, &signal_set, SFD_CLOEXEC | SFD_NONBLOCK)};
+  std::array<std::atomic<std::uint64_t>, kLanes> work_done{};
+  std::atomic<bool> dropping_work = false;
+  std::atomic<unsigned> working = 0;
   std::array<std::unique_ptr<asio::thread_pool>, kLanes> workers;  // each started when first needed
 };
 
@@ -79,10 +84,18 @@ void EventLoop::offload(Lane lane, std::function<Task()> work) {
     worker = std::make_unique<asio::thread_pool>(1);
     asio::post(*worker, [] { pthread_setname_np(pthread_self(), "mx-worker"); });
   }
-  asio::post(*worker, [this, work = std::move(work)] {
-    if (Task then = work()) post(std::move(then));
+  asio::post(*worker, [this, lane, work = std::move(work)]() mutable {
+    ++state_->working;  // before the look at `dropping_work`, which stop_workers() sets before its look at this
+    if (!state_->dropping_work) {
+      if (Task then = work()) post(std::move(then));
+    }
+    work = nullptr;  // it may hold a file, whose close can block too
+    ++state_->work_done[static_cast<std::size_t>(lane)];
+    --state_->working;
   });
 }
+
+std::uint64_t EventLoop::work_done(Lane lane) const { return state_->work_done[static_cast<std::size_t>(lane)]; }
 
 void EventLoop::post(Task task) { asio::post(state_->io, std::move(task)); }
 
@@ -98,6 +111,15 @@ void EventLoop::run(const Task& take_notices, const std::function<void(int)>& on
   }
 }
 
-void EventLoop::stop_workers() { state_->workers = {}; }
+bool EventLoop::stop_workers() {
+  constexpr int kPatienceMs = 100;
+  state_->dropping_work = true;
+  for (int waited_ms = 0; state_->working > 0; ++waited_ms) {
+    if (waited_ms == kPatienceMs) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  state_->workers = {};
+  return true;
+}
 
 }  // namespace mx::control

@@ -37,8 +37,7 @@ int run(const Options& options) {
   // libprotobuf would write to standard error by itself, on a shard's thread too, whenever a peer gave it cause.
   google::protobuf::SetLogHandler(nullptr);
   try {
-    run_broker(options, rules);
-    return 0;
+    return run_broker(options, rules);
   } catch (const std::runtime_error& error) {
     log::error("{}", error.what());
     return 1;

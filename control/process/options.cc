@@ -16,6 +16,15 @@ constexpr std::uint16_t kDefaultPort = 1980;
 // docs/performance.md has the measurement behind it.
 constexpr auto kDefaultBusyPoll = std::chrono::microseconds(50);
 
+unsigned threads_in_environment() {
+  const char* const text = std::getenv("MX_SERVER_THREADS");
+  try {
+    return text == nullptr || *text == 0 ? 0 : parse_count(text, 0, dataplane::kMaxShards - 1);
+  } catch (const std::invalid_argument& error) {
+    throw std::runtime_error(fmt::format("MX_SERVER_THREADS {}: {}", proto::in_quotes(text), error.what()));
+  }
+}
+
 class ConfigFile final : public CLI::ConfigBase {
  public:
   explicit ConfigFile(const CLI::App& app) : app_(app) {}
@@ -83,8 +92,9 @@ class Parser {
 
   template <typename String>
   CLI::Option* text(const char* name, const char* value_name, const std::string& help, String& target) {
-    return flag(name, value_name, help, [&target, value_name = std::string_view(value_name)](Text text) {
-      // An unset variable in a script must not switch a recording off unnoticed.
+    return flag(name, value_name, help, [this, &target, value_name = std::string_view(value_name)](Text text) {
+      // An unset variable in a script must not switch a recording off unnoticed, though for the Multiplexer it does.
+      if (text.empty() && traditional_ && (value_name == "PATH" || value_name == "DIR")) return;
       if (text.empty() && value_name == "PATH") throw std::invalid_argument("expected a path");
       target = text;
     });
@@ -103,6 +113,7 @@ class Parser {
   template <typename Address>
   CLI::Option* address(const char* name, const std::string& help, Address& target, std::optional<std::uint16_t> port) {
     return flag(name, "HOST:PORT", help, [this, &target, port](Text text) {
+      if (text.empty() && !port && traditional_) return;
       HostAndPort given = port ? multiplexer::parse_endpoint(text, *port) : multiplexer::parse_endpoint(text);
       if (given.first.empty()) given.first = default_host();
       target = given;
@@ -147,9 +158,10 @@ class Parser {
 
   void declare_speed() {
     group_ = "Speed";
-    count("--threads", traditional_ ? "Shards (1)" : "Shards (one for each of --cpus, else the usable CPUs less one)",
-          threads_, 1, dataplane::kMaxShards - 1)
-        ->envname("MX_SERVER_THREADS");
+    count("--threads",
+          traditional_ ? "Shards (MX_SERVER_THREADS, else 1)"
+                       : "Shards (one for each of --cpus, else the usable CPUs less one)",
+          threads_, 0, dataplane::kMaxShards - 1);
     flag("--cpus", "LIST", "Pin the shards to these CPUs in turn, such as 2-5,8", [this](Text text) {
       options_.cpus = parse_cpus(text);
     })->join(',');
@@ -192,11 +204,12 @@ class Parser {
     text("--monitor-port-file", "PATH", "Write the monitor's HOST:PORT here", options_.monitor_port_file)
         ->needs(monitor);
     text("--peers-file", "PATH", "Keep a list of the connected peers here", options_.policy.peers_file);
-    text("--verbosity", "LEVEL", "error, warning, info or debug (info)", options_.log.verbosity)
-        ->envname("MX_LOG_VERBOSITY");
+    text("--verbosity", "LEVEL", "error, warning, info or debug (MX_LOG_VERBOSITY, else info)", options_.log.verbosity);
     text("--log-format", "text|json", "The form of the log on standard error (text)", options_.log.format);
     text("--logging-file", "PATH", "Also append the log here, as a binary stream", options_.log.file);
     text("--logging-fd", "N", "Also write the binary stream to this open descriptor", options_.log.descriptor);
+    count("--memory-log-every", "Log the memory in use after every N messages; 0 never (0)",
+          options_.test_aids.memory_log_every, 0, UINT32_MAX);
   }
 
   void declare_recording() {
@@ -205,8 +218,10 @@ class Parser {
     text("--record", "PATH", "Append a record of all routing to this file", policy.record_path);
     count("--record-payload-bytes", "Keep this much of each payload; 0 keeps all (0)", policy.record_payload_bytes, 0,
           UINT32_MAX);
-    text("--recording-dir", "DIR", "Allow `mxcontrol recording start`, into this folder", policy.recording_folder)
-        ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
+    CLI::Option* const folder =
+        text("--recording-dir", "DIR", "Allow `mxcontrol recording start`, into this folder", policy.recording_folder);
+    // The Multiplexer lets the folder be made later.
+    if (!traditional_) folder->check(CLI::Validator(CLI::ExistingDirectory).description(""));
     app_.add_flag("--allow-tap", policy.allows_taps, "Allow `mxcontrol recording tap`")->group(group_);
   }
 
@@ -243,6 +258,8 @@ class Parser {
     if (options_.listen.tls && (options_.tls_files.certificate.empty() || options_.tls_files.key.empty())) {
       throw std::runtime_error("--tls-address needs --tls-certificate and --tls-key");
     }
+    options_.test_aids.parent_pipe = inherited_parent_pipe();
+    if (threads_ == 0) threads_ = threads_in_environment();
     if (threads_ == 0) threads_ = std::min<std::size_t>(options_.cpus.size(), dataplane::kMaxShards - 1);
     if (threads_ == 0) threads_ = traditional_ ? 1 : default_shards(allowed_cpus().size(), cgroup_);
     options_.listen.shards = threads_;

@@ -6,6 +6,7 @@
 #include "control/backend.h"
 #include "control/core/policy.h"
 #include "control/log/log.h"
+#include "control/process/test_aids.h"
 #include "control/tls/certificates.h"
 #include "dataplane/shard/shared_state.h"
 
@@ -28,6 +29,7 @@ struct Options {
 
   std::optional<HostAndPort> monitor_address;
   std::string monitor_port_file;
+  TestAids test_aids;
 };
 
 // Returns the exit status instead when it has printed the help, the version or what is wrong.

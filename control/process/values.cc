@@ -19,10 +19,10 @@ std::uint64_t parse_count(std::string_view text, std::uint64_t least, std::uint6
 
 dataplane::Duration parse_seconds(std::string_view text) {
   double seconds = 0;
-  if (absl::SimpleAtod(std::string(text), &seconds) && seconds >= 0 && seconds <= 1e9) {
-    return dataplane::from_seconds(seconds);
+  if (absl::SimpleAtod(std::string(text), &seconds) && std::isfinite(seconds) && seconds <= 1e9) {
+    return dataplane::from_seconds(std::max(seconds, 0.0));
   }
-  throw std::invalid_argument("expected a number of seconds from 0 to 1000000000, such as 0.5");
+  throw std::invalid_argument("expected a number of seconds up to 1000000000, such as 0.5");
 }
 
 std::uint64_t parse_size(std::string_view text, std::uint64_t least, std::uint64_t most) {

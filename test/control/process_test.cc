@@ -33,11 +33,12 @@ TEST(Values, SizesAndCountsKeepToTheirRange) {
   }
 }
 
-TEST(Values, SecondsAreFiniteAndNotNegative) {
+TEST(Values, SecondsAreFiniteAndNegativeOnesAreZero) {
   EXPECT_EQ(parse_seconds("0.25"), std::chrono::milliseconds(250));
   EXPECT_EQ(parse_seconds("0"), std::chrono::seconds(0));
+  EXPECT_EQ(parse_seconds("-1"), std::chrono::seconds(0));
   EXPECT_EQ(parse_seconds("1e9"), std::chrono::seconds(1'000'000'000));
-  for (const char* const text : {"", "-1", "nan", "inf", "1e10", "5s", "0,5"}) {
+  for (const char* const text : {"", "-inf", "nan", "inf", "1e10", "5s", "0,5"}) {
     EXPECT_THROW(parse_seconds(text), std::invalid_argument) << text;
   }
 }

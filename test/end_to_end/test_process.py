@@ -113,7 +113,7 @@ class Flags(EndToEndTest):
         taken = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
         for flags, cause in (
             ("--no-such-flag", "--no-such-flag"),
-            ("--threads 0", '--threads "0"'),
+            ("--threads 256", '--threads "256"'),
             ("--threads two", '--threads "two"'),
             ("--cpus 3-1", '--cpus "3-1"'),
             ("--cpus 1023", "1023"),

@@ -121,7 +121,7 @@ class Reaching(OperationsTest):
             absent = "127.0.0.1:%d" % closed.getsockname()[1]
             result = self.ask(broker, "rules", "status", "-M", absent, status=1)
             self.assertIn(absent, result.err)
-            self.assertIn(broker.address, result.out)
+            self.assertIn(str(broker.rules), result.out)
             self.assertIn("no broker", self.control("send", "--as", 200, 300, "-M", absent, status=1).err)
 
     def test_one_broker_under_two_names_answers_once(self):

@@ -18,6 +18,25 @@ ALERT_TESTS = Path(__file__).resolve().with_name("alerts_test.yml")
 ODD_RULES = r'peer { type: 200 name: "A\"\\\n\033,}" } type { type: 300 name: "B\"\\\n}" to { peer_type: 200 } }'
 
 
+class Probes(OperationsTest):
+    def test_monitor_answers_what_load_balancers_send(self):
+        host, _, port = Broker(self).monitor.rpartition(":")
+        for _ in range(40):  # opened ahead of need
+            self.enterContext(socket.create_connection((host, port)))
+        for request, body in [
+            (b"HEAD /readyz HTTP/1.1\r\nHost: h\r\n\r\n", b""),
+            (b"OPTIONS / HTTP/1.0\r\n\r\n", b"ok\n"),
+            (b"OPTIONS * HTTP/1.1\r\n\r\n", b"ok\n"),
+            (b"GET /\r\n", b"ok\n"),
+            (b"GET http://h:1/healthz?from=a://b HTTP/1.1\r\n\r\n", b"ok\n"),
+            (b"PROXY UNKNOWN\r\nGET /readyz HTTP/1.0\r\n\r\n", b"ok\n"),
+        ]:
+            with self.subTest(request), socket.create_connection((host, port), PATIENCE) as probe:
+                probe.sendall(request)
+                with probe.makefile("rb") as answer:
+                    self.assertRegex(answer.read(), rb"(?s)^HTTP/1.1 200 .*\r\n\r\n" + body + rb"\Z")
+
+
 class PeersAndTop(OperationsTest):
     def peers(self, broker, *flags, **options):
         return self.control("peers", "-m", broker.monitor, "--timeout", PATIENCE, *flags, **options)
@@ -62,6 +81,20 @@ class PeersAndTop(OperationsTest):
         screen = self.top(broker, "-n", 1)
         self.assertEqual(0, screen.wait())
         self.assertIn(r'A"\\n\x1b,}', screen.out)
+
+    def test_top_adds_up_several_brokers_and_names_one_that_is_down(self):
+        brokers = [Broker(self), Broker(self)]
+        workers = [self.listen(broker) for broker in brokers]
+        screen = self.top(brokers[0], "-m", brokers[1].monitor, "-n", 1)
+        self.assertEqual(0, screen.wait())
+        for broker, worker in zip(brokers, workers):
+            self.assertRegex(screen.out, rf"\n{broker.monitor} +\d\.\d")
+            self.assertRegex(screen.out, rf"WORKER +{worker.id} .* {broker.monitor}\n")
+        brokers[0].stop()
+        top = self.top(brokers[0], "-m", brokers[1].monitor, "-n", 1, "--json")
+        self.assertEqual(1, top.wait())
+        self.assertEqual([(brokers[0].monitor, True), (brokers[1].monitor, False)],
+                         [(view["monitor"], "error" in view) for view in json_lines(top.out)])
 
     def test_on_a_terminal_it_redraws_and_outlives_the_broker(self):
         broker = Broker(self)

@@ -21,7 +21,7 @@ class Help(OperationsTest):
         manual = (SOURCE / "docs/command-line.md").read_text()
         whole_manual = "".join(page.read_text() for page in (SOURCE / "docs").glob("*.md"))
         found = dict(self.commands())
-        self.assertIn(("recording", "tap"), found)
+        self.assertIn(("device", "list"), found)
         for words, text in found.items():
             with self.subTest(words):
                 self.assertIn(" ".join(["Usage: mxcontrol", *words]), text)
@@ -35,6 +35,7 @@ class Help(OperationsTest):
         for arguments, cause in [
             ([], "name a command"),
             (["rules"], "reload status"),
+            (["rules", "frobnicate"], "frobnicate"),
             (["frobnicate"], "frobnicate"),
             (["help", "frobnicate"], "frobnicate"),
             (["generate_constants", RULES], "--cxx"),
@@ -71,8 +72,8 @@ class Generate(OperationsTest):
         self.assertEqual((4, 111), (module["peers"].RULES_CONTROLLER, module["peers"].LOG_RECEIVER_EXAMPLE))
         self.assertEqual((13, 115), (module["types"].CONFIRMATION, module["types"].LOGS_STREAM))
         stub = runpy.run_path(str(self.folder / "names.pyi"))
-        self.assertEqual([name for name in vars(module["types"]) if name[0] != "_"],
-                         list(stub["types"].__annotations__))
+        self.assertEqual({name for name in vars(module["types"]) if name[0] != "_"},
+                         {"get_name", *stub["types"].__annotations__})
 
     def test_comments_stay_comments(self):
         rules = self.write("rules", r"""
@@ -87,11 +88,13 @@ class Generate(OperationsTest):
         self.assertEqual(101, runpy.run_path(str(self.folder / "names.py"))["peers"].B)
 
     def test_a_name_that_is_no_identifier_is_refused_and_nothing_is_written(self):
-        for name, language in [("TWO WORDS", "C++"), ("1ST", "C++"), ("ŻÓŁW", "C++"), ("delete", "C++"), ("EOF", "C++"),
-                               ("__x", "C++"), ("None", "Python"), ("lambda", "Python")]:
+        for name, language in [("TWO WORDS", "Python"), ("1ST", "Python"), ("ŻÓŁW", "Python"), ("__x", "Python"),
+                               ("None", "Python"), ("lambda", "Python"), ("idtoname", "Python"), ("delete", "C++"),
+                               ("EOF", "C++"), ("fn", "Rust")]:
             with self.subTest(name):
                 rules = self.write("rules", f'peer {{ type: 100 name: "P" }} type {{ type: 100 name: "{name}" }}')
-                result = self.control("generate_constants", rules, "--cxx", "a.h", "--python", "a.py", status=1)
+                result = self.control("generate_constants", rules, "--cxx", "a.h", "--python", "a.py", "--rust", "a.rs",
+                                      status=1)
                 self.assertRegex(result.err, f'"{name}".* no valid {re.escape(language)} identifier')
                 self.assertEqual([], list(self.folder.glob("a.*")))
 

@@ -31,7 +31,7 @@ class Recording(OperationsTest):
         self.ask(broker, "recording", "start", status=1)
         self.send(broker, "JOB", "during", "--key", "k")
         self.send(broker, "SMALL_JOB", status=1)
-        self.assertIn("recording=false", self.ask(broker, "recording", "stop").out)
+        self.assertIn(": not recording; last ", self.ask(broker, "recording", "stop").out)
         self.send(broker, "JOB", "after")
         self.assertEqual("HEADER", self.dump(path)[0]["event"])
         connected, delivered = self.dump(path, "--peer", worker.id, "--rules", RULES)
@@ -60,10 +60,10 @@ class Recording(OperationsTest):
     def test_stay_starts_it_on_a_broker_that_comes_back(self):
         broker = Broker(self, "--recording-dir", self.folder)
         keeper = self.start(broker, "recording", "start", "--stay")
-        keeper.await_that(lambda: keeper.out.count("recording=true") == 1, "the first start")
+        keeper.await_that(lambda: keeper.out.count(": recording ") == 1, "the first start")
         broker.stop()
         broker = Broker(self, "--recording-dir", self.folder, address=broker.address)
-        keeper.await_that(lambda: keeper.out.count("recording=true") == 2, "the second start")
+        keeper.await_that(lambda: keeper.out.count(": recording ") == 2, "the second start")
         self.assertEqual(0, keeper.stop())
         self.assertFalse(self.status(broker)["recording"])
         self.assertEqual(2, len(list(self.folder.glob("*.rec"))))
@@ -134,22 +134,25 @@ class Recording(OperationsTest):
         records = self.dump("tap.rec", "--type", 300)
         self.assertEqual(["one", "two"], sorted(record["payload"] for record in records))
         self.assertEqual(2, len({record["broker"] for record in records}))
-        self.assertIn("exists", self.ask(brokers[0], "recording", "tap", "--out", "tap.rec", status=1).err)
+        for path in self.write("torn", (self.folder / "tap.rec").read_bytes()[:-1]), brokers[0].rules:
+            self.assertIn("cannot append", self.ask(brokers[0], "recording", "tap", "--out", path, status=1).err)
 
-    def test_tap_ends_at_its_limits_at_a_full_disk_and_with_its_broker(self):
+    def test_tap_ends_at_its_limits_and_at_a_full_disk_and_outlives_its_broker(self):
         broker = Broker(self, "--allow-tap")
         self.ask(broker, "recording", "tap", "--max-seconds", 1)
         small, full, endless = (self.start(broker, "recording", "tap", *flags).await_err("tapping")
-                                for flags in (["--max-bytes", 5000], ["--out", "/dev/full", "--type", 304], []))
+                                for flags in (["--max-bytes", 5000], ["--out", "/dev/full", "--message-type", 304], []))
         self.send(broker, "QUIET", "x" * 5000)
         self.assertEqual((0, 1), (small.wait(), full.wait()))
         self.assertIn("No space", full.err)
         broker.process.kill()
-        self.assertEqual(1, endless.wait())
+        broker.wait()
+        Broker(self, "--allow-tap", address=broker.address)
+        self.assertEqual(1, endless.await_err("tapping", times=2).stop())
 
     def test_slow_tap_loses_records_and_holds_up_no_message(self):
         broker = Broker(self, "--allow-tap")
-        tap = self.start(broker, "recording", "tap", "--out", "tap.rec", "--type", 300).await_err("tapping")
+        tap = self.start(broker, "recording", "tap", "--out", "tap.rec", "--message-type", 300).await_err("tapping")
         tap.freeze()
         self.overwhelm(broker)
         tap.thaw()

@@ -50,13 +50,14 @@ class Rules(OperationsTest):
         self.listen(broker)
         broker.rules.write_text("\n\npeer {{")
         self.assertIn("test.rules:3:", self.ask(broker, "rules", "reload", status=1).err)
-        status = json.loads(self.ask(broker, "rules", "status", "--json").out)
+        status = json.loads(self.ask(broker, "rules", "status", "--json", status=1).out)
         self.assertEqual(fingerprint(RULES.read_bytes()), status["fingerprint"])
         self.assertIn("test.rules:3:", status["last_error"])
         self.assertEqual(1, broker.metric("mx_rules_file_failing"))
         self.send(broker, "JOB")
         broker.rules.write_bytes(RULES.read_bytes())
         self.ask(broker, "rules", "reload")
+        self.ask(broker, "rules", "status")
         self.assertEqual(0, broker.metric("mx_rules_file_failing"))
 
     def test_frozen_broker_is_a_failure_in_time(self):

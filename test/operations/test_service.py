@@ -148,7 +148,22 @@ class Log(OperationsTest):
                           "rules", "status")
         self.assertIn(f"connected to {broker.address}", json_lines(result.err)[0]["text"])
         self.assertIn(b"connected to", (self.folder / "binary.log").read_bytes())
-        self.assertIn("--verbosity", self.ask(broker, "rules", "status", env={"MX_LOG_VERBOSITY": "x"}, status=2).err)
+        self.assertIn("--verbosity", self.ask(broker, "--verbosity", "x", "rules", "status", status=2).err)
+        self.assertIn("is ignored", self.ask(broker, "rules", "status", env={"MX_LOG_VERBOSITY": "x"}).err)
+
+    def test_sighup_reopens_the_logging_file(self):
+        (folder := self.folder / "logs").mkdir()
+        broker = Broker(self, "--logging-file", path := folder / "binary")
+        eventually(lambda: b"is serving" in path.read_bytes(), "the first lines")
+        folder.rename(self.folder / "old")
+        broker.process.send_signal(signal.SIGHUP)
+        broker.await_err("the old file stays")
+        folder.mkdir()
+        broker.process.send_signal(signal.SIGHUP)
+        eventually(path.exists, "the new file")
+        self.assertEqual(0, broker.stop())
+        self.assertIn(b"stopped", path.read_bytes())
+        self.assertNotIn(b"stopped", (self.folder / "old/binary").read_bytes())
 
     def test_pipe_without_a_reader_is_named_and_the_wait_can_be_stopped(self):
         os.mkfifo(path := self.folder / "pipe")
