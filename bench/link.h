@@ -36,6 +36,8 @@ class Link {
   virtual std::span<const Id> poll() = 0;
   // Stops listing a connection, which stays open and unread.
   virtual void mute(Id id) = 0;
+  // The cipher that the first connection negotiated, as `openssl speed -evp` names it; empty without one.
+  [[nodiscard]] virtual std::string cipher() const { return {}; }
 };
 
 std::unique_ptr<Link> make_socket_link();

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <map>
 
+#include "bench/feed.h"
 #include "bench/report.h"
 #include "bench/rules.h"
 #include "bench/runs.h"
@@ -33,6 +34,7 @@ struct Flags {
   bool json = false;
   std::uint32_t extra_types = 0;
   bool spin = false;
+  std::uint32_t relay_buffer_bytes = 256 * 1024;
   ProxyKind proxy_kind = ProxyKind::kAll;
 };
 
@@ -178,8 +180,12 @@ Result run_workload(const Flags& flags) {
     return run_through_library(workload, meter);
   }
   const auto link = flags.tls_ca.empty() ? make_plain_link(flags) : make_tls_link(make_plain_link(flags), flags.tls_ca);
-  return workload.shape == Shape::kStream ? run_stream(workload, *link, meter)
-                                          : run_round_trips(workload, *link, meter);
+  const auto run = workload.shape == Shape::kStream  ? run_stream
+                   : workload.shape == Shape::kMixed ? run_mixed
+                                                     : run_round_trips;
+  Result result = run(workload, *link, meter);
+  result.tls_cipher = link->cipher();
+  return result;
 }
 
 void lift_descriptor_limit() {
@@ -201,10 +207,18 @@ int run_command_line(int argc, char** argv) {
   auto& round_trip = add_run_command(app, "round-trip", "Send requests to one answerer and time the replies", flags);
   add_count(round_trip, "--askers", flags.workload.askers, "Each keeps one request in flight (1)", 1, 10'000)
       ->excludes("--library");
+  auto& mixed =
+      add_run_command(app, "mixed", "Send a feed of many types, sizes and keys to filtering consumers", flags);
+  for (const char* unused : {"--size", "--library"}) {
+    mixed.remove_option(mixed.get_option(unused));
+  }
+  add_count(mixed, "--window", flags.workload.window, "Most events in flight (1024)", Feed::kBurstEvents,
+            Feed::kEvents / 2);
   auto& rules = *app.add_subcommand("rules", "Print the rules that an mxd needs for mxbench");
   add_count(rules, "--extra-types", flags.extra_types, "Add this many types, for stream --types", 0, 100'000);
   auto& relay = *app.add_subcommand("relay", "Serve a bare byte relay, the limit for any broker on kernel sockets");
   relay.add_option("--address", flags.address, "HOST:PORT (127.0.0.1:1990)");
+  add_count(relay, "--buffer", flags.relay_buffer_bytes, "Bytes to read at a time (262144)", 1024, 64 << 20);
   relay.add_flag("--spin", flags.spin, "Poll instead of sleeping");
   auto& proxy = *app.add_subcommand("zeromq-proxy", "Serve a ZeroMQ proxy");
   proxy.add_option("--address", flags.address, "HOST:PORT for senders (127.0.0.1:5559)");
@@ -223,12 +237,12 @@ int run_command_line(int argc, char** argv) {
   resolve_addresses(flags);
   lift_descriptor_limit();
   if (relay) {
-    serve_relay(flags.workload.address, flags.spin);
+    serve_relay(flags.workload.address, flags.relay_buffer_bytes, flags.spin);
   }
   if (proxy) {
     serve_zeromq_proxy(flags.proxy_kind, flags.workload.address, flags.workload.consumer_address);
   }
-  flags.workload.shape = round_trip ? Shape::kRoundTrip : Shape::kStream;
+  flags.workload.shape = round_trip ? Shape::kRoundTrip : mixed ? Shape::kMixed : Shape::kStream;
   const Result result = run_workload(flags);
   fmt::print("{}\n", flags.json ? to_json(result) : to_text(flags.workload, result));
   return 0;

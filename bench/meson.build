@@ -10,8 +10,11 @@ generator_lib = static_library(
   'drivers/redis.cc',
   'drivers/relay.cc',
   'drivers/zeromq.cc',
+  'feed.cc',
+  'feed_ledger.cc',
   'ledger.cc',
   'meter.cc',
+  'mixed.cc',
   'round_trips.cc',
   'rules.cc',
   'socket_link.cc',
@@ -20,7 +23,7 @@ generator_lib = static_library(
   'tls_link.cc',
   dependencies: generator_deps,
   implicit_include_directories: false,
-  override_options: ['unity_size=16'],
+  override_options: ['unity_size=24'],
 )
 generator_dep = declare_dependency(link_with: generator_lib, dependencies: generator_deps)
 

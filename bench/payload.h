@@ -46,9 +46,12 @@ class Payloads {
   }
 
   // Returns the stamp of a payload that came from make() for this size; throws for any other.
-  [[nodiscard]] Stamp verify(std::string_view payload) const {
-    if (payload.size() != bytes_.size() ||
-        payload.substr(sizeof(Stamp)) != std::string_view(bytes_).substr(sizeof(Stamp))) {
+  [[nodiscard]] Stamp verify(std::string_view payload) const { return verify(payload, bytes_.size()); }
+
+  // The same for one that was cut to `size` bytes.
+  [[nodiscard]] Stamp verify(std::string_view payload, std::size_t size) const {
+    if (payload.size() != size ||
+        payload.substr(sizeof(Stamp)) != std::string_view(bytes_).substr(sizeof(Stamp), size - sizeof(Stamp))) {
       throw std::runtime_error("a payload arrived that was not sent: it is damaged, or another run shares the broker");
     }
     return Stamp::at(payload.data());

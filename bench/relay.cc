@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cerrno>
 #include <map>
 #include <vector>
 
@@ -14,7 +15,9 @@ namespace {
 
 class Relay {
  public:
-  explicit Relay(const Address& address) : listener_(listen_on(address)) { watch(listener_); }
+  Relay(const Address& address, std::size_t buffer_bytes) : listener_(listen_on(address)), buffer_(buffer_bytes) {
+    watch(listener_);
+  }
 
   void turn(int timeout_ms) {
     std::array<epoll_event, 16> events{};
@@ -24,12 +27,15 @@ class Relay {
       if (fd == listener_.get()) {
         accept_one();
       } else {
-        forward(fd);
+        for (int reads = 0; reads < kMostReadsInARow && forward(fd); ++reads) {
+        }
       }
     }
   }
 
  private:
+  static constexpr int kMostReadsInARow = 64;
+
   struct End {
     Descriptor socket;
     char side = 0;  // Until its first byte comes.
@@ -50,9 +56,13 @@ class Relay {
   }
 
   // Writes block, which is the relay's back-pressure. One that fails shows as that connection's next read.
-  void forward(int fd) {
+  // Returns whether the buffer was filled: more is then likely to wait, and asking epoll would be a wasted call.
+  bool forward(int fd) {
     End& source = ends_.at(fd);
-    const ssize_t size = recv(fd, buffer_.data(), source.side == 0 ? 1 : buffer_.size(), 0);
+    const ssize_t size = recv(fd, buffer_.data(), source.side == 0 ? 1 : buffer_.size(), MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN) {
+      return false;
+    }
     if (size <= 0) {
       ends_.erase(fd);
     } else if (source.side == 0) {
@@ -65,18 +75,19 @@ class Relay {
         }
       }
     }
+    return size == std::ssize(buffer_);
   }
 
   Descriptor listener_;
   Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
   std::map<int, End> ends_;
-  std::vector<char> buffer_ = std::vector<char>(std::size_t{256} * 1024);
+  std::vector<char> buffer_;
 };
 
 }  // namespace
 
-void serve_relay(const Address& address, bool spin) {
-  Relay relay(address);
+void serve_relay(const Address& address, std::size_t buffer_bytes, bool spin) {
+  Relay relay(address, buffer_bytes);
   for (;;) {
     relay.turn(spin ? 0 : -1);
   }

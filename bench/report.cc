@@ -6,6 +6,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "bench/feed.h"
+
 namespace mxbench {
 namespace {
 
@@ -32,10 +34,13 @@ std::string rate_text(double rate) {
 }  // namespace
 
 std::string to_text(const Workload& workload, const Result& result) {
-  const bool is_stream = workload.shape == Shape::kStream;
+  const bool is_stream = workload.shape != Shape::kRoundTrip;
   const std::string_view unit = is_stream ? "event" : "round trip";
+  const std::string size = workload.shape == Shape::kMixed
+                               ? fmt::format("{} to {}", Feed::kLeastBytes, Feed::kMostBytes)
+                               : std::to_string(workload.payload_bytes);
   std::string text = fmt::format("rate       {} {}s a second, of {} bytes",
-                                 rate_text(per_second(result.messages, result)), unit, workload.payload_bytes);
+                                 rate_text(per_second(result.messages, result)), unit, size);
   if (is_stream && result.deliveries != result.messages) {
     text += fmt::format("; {} deliveries a second", rate_text(per_second(result.deliveries, result)));
   }
@@ -48,6 +53,9 @@ std::string to_text(const Workload& workload, const Result& result) {
   }
   text += fmt::format("\nchecked    {} {}s in {:.2f} s; none lost, repeated or reordered", result.messages, unit,
                       result.elapsed.count());
+  if (!result.tls_cipher.empty()) {
+    text += "\ncipher     " + result.tls_cipher;
+  }
   if (result.broker_cpu && result.broker_rss_bytes) {
     text += fmt::format("\nbroker     {:.0f} ns of CPU for each {}, {:.1f} MiB resident",
                         nanoseconds_per_message(*result.broker_cpu, result), unit, *result.broker_rss_bytes / 0x1p20);
@@ -99,6 +107,12 @@ std::string to_json(const Result& result) {
   }
   if (result.rss_bytes_per_idle_connection) {
     json["rss_bytes_per_idle_connection"] = *result.rss_bytes_per_idle_connection;
+  }
+  if (result.frame_bytes) {
+    json["frame_bytes"] = *result.frame_bytes;
+  }
+  if (!result.tls_cipher.empty()) {
+    json["tls_cipher"] = result.tls_cipher;
   }
   return json.dump();
 }

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include "bench/feed.h"
+
 namespace mxbench {
 
 std::string make_rules(std::uint32_t extra_types) {
@@ -27,6 +29,9 @@ std::string make_rules(std::uint32_t extra_types) {
   add_type(message_type::kLossy, "LOSSY", "LOSSY_CONSUMER", "ALL");
   add_type(message_type::kRequest, "REQUEST", "ANSWERER", "ANY");
   rules += fmt::format("type {{ type: {} name: \"BENCH_REPLY\" }}\n", message_type::kReply);
+  for (std::uint32_t index = 0; index < Feed::kTypes; ++index) {
+    add_type(message_type::kFirstOfFeed + index, fmt::format("FEED_{}", index), "CONSUMER", "ALL");
+  }
   for (std::uint32_t index = 0; index < extra_types; ++index) {
     add_type(message_type::kFirstExtra + index, fmt::format("EXTRA_{}", index), "CONSUMER", "ANY");
   }

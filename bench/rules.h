@@ -24,6 +24,7 @@ inline constexpr std::uint32_t kToOwner = 9102;
 inline constexpr std::uint32_t kLossy = 9103;
 inline constexpr std::uint32_t kRequest = 9104;
 inline constexpr std::uint32_t kReply = 9105;
+inline constexpr std::uint32_t kFirstOfFeed = 9110;
 inline constexpr std::uint32_t kFirstExtra = 100'000;
 }  // namespace message_type
 

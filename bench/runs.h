@@ -13,7 +13,8 @@ namespace mxbench {
 
 Result run_stream(const Workload& workload, Link& link, Meter& meter);
 Result run_round_trips(const Workload& workload, Link& link, Meter& meter);
-// Either shape, through the system's client library.
+Result run_mixed(const Workload& workload, Link& link, Meter& meter);
+// A stream or round trips, through the system's client library.
 Result run_through_library(const Workload& workload, Meter& meter);
 
 // The most messages that a stream keeps in flight. It depends on the payload alone, so it is equal for all systems.

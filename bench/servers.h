@@ -10,8 +10,9 @@ constexpr char kRelayFront = 'F';
 constexpr char kRelayBack = 'B';
 constexpr char kRelayWelcome = 'W';
 
-// Copies the bytes of each connection to all on the other side, without looking at them. With `spin` it never sleeps.
-[[noreturn]] void serve_relay(const Address& address, bool spin);
+// Copies the bytes of each connection to all on the other side, without looking at them. It reads up to
+// `buffer_bytes` at a time. With `spin` it never sleeps.
+[[noreturn]] void serve_relay(const Address& address, std::size_t buffer_bytes, bool spin);
 
 enum class ProxyKind { kAll, kAny, kRoundTrip };
 

@@ -86,6 +86,7 @@ class Stream final : private Connections::Reader {
     }
     probe();
     Result result;
+    result.frame_bytes = ring_.frame_bytes();
     connections_.open_idle(meter, result);
     if (workload_.stalled) {
       fill_stalled_sockets();

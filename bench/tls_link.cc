@@ -77,6 +77,11 @@ class TlsLink final : public Link {
 
   void mute(Id id) override { inner_->mute(id); }
 
+  [[nodiscard]] std::string cipher() const override {
+    const SSL_CIPHER* suite = sessions_.empty() ? nullptr : SSL_get_current_cipher(sessions_.front().ssl.get());
+    return suite == nullptr ? "" : OBJ_nid2ln(SSL_CIPHER_get_cipher_nid(suite));
+  }
+
  private:
   struct Session {
     std::unique_ptr<SSL, decltype(&SSL_free)> ssl{nullptr, SSL_free};

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "bench/histogram.h"
@@ -15,7 +16,7 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 enum class System { kMxd, kNats, kRedis, kZeromq, kRelay };
-enum class Shape { kStream, kRoundTrip };
+enum class Shape { kStream, kRoundTrip, kMixed };
 enum class Whom { kAll, kAny, kOwner };
 
 struct Workload {
@@ -57,6 +58,8 @@ struct Result {
   Seconds elapsed{};
   Seconds generator_busy{};
   Histogram latency_ns;
+  std::optional<std::size_t> frame_bytes;  // Of each event of a stream, as it is sent.
+  std::string tls_cipher;                  // By OpenSSL's name; empty without TLS.
 
   // Known only when the Meter can see the broker.
   std::optional<Seconds> broker_cpu;

@@ -1,9 +1,11 @@
-// Picks the driver, and spells the keys that all drivers share. Generator thread only.
+// Picks the driver, and spells the keys and the feed that all drivers share. Generator thread only.
 #include "bench/drivers/driver.h"
 
 #include <fmt/compile.h>
 
 #include <stdexcept>
+
+#include "bench/payload.h"
 
 namespace mxbench {
 
@@ -11,6 +13,21 @@ std::string key_family(std::uint32_t pattern) { return fmt::format("k{:06}", pat
 
 std::string make_key(std::uint32_t pattern, std::uint64_t number) {
   return fmt::format(FMT_COMPILE("k{:06}.{:010x}"), pattern, number);
+}
+
+std::vector<std::string> build_feed_bursts(Driver& driver) {
+  Payloads payloads(Feed::kMostBytes);
+  std::vector<std::string> bursts;
+  std::string frames;
+  for (std::uint32_t number = 0; number < Feed::kEvents; ++number) {
+    const FeedEvent& event = Feed::get().event(number);
+    driver.append_feed_event(frames, event, payloads.make({Mark::kEvent, number}).substr(0, event.payload_bytes));
+    if ((number + 1) % Feed::kBurstEvents == 0) {
+      bursts.push_back(frames);
+      frames.clear();
+    }
+  }
+  return bursts;
 }
 
 std::unique_ptr<Driver> make_driver(const Workload& workload) {

@@ -5,7 +5,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "bench/feed.h"
 #include "bench/workload.h"
 
 namespace mxbench {
@@ -32,7 +34,7 @@ struct Unit {
   std::string_view bytes{};
 };
 
-// All events of one workload have the same size on the wire, both as sent and as delivered.
+// Within a workload, an event's size on the wire depends on its payload's alone, both as sent and as delivered.
 class Driver {
  public:
   Driver() = default;
@@ -46,6 +48,9 @@ class Driver {
 
   // An empty key is none.
   virtual void append_event(std::string& out, std::string_view key, std::string_view payload) = 0;
+  virtual void append_feed_event(std::string& out, const FeedEvent& event, std::string_view payload) {
+    append_event(out, event.subject(), payload);
+  }
   virtual void append_request(std::string& out, std::uint32_t asker, std::string_view payload) = 0;
   // Answers the asker's latest request.
   virtual void append_reply(std::string& out, std::uint32_t asker, std::string_view payload) = 0;
@@ -57,6 +62,9 @@ class Driver {
 // A key is two words and a dot. Each system's pattern number N takes the keys whose first word is key_family(N).
 std::string key_family(std::uint32_t pattern);
 std::string make_key(std::uint32_t pattern, std::uint64_t number);
+
+// The whole feed as the senders write it, a string for each burst.
+std::vector<std::string> build_feed_bursts(Driver& driver);
 
 // Throws when the system has no equivalent of the workload.
 std::unique_ptr<Driver> make_driver(const Workload& workload);

@@ -30,7 +30,15 @@ class MxdDriver final : public Driver {
       auto& filter = *welcome.add_key_filter();
       filter.set_type(event_type_);
       for (std::uint32_t pattern = 0; pattern < workload_.patterns; ++pattern) {
-        filter.add_pattern(key_family(pattern) + R"(\.[^.]+)");
+        filter.add_pattern(pattern_of(pattern));
+      }
+    }
+    if (peer.role == Role::kConsumer && workload_.shape == Shape::kMixed) {
+      for (std::uint32_t type = 0; type < Feed::kTypes; ++type) {
+        welcome.add_key_filter()->set_type(message_type::kFirstOfFeed + type);
+      }
+      for (const Topic topic : Feed::get().topics_of(peer.index)) {
+        welcome.mutable_key_filter(static_cast<int>(topic.type))->add_pattern(pattern_of(topic.family));
       }
     }
     begin(peer, mx::proto::message_type::kWelcome, welcome.SerializeAsString());
@@ -46,6 +54,12 @@ class MxdDriver final : public Driver {
     if (!key.empty()) {
       message_.mutable_key()->assign(key);
     }
+    append_message(out);
+  }
+
+  void append_feed_event(std::string& out, const FeedEvent& event, std::string_view payload) override {
+    begin({Role::kProducer, event.sender}, message_type::kFirstOfFeed + event.type, payload);
+    message_.set_key(event.key());
     append_message(out);
   }
 
@@ -91,6 +105,8 @@ class MxdDriver final : public Driver {
  private:
   // With it an id is a varint of 10 bytes, the longest there is, and all events have one size.
   static constexpr std::uint64_t kTopBit = std::uint64_t{1} << 63U;
+
+  static std::string pattern_of(std::uint32_t family) { return key_family(family) + R"(\.[^.]+)"; }
 
   [[nodiscard]] std::uint32_t type_of(Role role) const {
     switch (role) {

@@ -69,11 +69,18 @@ class NatsDriver final : public Driver {
     if (peer.role != Role::kConsumer) {
       return {};
     }
+    std::string out;
+    if (workload_.shape == Shape::kMixed) {
+      std::uint32_t number = 0;
+      for (const Topic topic : Feed::get().topics_of(peer.index)) {
+        out += fmt::format("SUB {}.* {:03}\r\n", topic.subject_prefix(), number++);
+      }
+      return out;
+    }
     const char* group = workload_.whom == Whom::kAny ? " g" : "";
     if (workload_.patterns == 0) {
       return fmt::format("SUB {}{} 1\r\n", workload_.keyed() ? key_family(0) + ".*" : "e", group);
     }
-    std::string out;
     for (std::uint32_t pattern = 0; pattern < workload_.patterns; ++pattern) {
       out += fmt::format("SUB {}.*{} {:06}\r\n", key_family(pattern), group, pattern);
     }

@@ -30,6 +30,10 @@ class RedisDriver final : public Driver {
       append_command(out, {"SUBSCRIBE", inbox(peer.index)});
     } else if (peer.role == Role::kAnswerer) {
       append_command(out, {"SUBSCRIBE", "q"});
+    } else if (peer.role == Role::kConsumer && workload_.shape == Shape::kMixed) {
+      for (const Topic topic : Feed::get().topics_of(peer.index)) {
+        append_command(out, {"PSUBSCRIBE", topic.subject_prefix() + ".*"});
+      }
     } else if (peer.role == Role::kConsumer && !workload_.keyed()) {
       append_command(out, {"SUBSCRIBE", "e"});
     } else if (peer.role == Role::kConsumer) {

@@ -45,7 +45,7 @@ class RelayDriver final : public Driver {
 
 std::unique_ptr<Driver> make_relay_driver(const Workload& workload) {
   if (workload.whom != Whom::kAll || workload.askers > 1 || workload.keyed() || workload.stalled.value_or(0) > 0 ||
-      workload.idle > 0 || workload.spacers > 0) {
+      workload.idle > 0 || workload.spacers > 0 || workload.shape == Shape::kMixed) {
     throw std::runtime_error("the relay copies bytes and routes nothing: it runs a plain stream to all, or one asker");
   }
   return std::make_unique<RelayDriver>(workload.payload_bytes);

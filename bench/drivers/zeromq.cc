@@ -28,7 +28,11 @@ class ZeromqDriver final : public Driver {
 
   std::string after_welcome(Peer peer) override {
     std::string out;
-    if (peer.role == Role::kConsumer && workload_.whom == Whom::kAll) {
+    if (peer.role == Role::kConsumer && workload_.shape == Shape::kMixed) {
+      for (const Topic topic : Feed::get().topics_of(peer.index)) {
+        append_frame(out, 0, kSubscribe, topic.subject_prefix() + ".");
+      }
+    } else if (peer.role == Role::kConsumer && workload_.whom == Whom::kAll) {
       for (std::uint32_t pattern = 0; pattern < std::max(workload_.patterns, 1U); ++pattern) {
         append_frame(out, 0, kSubscribe, workload_.patterns == 0 ? "" : key_family(pattern) + ".");
       }
@@ -73,6 +77,10 @@ class ZeromqDriver final : public Driver {
         throw std::runtime_error(fmt::format("the ZeroMQ proxy said {}", mx::proto::in_quotes(body)));
       }
       return {Unit::Kind::kWelcome, size};
+    }
+    if (workload_.shape == Shape::kMixed) {
+      return body.size() < subject_bytes_ ? Unit{Unit::Kind::kOther, size}  // A subscription.
+                                          : Unit{Unit::Kind::kMessage, size, body.substr(subject_bytes_)};
     }
     if (body.size() < workload_.payload_bytes) {
       return {Unit::Kind::kOther, size};  // An asker's identity, or a subscription on its way to the producer.
@@ -122,6 +130,7 @@ class ZeromqDriver final : public Driver {
   }
 
   Workload workload_;
+  std::size_t subject_bytes_ = FeedEvent{}.subject().size();
 };
 
 }  // namespace

@@ -6,5 +6,5 @@ programs += executable(
   'wire.cc',
   'tcp_input.cc',
   override_options: ['unity_size=4'],  # TCP and the shard both have a Connection
-  dependencies: [shard_dep, tcp_dep, mimalloc_dep, dependency('benchmark'), cpp.find_library('benchmark_main')],
+  dependencies: [generator_dep, shard_dep, tcp_dep, mimalloc_dep, dependency('benchmark'), cpp.find_library('benchmark_main')],
 )

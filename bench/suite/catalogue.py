@@ -90,6 +90,7 @@ WORKLOADS = (
     Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, STREAM_CONTEST),
     Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, STREAM_CONTEST),
     Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), STREAM_CONTEST),
+    Workload("mixed", "Mixed feed, 16→8", "mixed", (RATE, DELIVERIES, CPU, RSS), CONTEST, length=2),
     Workload("any", "100 B, to any of 16", "stream --consumers 16 --whom any", COSTS, (MXD, NATS, ZEROMQ)),
     Workload("askers", "64 askers, one answerer", "round-trip --askers 64", (RATE, P50, P99, CPU, RSS), CONTEST),
     Workload("round-trip", "Round trip, one asker", "round-trip", LATENCIES,

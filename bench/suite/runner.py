@@ -51,6 +51,7 @@ def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> di
                    "--seconds", str(seconds), "--warmup", str(seconds * WARMUP_SHARE)]
         output = output_of(pinned({setup.generator_cpu}, command), timeout=2 * seconds + 120)
     figures: dict[str, float] = json.loads(output)
+    figures.pop("tls_cipher", None)
     return figures
 
 
