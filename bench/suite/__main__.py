@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from . import runner, tables
-from .brokers import BenchError, Setup, output_of
+from .brokers import MULTIPLEXER, BenchError, Setup, output_of
 from .catalogue import SYSTEM_NAMES, TWIN, WORKLOADS
 from .results import Results
 
@@ -20,8 +20,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("scripts/bench", description="Measures mxd beside NATS, Redis, a ZeroMQ proxy and "
-                                     "a byte relay, on loopback. All of it takes about six minutes.")
+    parser = argparse.ArgumentParser("scripts/bench", description="Measures mxd beside the Multiplexer, NATS, Redis, "
+                                     "a ZeroMQ proxy and a byte relay, on loopback. It takes about seven minutes.")
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="names or globs (all)")
     add("--list", action="store_true", help="show the workloads and their cases")
@@ -94,6 +94,11 @@ def measure(arguments: argparse.Namespace) -> Results:
             if any(case.memif for case in cases):
                 print(f"{workload.name} is left out: this build has no DPDK", file=sys.stderr)
                 cases.clear()
+    if not MULTIPLEXER.exists() and any(case.system == "multiplexer" for _, cases in plan for case in cases):
+        print("the Multiplexer is left out: scripts/install-multiplexer has not installed it", file=sys.stderr)
+        plan = [(workload, [case for case in cases if case.system != "multiplexer"]) for workload, cases in plan]
+        if not any(cases for _, cases in plan):
+            raise BenchError("no case is left")
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from pathlib import Path
 from .catalogue import Case, Workload
 
 HOST = "127.0.0.1"
+MULTIPLEXER = Path(__file__).resolve().parents[2] / "build/multiplexer/mxcontrol"  # See scripts/install-multiplexer.
 START_SECONDS = 30
 SCRAPE_SECONDS = 0.1
 # These exist only on the shared-memory link between the two programs.
@@ -125,6 +127,17 @@ def launch_mxd(setup: Setup, case: Case, folder: Path) -> Launch:
     return Launch(command, reach)
 
 
+def launch_multiplexer(setup: Setup, case: Case, folder: Path) -> Launch:
+    rules = output_of([str(setup.mxbench), "rules", "--extra-types", str(case.extra_types)])
+    # It cannot hold a sender. A queue that is longer than any window loses nothing either.
+    rules = rules.replace("when_full: WAIT", "queue_size: 1000000").replace("when_full: DROP", "")
+    (folder / "bench.rules").write_text(re.sub(r".*whom: OWNER.*\n", "", rules))
+    command = [str(MULTIPLEXER), "run_multiplexer", "--rules", "bench.rules", "--port-file", "port",
+               "--address", f"{HOST}:0", "--monitor-address", f"{HOST}:0", "--monitor-port-file", "monitor",
+               "--threads", str(case.shards)]
+    return Launch(command, lambda: ["--address", (folder / "port").read_text().strip()])
+
+
 def await_serving(launch: Launch, process: "subprocess.Popen[bytes]", log: Path) -> list[str]:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
@@ -164,7 +177,8 @@ def serving(setup: Setup, workload: Workload, case: Case) -> Iterator[list[str]]
     """Runs a fresh broker for the case, and yields the flags that point mxbench at it."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mxbench-")))
-        launch = launch_mxd(setup, case, folder) if case.system == "mxd" else launch_peer(setup, workload, case)
+        same_protocol = {"mxd": launch_mxd, "multiplexer": launch_multiplexer}.get(case.system)
+        launch = same_protocol(setup, case, folder) if same_protocol else launch_peer(setup, workload, case)
         cpus = {setup.broker_cpu, setup.second_broker_cpu} if case.second_core else {setup.broker_cpu}
         log = stack.enter_context((folder / "log").open("wb"))
         process = stack.enter_context(subprocess.Popen(
@@ -174,4 +188,4 @@ def serving(setup: Setup, workload: Workload, case: Case) -> Iterator[list[str]]
         flags = await_serving(launch, process, folder / "log")
         if case.scraped:
             stack.enter_context(scraping((folder / "monitor").read_text().strip()))
-        yield ["--system", case.system, "--broker-pid", str(process.pid), *flags]
+        yield ["--system", "mxd" if same_protocol else case.system, "--broker-pid", str(process.pid), *flags]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-SYSTEM_NAMES = {"mxd": "mxd", "nats": "NATS", "redis": "Redis", "zeromq": "ZeroMQ", "relay": "byte relay"}
+SYSTEM_NAMES = {"mxd": "mxd", "multiplexer": "Multiplexer", "nats": "NATS", "redis": "Redis", "zeromq": "ZeroMQ",
+                "relay": "byte relay"}
 TWIN = "-again"
 
 # Figures, named as in mxbench's JSON.
@@ -28,7 +29,7 @@ class Case:
     load: str = ""  # More flags for mxbench.
     broker: str = ""  # More flags for the broker.
     baseline: bool = False  # Runs twice a round, which shows how far a thing differs from itself.
-    # The rest is for mxd.
+    # The rest is for mxd, and some of it for the Multiplexer.
     shards: int = 1
     second_core: bool = False  # The second shard runs on another core than the first.
     extra_types: int = 0
@@ -85,7 +86,27 @@ def with_and_without_dpdk(name: str, title: str, load: str, figures: tuple[str, 
     ))
 
 
-WORKLOADS = (
+# The Multiplexer runs whatever NATS does, and these cases of mxd too. It has no TLS, DPDK, polling or `OWNER`.
+ALSO_FOR_MULTIPLEXER = {"keys": ("no-key", "new-keys"), "rules": ("mxd",), "shards": ("same", "across-cores"),
+                        "turn": ("shards-8",), "sdk-stream": ("batched", "confirmed"), "owner": ("any",),
+                        "watched": ("plain", "scraped", "recording-on")}
+
+
+def beside_multiplexer(workload: Workload) -> Workload:
+    name = SYSTEM_NAMES["multiplexer"]
+    added = []
+    for case in workload.cases:
+        if case.name == "nats":
+            label = f"SDK, through the {name}" if "--library" in workload.load else name
+            added.append(Case("multiplexer", label, "multiplexer", case.load))
+        elif case.name in ALSO_FOR_MULTIPLEXER.get(workload.name, ()):
+            added.append(replace(case, name=f"multiplexer-{case.name}".removesuffix("-mxd"), system="multiplexer",
+                                 label=f"{name}, {case.label.removeprefix('mxd, ')}",
+                                 broker=case.broker.removeprefix(NO_POLLING), baseline=False))
+    return replace(workload, cases=(*workload.cases, *added))
+
+
+WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     Workload("stream-100", "100 B, 1→1", "stream", COSTS, STREAM_CONTEST),
     Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, STREAM_CONTEST),
     Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, STREAM_CONTEST),
@@ -156,6 +177,6 @@ WORKLOADS = (
     )),
     with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", (RATE, BUSY)),
     with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", PERCENTILES),
-)
+))
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}

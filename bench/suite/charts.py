@@ -12,10 +12,11 @@ from .results import Results
 from .tables import number
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.
-COLOURS = {"mxd": "#0072b2", "nats": "#e69f00", "redis": "#d55e00", "zeromq": "#009e73", "relay": "#aaaaaa"}
+COLOURS = {"mxd": "#0072b2", "multiplexer": "#cc79a7", "nats": "#e69f00", "redis": "#d55e00", "zeromq": "#009e73",
+           "relay": "#aaaaaa"}
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "mxd", "font.size": 9, "axes.spines.top": False,
          "axes.spines.right": False, "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
-PEERS = ("nats", "redis", "zeromq")
+PEERS = ("multiplexer", "nats", "redis", "zeromq")
 
 
 @dataclass(frozen=True)

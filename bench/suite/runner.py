@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from .brokers import BenchError, Setup, output_of, pinned, serving
+from .brokers import MULTIPLEXER, BenchError, Setup, output_of, pinned, serving
 from .catalogue import Case, Workload
 from .results import Results
 
@@ -68,6 +68,9 @@ def describe(setup: Setup, plan: Plan, rounds: int, seconds: float) -> dict[str,
     commands = {"mxd": str(setup.mxd), "nats": "nats-server", "redis": "redis-server"}
     versions = [output_of([command, "--version"]).partition(" sha=")[0].strip()
                 for system, command in commands.items() if system in systems]
+    if "multiplexer" in systems:
+        script = "from multiplexer import release; print('Multiplexer', release.version)"
+        versions.append(output_of([str(MULTIPLEXER.with_name("bin") / "python"), "-I", "-c", script]).strip())
     congestion_control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
     return {
         "Date": time.strftime("%Y-%m-%d"),

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 from suite.brokers import Setup, serving
-from suite.catalogue import BY_NAME, MXD, WORKLOADS, Case
+from suite.catalogue import BUSY, BY_NAME, MXD, WORKLOADS, Case
 from suite.results import Results
 from suite.targets import TARGETS, judge
 
@@ -40,7 +40,9 @@ class Suite(unittest.TestCase):
                              {"dpdk-stream", "dpdk-round-trip"})
         for workload in ran:
             for case in workload.cases_with_twins():
-                for figure in workload.figures:
+                if case.system == "multiplexer" and "the Multiplexer is left out" in done.stderr:
+                    continue
+                for figure in set(workload.figures) - ({BUSY} if case.system == "multiplexer" else set()):
                     self.assertEqual(len(results.values(workload.name, case.name, figure)), 1, (case, figure))
         for target in TARGETS:
             self.assertEqual(judge(target, results) is not None, BY_NAME[target.workload] in ran, target.title)
