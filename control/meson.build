@@ -45,9 +45,9 @@ mxd_sources = files(
   'process/config_file.cc',
   'process/event_loop.cc',
   'process/main.cc',
+  'process/memory_log.cc',
   'process/network.cc',
   'process/options.cc',
-  'process/test_aids.cc',
   'tls/certificates.cc',
   'tls/tls_keeper.cc',
 )

@@ -97,7 +97,8 @@ def beside_multiplexer(workload: Workload) -> Workload:
     added = []
     for case in workload.cases:
         if case.name == "nats":
-            label = f"SDK, through the {name}" if "--library" in workload.load else name
+            label = name + case.label.removeprefix("NATS").replace("wildcards", "patterns")
+            label = f"{name}, SDK" if "--library" in workload.load else label
             added.append(Case("multiplexer", label, "multiplexer", case.load))
         elif case.name in ALSO_FOR_MULTIPLEXER.get(workload.name, ()):
             added.append(replace(case, name=f"multiplexer-{case.name}".removesuffix("-mxd"), system="multiplexer",

@@ -1,9 +1,11 @@
 #include "control/cli/command.h"
 
+#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 
 #include "control/cli/output.h"
 #include "proto/text.h"
@@ -132,6 +134,12 @@ Flag Command::text(const std::string& names, const std::string& value, std::opti
   return parsed(names, value, "", help, [&target](const std::string& given) { target = given; });
 }
 
+Flag Command::file(const std::string& names, std::optional<std::string>& target, const std::string& help) {
+  return parsed(names, "FILE", "", help, [&target](const std::string& given) {
+    if (!given.empty()) target = given;
+  });
+}
+
 Flag Command::texts(const std::string& names, const std::string& value, std::vector<std::string>& target,
                     const std::string& help) {
   const auto take = [&target](const CLI::results_t& given) { return target = given, true; };
@@ -148,10 +156,14 @@ Flag Command::seconds(const std::string& names, double& target, const std::strin
 }
 
 Flag Command::timeout(double& target, const std::string& help) {
-  return parsed("--timeout", "SECONDS", fmt::format("{}", target), help + "; negative: for ever",
-                [&target](const std::string& given) {
-                  target = parse_whole(given, target) && target < 0 ? kMostSeconds : parse_seconds("--timeout", given);
-                });
+  return parsed(
+      "--timeout", "SECONDS", fmt::format("{}", target), help + "; negative: for ever",
+      [&target](const std::string& given) {
+        if (!absl::SimpleAtod(given, &target) || std::isnan(target)) {
+          throw UsageError("--timeout: " + proto::in_quotes(given) + " is not a number of seconds, such as 0.5");
+        }
+        if (target < 0 || target > kMostSeconds) target = kMostSeconds;
+      });
 }
 
 void Command::choice_of_action(const std::vector<std::string>& choices, std::string& target) {

@@ -58,10 +58,12 @@ class Command {
   Flag text(const std::string& names, const std::string& value, std::string& target, const std::string& help);
   Flag text(const std::string& names, const std::string& value, std::optional<std::string>& target,
             const std::string& help);
+  // A FILE, for which an empty value is the same as no flag.
+  Flag file(const std::string& names, std::optional<std::string>& target, const std::string& help);
   Flag texts(const std::string& names, const std::string& value, std::vector<std::string>& target,
              const std::string& help);
   Flag seconds(const std::string& names, double& target, const std::string& help);  // over 0
-  // --timeout, for which a negative number means no limit.
+  // --timeout, which may be 0, or negative for no limit.
   Flag timeout(double& target, const std::string& help);
   // The first argument or --action, which must be one of `choices`.
   void choice_of_action(const std::vector<std::string>& choices, std::string& target);

@@ -72,7 +72,7 @@ int consume(Session& session, const ConsumeFlags& flags, const Consumer& consume
   const auto lost = std::make_shared<std::atomic<std::uint64_t>>(0);
   session.client().set_loss_observer([lost](const multiplexer::LossNotice& notice) { *lost += notice.dropped(); });
   session.client().confirm_after_on_message(false);
-  session.connect();
+  flags.waits_for_brokers ? session.try_connect() : session.connect();
   catch_interrupts();
   announce(fmt::format("receiving as instance {}", session.client().instance_id()));
   Consumption consumption(session, flags, consumer);

@@ -8,6 +8,7 @@ namespace mx::cli {
 struct ConsumeFlags {
   std::uint64_t count = 0;
   double seconds = 0;
+  bool waits_for_brokers = false;  // rather than fail when none is reached at the start
 
   void declare(Command& command);
 };

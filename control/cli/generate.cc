@@ -229,10 +229,10 @@ void add_generate_commands(Command& program) {
   Command constants = program.subcommand("generate_constants", "Write a rules file's types as C++, Python or Rust");
   constants.details("An output of - is standard output. A name that is no valid identifier is refused.");
   constants.text("RULES,--rules", "", flags->rules, "The rules file").required();
-  constants.text("--cxx", "FILE", flags->cxx, "A header with multiplexer::peers and multiplexer::types");
-  constants.text("--python", "FILE", flags->python, "A module with the classes peers and types");
-  constants.text("--pyi", "FILE", flags->stub, "That module's type stub");
-  constants.text("--rust", "FILE", flags->rust, "A file with the modules peers and types");
+  constants.file("--cxx", flags->cxx, "A header with multiplexer::peers and multiplexer::types");
+  constants.file("--python", flags->python, "A module with the classes peers and types");
+  constants.file("--pyi", flags->stub, "That module's type stub");
+  constants.file("--rust", flags->rust, "A file with the modules peers and types");
   constants.action([flags] { return generate_constants(*flags); });
 }
 

@@ -13,7 +13,7 @@ void write_sdk_line(multiplexer::LogLevel level, std::string_view line) {
 }  // namespace
 
 void LogFlags::declare(Command& program) {
-  program.text("--logging-file", "PATH", given_.file, "Also append the log to this file, as a binary stream");
+  program.file("--logging-file", given_.file, "Also append the log to this file, as a binary stream");
   program.text("--logging-fd", "N", given_.descriptor, "Also write the binary stream to this open descriptor");
   program.text("--verbosity", "LEVEL", given_.verbosity,
                "error, warning, info or debug (MX_LOG_VERBOSITY, else error)");

@@ -144,6 +144,7 @@ void add_log_commands(Command& program) {
   stream.action([flags] { return stream_logs(*flags); });
 
   Command receive = program.subcommand("receivelogs", "Print the entries of LOGS_STREAM messages, until Ctrl-C");
+  flags->limits.waits_for_brokers = true;
   flags->limits.declare(receive);
   receive.toggle("--json", flags->json, "One JSON object for each entry");
   flags->brokers.declare(receive);

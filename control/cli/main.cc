@@ -2,6 +2,7 @@
 #include "control/cli/commands.h"
 #include "control/cli/interrupt.h"
 #include "control/cli/run_multiplexer.h"
+#include "control/process/parent_pipe.h"
 
 namespace mx::cli {
 namespace {
@@ -29,7 +30,11 @@ void declare_commands(Command& program, LogFlags& log) {
 int main(int argc, char** argv) {
   mx::cli::LogFlags log;
   const int status = mx::cli::run_program(
-      argc, argv, [&](mx::cli::Command& program) { mx::cli::declare_commands(program, log); }, [&] { log.open(); });
+      argc, argv, [&](mx::cli::Command& program) { mx::cli::declare_commands(program, log); },
+      [&] {
+        mx::control::end_with_parent_test();
+        log.open();
+      });
   if (status != mx::cli::kSucceeded) mx::cli::note_failure();
   return status;
 }

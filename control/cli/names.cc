@@ -80,7 +80,7 @@ Names::Names(const std::optional<std::string>& rules_path) {
 }
 
 void declare_rules_flag(Command& command, std::optional<std::string>& path) {
-  command.text("--rules", "FILE", path, "The rules file, for the names of types").environment("MX_RULES");
+  command.file("--rules", path, "The rules file, for the names of types").environment("MX_RULES");
 }
 
 }  // namespace mx::cli

@@ -85,13 +85,11 @@ int control_recording(const RecordingFlags& flags, RecordingControl::Action acti
   if (stay) catch_interrupts();
   const bool all_reached = join_as_recorder(session, stay);
   bool staying = stay;
-  bool any_recorded = false;
   std::set<std::uint64_t> ours;  // the brokers on which this command started a recording
   ControlCalls calls(
       session, proto::message_type::kRecordingControl,
       [&](const Event& answer) {
         const auto status = multiplexer::parse_message<RecordingStatus>(*answer.message);
-        any_recorded = any_recorded || status.recording();
         // A recording that runs already will do: after a lost connection it may be the one that this command asked for.
         if (staying && status.recording() && !status.error().empty()) return;
         flags.records.json ? print_json(recording_fields(to_text(answer.connection.target()), status))
@@ -112,7 +110,7 @@ int control_recording(const RecordingFlags& flags, RecordingControl::Action acti
   staying = false;
   calls.ask_all(flags.request(RecordingControl::STOP),
                 [&](const auto& connection) { return ours.contains(connection.multiplexer_id()); });
-  return any_recorded ? calls.status() : kFailed;
+  return calls.status();
 }
 
 // What follows a torn record could not be read.
@@ -204,7 +202,7 @@ int tap_brokers(const RecordingFlags& flags) {
     return std::find(refused.begin(), refused.end(), connection) == refused.end();
   });
   output.flush();
-  return (all_reached || flags.stay) && attempts > 0 ? calls.status() : kFailed;
+  return flags.stay || (all_reached && attempts > 0) ? calls.status() : kFailed;
 }
 
 int run_recording(RecordingFlags& flags) {
@@ -232,7 +230,7 @@ void add_recording_commands(Command& program) {
   command.toggle("--stay", flags->stay,
                  "start: go on until Ctrl-C, starting it on brokers that come back, then stop it. "
                  "tap: a broker that is away is no failure");
-  command.text("--out", "FILE", flags->out, "tap: append a recording to this file; - is standard output");
+  command.file("--out", flags->out, "tap: append a recording to this file; - is standard output");
   command.toggle("--text", flags->text, "tap: a line for each record");
   declare_rules_flag(command, flags->records.rules);
   command.texts("--message-type", "TYPE", flags->records.types, "tap: only this type, by name or number; repeatable");

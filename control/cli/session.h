@@ -23,7 +23,7 @@ class Session {
   Session(const BrokerFlags& flags, std::uint32_t peer_type);
 
   multiplexer::ThreadedClient& client() { return client_; }
-  Deadline answer_deadline() const { return deadline_in(timeout_); }
+  Deadline answer_deadline() const { return timeout_ > 0 ? deadline_in(timeout_) : Deadline::clock::now(); }
 
   // Names each broker that gave no welcome, and returns whether all did. The client goes on trying those.
   bool try_connect();

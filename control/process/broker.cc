@@ -12,8 +12,8 @@
 #include "control/monitor/monitor.h"
 #include "control/process/event_loop.h"
 #include "control/process/host.h"
+#include "control/process/memory_log.h"
 #include "control/process/network.h"
-#include "control/process/test_aids.h"
 #include "dataplane/shard/shard.h"
 
 namespace mx::control {
@@ -77,7 +77,7 @@ class Broker {
     start_watchdog();
     pulse();
     loop_.every(kPulseInterval, [this] { pulse(); });
-    start_test_aids(options_.test_aids, controller_.context(), [this] { stop(); });
+    start_memory_log(controller_.context(), options_.memory_log_every);
     start_monitor();
     for (unsigned index = 0; index < shards_.size(); ++index) start_shard(index);
     announce();

@@ -4,6 +4,7 @@
 #include "control/process/event_loop.h"
 #include "control/process/host.h"
 #include "control/process/network.h"
+#include "control/process/parent_pipe.h"
 #include "proto/text.h"
 
 namespace mx::control {
@@ -33,6 +34,7 @@ int run(const Options& options) {
     return 0;
   }
   EventLoop::block_signals();
+  end_with_parent_test();
   const log::Session session("mxd", options.log);
   // libprotobuf would write to standard error by itself, on a shard's thread too, whenever a peer gave it cause.
   google::protobuf::SetLogHandler(nullptr);

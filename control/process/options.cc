@@ -208,8 +208,8 @@ class Parser {
     text("--log-format", "text|json", "The form of the log on standard error (text)", options_.log.format);
     text("--logging-file", "PATH", "Also append the log here, as a binary stream", options_.log.file);
     text("--logging-fd", "N", "Also write the binary stream to this open descriptor", options_.log.descriptor);
-    count("--memory-log-every", "Log the memory in use after every N messages; 0 never (0)",
-          options_.test_aids.memory_log_every, 0, UINT32_MAX);
+    count("--memory-log-every", "Log the memory in use after every N messages; 0 never (0)", options_.memory_log_every,
+          0, UINT32_MAX);
   }
 
   void declare_recording() {
@@ -258,7 +258,6 @@ class Parser {
     if (options_.listen.tls && (options_.tls_files.certificate.empty() || options_.tls_files.key.empty())) {
       throw std::runtime_error("--tls-address needs --tls-certificate and --tls-key");
     }
-    options_.test_aids.parent_pipe = inherited_parent_pipe();
     if (threads_ == 0) threads_ = threads_in_environment();
     if (threads_ == 0) threads_ = std::min<std::size_t>(options_.cpus.size(), dataplane::kMaxShards - 1);
     if (threads_ == 0) threads_ = traditional_ ? 1 : default_shards(allowed_cpus().size(), cgroup_);

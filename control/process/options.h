@@ -6,7 +6,6 @@
 #include "control/backend.h"
 #include "control/core/policy.h"
 #include "control/log/log.h"
-#include "control/process/test_aids.h"
 #include "control/tls/certificates.h"
 #include "dataplane/shard/shared_state.h"
 
@@ -29,7 +28,7 @@ struct Options {
 
   std::optional<HostAndPort> monitor_address;
   std::string monitor_port_file;
-  TestAids test_aids;
+  std::uint64_t memory_log_every = 0;  // messages
 };
 
 // Returns the exit status instead when it has printed the help, the version or what is wrong.

@@ -69,6 +69,15 @@ class CommandLines(InteropTest):
                         for program in (THEIRS, OURS))
         self.assertEqual(set(), theirs - ours)
 
+    def test_commands_that_wait_for_a_broker(self):
+        broker = self.broker(OURS, "--allow-tap", "--recording-dir", ".")
+        broker.stop()
+        waiting = [Background(self, [tool, *words, *broker.M]).await_err(broker.address) for tool in (THEIRS, OURS)
+                   for words in (["receivelogs"], ["recording", "start", "--stay"], ["recording", "tap", "--out", ""])]
+        broker = self.broker(OURS, "--allow-tap", "--recording-dir", ".", address=broker.address)
+        eventually(lambda: broker.metric("mx_peers") == len(waiting), "all of them")
+        eventually(lambda: broker.metric("mx_recording_active"), "the recording")
+
     def test_readiness_during_a_stop(self):
         for program in THEIRS, OURS:
             broker = self.broker(program)
@@ -90,7 +99,7 @@ class CommandLines(InteropTest):
             return shape(self.execute(tool, "rules", *arguments, status=status).out).removeprefix("multiplexer N: ")
 
         self.assertEqual(f"{in_use}\n", line("status", *broker.M, "--timeout=-1", "--verbosity", "LOWVERBOSITY"))
-        self.assertEqual(f"unchanged; {in_use}\n", line(*broker.M, "reload"))
+        self.assertEqual(f"unchanged; {in_use}\n", line(*broker.M, "reload", "--timeout", "+60"))
         self.rules.write_text(good + "# changed\n")
         self.assertEqual(f"reloaded; {in_use}\n", line("--action", "reload", "-M" + broker.address))
         self.rules.write_text("bad")
@@ -194,7 +203,8 @@ class Files(InteropTest):
 
 class Constants(InteropTest):
     def generate(self, tool, flag, name):
-        self.assertEqual(name + "\n", self.execute(tool, "generate_constants", "--rules", self.rules, flag, name).out)
+        self.assertEqual(name + "\n", self.execute(tool, "generate_constants", "--rules", self.rules, flag, name,
+                                                   "--pyi", "").out)
         return self.folder / name
 
     def test_python(self):

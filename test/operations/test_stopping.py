@@ -95,9 +95,10 @@ class Stopping(OperationsTest):
         # The last one leaves a recording running.
         self.assertEqual([0, 0, 0, 1], [command.process.wait(SOON) for command in commands])
 
-    def test_variable_for_a_parent_pipe_that_was_not_inherited_is_ignored(self):
+    def test_programs_end_with_the_parent_pipe_if_they_inherited_it(self):
         broker = Broker(self, env={"MX_TEST_PARENT_FD": "3"})
+        piped = {"env": {"MX_TEST_PARENT_FD": "0"}, "stdin": subprocess.PIPE}
+        for child in Broker(self, **piped), self.listen(broker, **piped):
+            child.process.stdin.close()
+            self.assertEqual(0, child.wait())
         self.assertEqual(200, http_get(broker.monitor, "/readyz")[0])
-        child = Broker(self, env={"MX_TEST_PARENT_FD": "0"}, stdin=subprocess.PIPE)
-        child.process.stdin.close()
-        self.assertEqual((0, None), (child.wait(), broker.process.poll()))

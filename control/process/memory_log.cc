@@ -1,13 +1,9 @@
-#include "control/process/test_aids.h"
+#include "control/process/memory_log.h"
 
-#include <absl/strings/numbers.h>
-#include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
 
-#include "control/core/context.h"
 #include "control/log/log.h"
 
 namespace mx::control {
@@ -33,24 +29,8 @@ void log_memory(Context& context, std::uint64_t every, std::uint64_t marks_logge
 
 }  // namespace
 
-std::optional<int> inherited_parent_pipe() {
-  const char* const text = std::getenv("MX_TEST_PARENT_FD");
-  int descriptor = -1;
-  struct stat facts {};
-  if (text == nullptr || !absl::SimpleAtoi(text, &descriptor) || fstat(descriptor, &facts) != 0) return std::nullopt;
-  return S_ISFIFO(facts.st_mode) ? std::optional(descriptor) : std::nullopt;
-}
-
-void start_test_aids(const TestAids& aids, Context& context, const Task& stop) {
-  if (aids.memory_log_every != 0) log_memory(context, aids.memory_log_every, 0);
-  if (!aids.parent_pipe) return;
-  // Not through Asio, which would make the pipe non-blocking for the test's other children too.
-  context.scheduler.every(std::chrono::milliseconds(100), [&context, stop, pipe = *aids.parent_pipe] {
-    pollfd end{pipe, 0, 0};
-    if (context.stopping || poll(&end, 1, 0) <= 0 || (end.revents & POLLHUP) == 0) return;
-    log::info("the test that started this broker has ended");
-    stop();
-  });
+void start_memory_log(Context& context, std::uint64_t every_messages) {
+  if (every_messages != 0) log_memory(context, every_messages, 0);
 }
 
 }  // namespace mx::control
