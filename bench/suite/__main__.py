@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import importlib.util
+import math
 import os
 import resource
 import shlex
@@ -29,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", metavar="A,B", help="only these cases")
     add("--rounds", type=int, default=5, help="runs of each case (%(default)s)")
     add("--seconds", type=float, default=0.35, help="the length of a run (%(default)s)")
+    add("--minutes", type=float, default=math.inf, help="leave out the rounds that would end later than this")
     add("--cpus", metavar="G,B[,B2]", help="the generator's CPU, the broker's, and a second shard's (the last ones)")
     add("--mxd", type=Path, default=ROOT / "build/bin/mxd", metavar="PATH", help="the broker (build/bin/mxd)")
     add("--mxd-args", type=shlex.split, default=[], metavar="FLAGS", help="as in --mxd-args='--transport epoll'")
@@ -37,10 +39,12 @@ def parse_arguments() -> argparse.Namespace:
         help="where results.json, results.md and the charts go (build/results)")
     add("--from", dest="sources", type=Path, nargs="+", metavar="JSON",
         help="run nothing and report these results; a later file's workloads replace an earlier one's")
-    add("--publish", action="store_true", help="also rewrite docs/performance.md's tables, and docs/charts/")
+    add("--publish", action="store_true", help="also rewrite the figures in README.md and docs/")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not 0.001 <= arguments.seconds <= 3600:
         parser.error("--rounds is at least 1, and --seconds from 0.001 to 3600")
+    if not arguments.minutes > 0:
+        parser.error("--minutes is more than 0")
     return arguments
 
 
@@ -102,7 +106,7 @@ def measure(arguments: argparse.Namespace) -> Results:
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    return runner.run(setup, plan, arguments.rounds, arguments.seconds)
+    return runner.run(setup, plan, arguments.rounds, arguments.seconds, 60 * arguments.minutes)
 
 
 def load(paths: list[Path]) -> Results:
@@ -134,14 +138,14 @@ def main() -> int:
     arguments.out.mkdir(parents=True, exist_ok=True)
     results = load(arguments.sources) if arguments.sources else measure(arguments)
     write_files(results, arguments.out)
-    sections = tables.sections(results)
-    report = "\n\n".join(filter(None, (sections[name] for name in ("setup", "workloads", "estimate", "targets"))))
+    report = tables.report(results)
     (arguments.out / "results.md").write_text(report + "\n", encoding="utf-8")
     print(report)
     print(f"\nThe tables, JSON and charts are in {arguments.out}", file=sys.stderr)
     if arguments.publish:
-        page = ROOT / "docs/performance.md"
-        page.write_text(tables.rewrite(page.read_text(encoding="utf-8"), results), encoding="utf-8")
+        for name, sections in tables.PAGES.items():
+            page = ROOT / name
+            page.write_text(tables.rewrite(page.read_text(encoding="utf-8"), sections, results), encoding="utf-8")
         write_files(results, ROOT / "docs/charts")
     for key, why in results.failures.items():
         print(f"{key} failed: {why}", file=sys.stderr)

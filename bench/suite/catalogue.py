@@ -17,6 +17,9 @@ CONNECT = "idle_connect_seconds"
 P50 = "p50_us"
 P99 = "p99_us"
 PERCENTILES = (P50, "p90_us", P99, "p99.9_us", "p99.99_us")
+# And those that the suite adds.
+CIPHER = "cipher_ns_per_message"
+BUFFER = "relay_buffer_bytes"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Case:
     scraped: bool = False
     tls: bool = False
     memif: bool = False
+    # For the relay: the buffer sizes to try before the first round. The cheapest is kept.
+    buffers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,13 @@ NATS, REDIS, ZEROMQ, RELAY = peer("nats"), peer("redis"), peer("zeromq"), peer("
 NATS_BASELINE = peer("nats", baseline=True)
 RELAY_POLLING = Case("relay-polling", "byte relay, polling", "relay", broker="--spin", baseline=True)
 CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ)
-STREAM_CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ, RELAY)
+# No stream has more than 512 KiB in flight.
+BEST_RELAY = replace(RELAY, baseline=True, buffers=tuple(kib << 10 for kib in (16, 32, 64, 128, 256, 512)))
+STREAM_CONTEST = (*CONTEST, BEST_RELAY)
+# The relay carries bare payloads. This one shows how much of mxd's distance from it is the envelope's bytes.
+SMALL_STREAM_CONTEST = (*STREAM_CONTEST, replace(
+    BEST_RELAY, name="relay-framed", label="byte relay, 135 B like mxd's frames", baseline=False,
+    load=f"--size 135 --window {(512 << 10) // 100}"))
 
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
@@ -76,7 +87,10 @@ def costed(name: str, label: str, load: str = "", broker: str = "", baseline: bo
 
 
 def with_and_without_tls(name: str, title: str, load: str, figures: tuple[str, ...]) -> Workload:
-    return Workload(name, title, load, figures, (costed("plain", "plain"), replace(costed("tls", "TLS 1.3"), tls=True)))
+    return Workload(name, title, load, figures, (
+        costed("plain", "plain", baseline=True),
+        replace(costed("tls", "TLS 1.3"), tls=True),
+    ))
 
 
 def with_and_without_dpdk(name: str, title: str, load: str, figures: tuple[str, ...]) -> Workload:
@@ -108,10 +122,10 @@ def beside_multiplexer(workload: Workload) -> Workload:
 
 
 WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
-    Workload("stream-100", "100 B, 1→1", "stream", COSTS, STREAM_CONTEST),
+    Workload("stream-100", "100 B, 1→1", "stream", COSTS, SMALL_STREAM_CONTEST),
     Workload("stream-1k", "1 KiB, 1→1", "stream --size 1024", COSTS, STREAM_CONTEST),
     Workload("stream-64k", "64 KiB, 1→1", "stream --size 65536", COSTS, STREAM_CONTEST),
-    Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), STREAM_CONTEST),
+    Workload("fan-out", "100 B, 1→16", "stream --consumers 16", (DELIVERIES, CPU, RSS), SMALL_STREAM_CONTEST),
     Workload("mixed", "Mixed feed, 16→8", "mixed", (RATE, DELIVERIES, CPU, RSS), CONTEST, length=2),
     Workload("any", "100 B, to any of 16", "stream --consumers 16 --whom any", COSTS, (MXD, NATS, ZEROMQ)),
     Workload("askers", "64 askers, one answerer", "round-trip --askers 64", (RATE, P50, P99, CPU, RSS), CONTEST),

@@ -33,12 +33,12 @@ BAR_CHARTS = {
         Panel("stream-1k", RATE, "messages a second"),
         Panel("stream-64k", RATE, "messages a second"),
         Panel("fan-out", DELIVERIES, "deliveries a second"),
-        Panel("askers", RATE, "round trips a second"),
+        Panel("mixed", RATE, "messages a second"),
         Panel("round-trip", P50, "median µs, less is better", ("mxd-polling", "mxd", *PEERS, "relay-polling")),
     )),
     "cost": ("What the broker spends, less is better", (
         *(Panel(name, CPU, "CPU ns a message", ("mxd-sleeping", *PEERS, "relay"))
-          for name in ("stream-100", "stream-1k", "stream-64k", "fan-out", "askers")),
+          for name in ("stream-100", "stream-1k", "stream-64k", "fan-out", "mixed")),
         Panel("idle", IDLE_RSS, "resident bytes a connection"),
     )),
 }
@@ -51,7 +51,8 @@ def short_label(case: Case) -> str:
 
 def cases_of(panel: Panel, results: Results) -> list[Case]:
     by_name = {case.name: case for case in BY_NAME[panel.workload].cases}
-    return [by_name[name] for name in panel.cases if results.values(panel.workload, name, panel.figure)]
+    return [by_name[name] for name in panel.cases
+            if name in by_name and results.values(panel.workload, name, panel.figure)]
 
 
 def draw_bars(axes: Any, panel: Panel, results: Results) -> None:

@@ -6,15 +6,20 @@ import random
 import re
 import shlex
 import shutil
+import statistics
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of, pinned, serving
-from .catalogue import Case, Workload
+from .catalogue import BUFFER, CIPHER, CPU, TWIN, Case, Workload
+from .cipher import nanoseconds_per_byte
 from .results import Results
 
 WARMUP_SHARE = 0.25
+BUFFER_PASSES = 3
 
 Plan = list[tuple[Workload, list[Case]]]
 
@@ -44,14 +49,13 @@ class Progress:
         print(("\r\x1b[K" if sys.stderr.isatty() else "") + text, file=sys.stderr, flush=True)
 
 
-def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> dict[str, float]:
+def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> dict[str, Any]:
     seconds *= workload.length
     with serving(setup, workload, case) as flags:
         command = [str(setup.mxbench), *shlex.split(f"{workload.load} {case.load}"), *flags, "--json",
                    "--seconds", str(seconds), "--warmup", str(seconds * WARMUP_SHARE)]
         output = output_of(pinned({setup.generator_cpu}, command), timeout=2 * seconds + 120)
-    figures: dict[str, float] = json.loads(output)
-    figures.pop("tls_cipher", None)
+    figures: dict[str, Any] = json.loads(output)
     return figures
 
 
@@ -86,24 +90,87 @@ def describe(setup: Setup, plan: Plan, rounds: int, seconds: float) -> dict[str,
     }
 
 
-def run(setup: Setup, plan: Plan, rounds: int, seconds: float) -> Results:
-    results = Results(describe(setup, plan, rounds, seconds))
-    progress = Progress(rounds * sum(len(cases) for _, cases in plan))
-    order = random.Random(0)  # Shuffled, so that no case always follows the same other.
-    ticks_before, stolen_before = processor_ticks()
-    for number in range(1, rounds + 1):
+class Rounds:
+    """Runs cases, and keeps what one run learns for the next."""
+
+    def __init__(self, setup: Setup, seconds: float, results: Results, progress: Progress) -> None:
+        self.setup = setup
+        self.seconds = seconds
+        self.results = results
+        self.progress = progress
+        self.order = random.Random(0)  # Shuffled, so that no case always follows the same other.
+        self.buffers: dict[str, int] = {}  # The relay's best, by "workload/case".
+        self.cipher_costs: dict[str, float] = {}  # Of this round, in ns for each byte.
+
+    def fail(self, key: str, error: BenchError) -> None:
+        self.results.failures[key] = str(error)
+        self.progress.say(f"{key} failed: {error}")
+
+    def try_buffers(self, workload: Workload, case: Case, passes: int) -> None:
+        """These runs are not reported: the least of several noisy figures would flatter the relay."""
+        key = f"{workload.name}/{case.name}"
+        costs: dict[int, list[float]] = {size: [] for size in case.buffers}
+        try:
+            for _ in range(passes):
+                for size in self.order.sample(case.buffers, len(case.buffers)):
+                    self.progress.begin(f"the relay's buffer, {workload.name}", str(size))
+                    costs[size].append(run_case(self.setup, workload, with_buffer(case, size), self.seconds)[CPU])
+            self.buffers[key] = min(costs, key=lambda size: statistics.median(costs[size]))
+        except BenchError as error:
+            self.fail(key, error)
+
+    def measure(self, workload: Workload, case: Case) -> dict[str, float]:
+        if size := self.buffers.get(f"{workload.name}/{case.name.removesuffix(TWIN)}"):
+            return run_case(self.setup, workload, with_buffer(case, size), self.seconds) | {BUFFER: size}
+        figures = run_case(self.setup, workload, case, self.seconds)
+        if cipher := figures.pop("tls_cipher", None):
+            self.results.setup["TLS cipher"] = cipher
+            if "frame_bytes" in figures:
+                if cipher not in self.cipher_costs:
+                    self.cipher_costs[cipher] = nanoseconds_per_byte(cipher, self.setup.broker_cpu)
+                figures[CIPHER] = self.cipher_costs[cipher] * figures["frame_bytes"]
+        return figures
+
+    def run_round(self, plan: Plan, number: int) -> None:
+        self.cipher_costs.clear()
         for workload, cases in plan:
-            for case in order.sample(cases, len(cases)):
-                progress.begin(f"round {number}, {workload.name}", case.name)
+            for case in self.order.sample(cases, len(cases)):
+                self.progress.begin(f"round {number}, {workload.name}", case.name)
                 key = f"{workload.name}/{case.name}"
                 try:
-                    if key not in results.failures:
-                        results.add(workload.name, case.name, run_case(setup, workload, case, seconds))
+                    if key not in self.results.failures:
+                        self.results.add(workload.name, case.name, self.measure(workload, case))
                 except BenchError as error:
-                    results.failures[key] = str(error)
-                    progress.say(f"{key} failed: {error}")
+                    self.fail(key, error)
+
+
+def with_buffer(case: Case, size: int) -> Case:
+    return replace(case, broker=f"{case.broker} --buffer {size}")
+
+
+def run(setup: Setup, plan: Plan, rounds: int, seconds: float, limit_seconds: float) -> Results:
+    """Runs one round at least, and no further one that would end after `limit_seconds`."""
+    relays = [(workload, case) for workload, cases in plan for case in cases
+              if case.buffers and not case.name.endswith(TWIN)]
+    passes = min(rounds, BUFFER_PASSES)
+    progress = Progress(rounds * sum(len(cases) for _, cases in plan)
+                        + passes * sum(len(case.buffers) for _, case in relays))
+    results = Results(describe(setup, plan, rounds, seconds))
+    runs = Rounds(setup, seconds, results, progress)
+    ticks_before, stolen_before = processor_ticks()
+    for workload, case in relays:
+        runs.try_buffers(workload, case, passes)
+    longest_round = 0.0
+    for number in range(1, rounds + 1):
+        start = time.monotonic()
+        if number > 1 and start + longest_round > progress.start + limit_seconds:
+            progress.say(f"round {number} would pass the time limit, and is left out with any after it")
+            results.setup |= describe(setup, plan, number - 1, seconds)
+            break
+        runs.run_round(plan, number)
+        longest_round = max(longest_round, time.monotonic() - start)
     ticks, stolen = processor_ticks()
     share = (stolen - stolen_before) / max(ticks - ticks_before, 1)
     results.setup["Noise"] = f"a hypervisor took {share:.0%} of the CPU time"
-    progress.say(f"{progress.total} runs in {time.monotonic() - progress.start:.0f} s")
+    progress.say(f"{progress.done} runs in {time.monotonic() - progress.start:.0f} s")
     return results

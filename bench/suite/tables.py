@@ -1,10 +1,10 @@
 """Results as Markdown, and their place in a page of the manual."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from .catalogue import (BUSY, CONNECT, CPU, DELIVERIES, IDLE_RSS, PERCENTILES, RATE, RSS, SYSTEM_NAMES, TWIN,
-                        WORKLOADS, Workload)
+from .catalogue import (BUFFER, BUSY, CIPHER, CONNECT, CPU, DELIVERIES, IDLE_RSS, P50, PERCENTILES, RATE, RSS,
+                        SYSTEM_NAMES, TWIN, WORKLOADS, Workload)
 from .results import Results
 from .targets import TARGETS, Target, Verdict, judge
 
@@ -16,8 +16,28 @@ COLUMNS = {
     BUSY: ("shards busy, ns/message", 1),
     RSS: ("RSS, MiB", 1 << 20),
     IDLE_RSS: ("RSS, B/connection", 1),
+    CIPHER: ("the cipher alone, ns/message", 1),
+    BUFFER: ("buffer, KiB", 1 << 10),
     CONNECT: ("connecting all, s", 1),
 } | {name: (name.replace("_us", ", µs"), 1) for name in PERCENTILES}
+
+HEADLINES = (
+    ("100 B events a second", "stream-100", RATE),
+    ("1 KiB events a second", "stream-1k", RATE),
+    ("64 KiB events a second", "stream-64k", RATE),
+    ("events a second of a mixed feed, 16→8", "mixed", RATE),
+    ("median round trip, µs", "round-trip", P50),
+    ("memory for an idle connection, B", "idle", IDLE_RSS),
+)
+
+TARGETS_LEGEND = """\
+- A figure with × is a ratio of medians. mxd's CPU time is compared with `--busy-poll 0`.
+- **Spread** is how far the row's baseline differs from itself. It runs twice in each round, and this is the median of
+  the differences. A difference within the spread is none; "unchanged" means no worse than that.
+- **Where the generator was the limit**, a rate is only a lower bound, so its row also compares the brokers' CPU time
+  for each message. Either may meet the target.
+- **Lead over** is how many times better mxd's figure is than that system's. A row is met only if every lead exceeds
+  the spread."""
 
 ENVELOPE_BYTES = 36  # Frame header, id, sender, type, and the payload's tag and length.
 NIC_BYTES_PER_SECOND = 100e9 / 8 * 1448 / 1538  # TCP payload at an MTU of 1500.
@@ -74,17 +94,19 @@ def targets_table(results: Results) -> str:
 
 
 def workload_table(workload: Workload, results: Results) -> str:
+    figures = (*workload.figures, *(figure for figure in (CIPHER, BUFFER) if any(
+        results.values(workload.name, case.name, figure) for case in workload.cases)))
     rows = []
     for case in workload.cases:
         key = f"{workload.name}/{case.name}"
         if key in results.failures:
-            rows.append([case.label, f"failed: {as_text(results.failures[key])}"] + [""] * (len(workload.figures) - 1))
+            rows.append([case.label, f"failed: {as_text(results.failures[key])}"] + [""] * (len(figures) - 1))
         elif key in results.runs:
             mark = " †" if results.generator_was_limit(workload.name, case.name) else ""
-            medians = [(results.median(workload.name, case.name, figure), figure) for figure in workload.figures]
+            medians = [(results.median(workload.name, case.name, figure), figure) for figure in figures]
             rows.append([case.label + mark,
                          *("" if value is None else number(value / COLUMNS[figure][1]) for value, figure in medians)])
-    return table(["", *(COLUMNS[figure][0] for figure in workload.figures)], rows)
+    return table(["", *(COLUMNS[figure][0] for figure in figures)], rows)
 
 
 def workload_tables(results: Results) -> str:
@@ -107,21 +129,43 @@ def estimate_table(results: Results) -> str:
                   "32 cores"], rows)
 
 
-def sections(results: Results) -> dict[str, str]:
-    return {
-        "targets": targets_table(results),
-        "workloads": workload_tables(results),
-        "estimate": estimate_table(results),
-        "setup": table(["", ""], ([name, as_text(text)] for name, text in results.setup.items())),
-    }
+def headline_table(results: Results) -> str:
+    systems = [system for system in SYSTEM_NAMES if system != "relay"
+               and any(results.values(workload, system, figure) for _, workload, figure in HEADLINES)]
+    rows = []
+    for title, workload, figure in HEADLINES:
+        medians = [results.median(workload, system, figure) for system in systems]
+        if any(medians):
+            rows.append([title, *("" if median is None else number(median) for median in medians)])
+    return table(["", *(SYSTEM_NAMES[system] for system in systems)], rows)
 
 
-def rewrite(page: str, results: Results) -> str:
+def setup_table(results: Results) -> str:
+    return table(["", ""], ([name, as_text(text)] for name, text in results.setup.items()))
+
+
+Sections = dict[str, Callable[[Results], str]]
+
+# What --publish writes. The manual gets figures only: targets and verdicts are for the report.
+PAGES: dict[str, Sections] = {
+    "README.md": {"headline": headline_table},
+    "docs/performance.md": {"setup": setup_table, "workloads": workload_tables, "estimate": estimate_table},
+}
+
+
+def report(results: Results) -> str:
+    parts = [write(results) for write in (setup_table, workload_tables, estimate_table)]
+    if targets := targets_table(results):
+        parts += ["### Targets", targets, TARGETS_LEGEND]
+    return "\n\n".join(filter(None, parts))
+
+
+def rewrite(page: str, sections: Sections, results: Results) -> str:
     """Replaces what stands between `<!-- bench:NAME -->` and `<!-- /bench -->`, for each section."""
-    for name, text in sections(results).items():
+    for name, write in sections.items():
         before, opening, rest = page.partition(f"<!-- bench:{name} -->")
         _, closing, after = rest.partition("<!-- /bench -->")
         if not closing:
             raise ValueError(f"the page has no <!-- bench:{name} --> followed by <!-- /bench -->")
-        page = f"{before}{opening}\n\n{text}\n\n{closing}{after}"
+        page = f"{before}{opening}\n\n{write(results)}\n\n{closing}{after}"
     return page

@@ -1,8 +1,9 @@
 """The project's speed targets, and the verdict of a set of results on each."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from .catalogue import BUSY, CONNECT, CPU, IDLE_RSS, P50, P99, RATE
+from .catalogue import BUSY, BY_NAME, CIPHER, CONNECT, CPU, IDLE_RSS, P50, P99, RATE
 from .results import Results
 
 RIVALS = ("redis", "zeromq")
@@ -17,9 +18,30 @@ class Target:
     figure: str
     bound: float | None  # The least for a rate, else the most. None: no worse than the baseline's own spread.
     rivals: bool = False  # The case must also be ahead of Redis and ZeroMQ.
+    every_peer: bool = False  # Or of every other broker that runs the workload.
+    # The cipher's own cost is taken off the case's, or added to the baseline's.
+    cipher: Literal["taken off", "added"] | None = None
+
+    def to_lead(self) -> tuple[str, ...]:
+        if self.every_peer:
+            return tuple(case.name for case in BY_NAME[self.workload].cases
+                         if case.name == case.system and case.system not in ("mxd", "relay"))
+        return RIVALS if self.rivals else ()
 
 
 TARGETS = (
+    Target("100 B, 1→1: CPU against the best relay", "stream-100", "mxd-sleeping", "relay", CPU, 1.1),
+    Target("1 KiB, 1→1: CPU against the best relay", "stream-1k", "mxd-sleeping", "relay", CPU, 1.05, every_peer=True),
+    Target("64 KiB, 1→1: CPU against the best relay", "stream-64k", "mxd-sleeping", "relay", CPU, 1.05,
+           every_peer=True),
+    Target("100 B, 1→16: CPU against the best relay", "fan-out", "mxd-sleeping", "relay", CPU, 1.15),
+    Target("Mixed feed: CPU against NATS", "mixed", "mxd-sleeping", "nats", CPU, 0.25),
+    Target("TLS, 100 B: CPU less the cipher's, against plain", "tls-100", "tls", "plain", CPU, 1.25,
+           cipher="taken off"),
+    Target("TLS, 100 B: CPU against plain and the cipher", "tls-100", "tls", "plain", CPU, 1.25, cipher="added"),
+    Target("TLS, 64 KiB: CPU less the cipher's, against plain", "tls-64k", "tls", "plain", CPU, 1.25,
+           cipher="taken off"),
+    Target("TLS, 64 KiB: CPU against plain and the cipher", "tls-64k", "tls", "plain", CPU, 1.25, cipher="added"),
     Target("100 B, 1→1: rate against NATS", "stream-100", "mxd", "nats", RATE, 7, rivals=True),
     Target("1 KiB, 1→1: rate against NATS", "stream-1k", "mxd", "nats", RATE, 3, rivals=True),
     Target("64 KiB, 1→1: rate against NATS", "stream-64k", "mxd", "nats", RATE, 2.5, rivals=True),
@@ -28,9 +50,9 @@ TARGETS = (
     Target("Round trip, polling: p50 against the polling relay", "round-trip", "mxd-polling", "relay-polling", P50,
            1.15, rivals=True),
     Target("Round trip, polling: p50 against NATS", "round-trip", "mxd-polling", "nats", P50, 0.4),
-    Target("Idle connection: RSS", "idle", "mxd", None, IDLE_RSS, 2048, rivals=True),
+    Target("Idle connection: RSS", "idle", "mxd", None, IDLE_RSS, 1000, rivals=True),
     Target("Recurring keys, 10,000 patterns: CPU against no key", "keys", "mxd", "no-key", CPU, 2, rivals=True),
-    Target("Crossing shards: CPU against staying on one", "shards", "across-cores", "same", CPU, 1.5),
+    Target("Crossing shards: CPU against staying on one", "shards", "across-cores", "same", CPU, 1.2),
     Target("One stalled consumer: the others' p50", "stalled", "mxd", "none", P50, None, rivals=True),
     Target("One stalled consumer: the others' p99", "stalled", "mxd", "none", P99, None, rivals=True),
     Target("Ten times the idle connections: CPU", "idle", "mxd", "tenth", CPU, 1.2, rivals=True),
@@ -65,6 +87,16 @@ def lead(results: Results, workload: str, case: str, other: str, figure: str) ->
     return results.ratio(workload, *((case, other) if figure == RATE else (other, case)), figure)
 
 
+def ratio_of(target: Target, baseline: str, results: Results) -> float | None:
+    if target.cipher is None:
+        return results.ratio(target.workload, target.case, baseline, target.figure)
+    cost, plain, cipher = (results.median(target.workload, case, figure)
+                           for case, figure in ((target.case, CPU), (baseline, CPU), (target.case, CIPHER)))
+    if not (cost and plain and cipher):
+        return None
+    return cost / (plain + cipher) if target.cipher == "added" else max(cost - cipher, 0) / plain
+
+
 def judge(target: Target, results: Results) -> Verdict | None:
     """None when the results lack what the target needs."""
     workload, case, figure = target.workload, target.case, target.figure
@@ -73,7 +105,7 @@ def judge(target: Target, results: Results) -> Verdict | None:
     if target.baseline is None:
         measured = results.median(workload, case, figure)
     else:
-        measured = results.ratio(workload, case, target.baseline, figure)
+        measured = ratio_of(target, target.baseline, results)
         spread = results.spread(workload, target.baseline, figure)
         if limited and figure == RATE:
             by_cpu = lead(results, workload, "mxd-sleeping", target.baseline, CPU)
@@ -83,9 +115,9 @@ def judge(target: Target, results: Results) -> Verdict | None:
     bound = target.bound if target.bound is not None else 1 + (spread or 0)
     # A rate that the generator held down is a lower bound, so it still counts when it is enough.
     margin = max(measured, by_cpu or 0) / bound if figure == RATE else bound / max(measured, 1e-9)
-    leads = {rival: ahead for rival in RIVALS
-             if target.rivals and (ahead := lead(results, workload, case, rival, figure)) is not None}
+    leads = {rival: ahead for rival in target.to_lead()
+             if (ahead := lead(results, workload, case, rival, figure)) is not None}
     near = target.bound is not None and spread is not None and max(margin, 1 / margin) < 1 + spread
     not_led = [rival for rival, ahead in leads.items() if margin >= 1 and ahead <= 1 + (spread or 0)]
     return Verdict(measured, by_cpu, limited, spread, leads, margin >= 1 and not not_led, not_led,
-                   target.rivals and len(leads) < len(RIVALS), near)
+                   len(leads) < len(target.to_lead()), near)

@@ -3,6 +3,7 @@ bench_tests = executable(
   'accounting_test.cc',
   'drivers_test.cc',
   'faults_test.cc',
+  'mixed_test.cc',
   dependencies: [generator_dep, gtest_main_dep],
   override_options: test_options,
 )

@@ -101,4 +101,7 @@ class Generator(unittest.TestCase):
         self.expect_refusal("--seconds", "stream", "--seconds", "nan", *flags)
         self.expect_refusal("--size", "stream", "--size", "15", *flags)
         self.expect_refusal("has no --whom any", "stream", "--system", "redis", "--whom", "any", *flags)
+        self.expect_refusal("routes nothing", "mixed", "--system", "relay", *flags)
+        self.expect_refusal("--window", "mixed", "--window", "31", *flags)
+        self.expect_refusal("--size", "mixed", "--size", "100", *flags)
         self.expect_refusal("more than 4 GiB", "stream", "--size", "1000000", "--keys", "100000", *flags)
