@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench", description="Measures mxd beside the Multiplexer, NATS, Redis, "
-                                     "a ZeroMQ proxy and a byte relay, on loopback. It takes about seven minutes.")
+                                     "a ZeroMQ proxy and a byte relay, on loopback. It takes about ten minutes.")
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="names or globs (all)")
     add("--list", action="store_true", help="show the workloads and their cases")

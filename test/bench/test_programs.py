@@ -54,7 +54,8 @@ class Suite(unittest.TestCase):
                      "--mxd-args=--no-such-flag")
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stderr, "stream-100/mxd failed: .*did not start")
-        self.assertEqual(list(Results.load(self.folder / "results.json").runs), ["stream-100/relay"])
+        self.assertEqual(sorted(Results.load(self.folder / "results.json").runs),
+                         ["stream-100/relay", "stream-100/relay-again"])
 
     def test_mistakes_are_named(self):
         for arguments, words in ((["stream-2k"], "no workload matches 'stream-2k'"),
