@@ -153,7 +153,14 @@ class Faults(WithEtcd):
         def wait_for_takeover(victim):
             others = [node for node in site.running_nodes() if node is not victim]
             site.wait(f"{victim.name} is replaced", lambda: sum(len(n.owned()) for n in others) == site.partitions)
-            time.sleep(0.2)  # for the victim to do harm, if it would
+
+            def worked_on_twice(node):
+                spans = history.tenures({node.name: node.records("work")})
+                return all(any(token == held and first < last for token, _, first, last in spans[partition])
+                           for partition, held in node.owned().items())
+
+            # In that time a victim that still worked would have come to each of its old partitions too.
+            site.wait("the successors have made a whole round", lambda: all(map(worked_on_twice, others)))
 
         def freeze_node(victim):
             victim.freeze()

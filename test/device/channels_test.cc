@@ -216,12 +216,19 @@ TEST_F(ChannelsTest, ReceiveTimeoutOfADataCallbackStopsTheDevice) {
 
 TEST_F(ChannelsTest, ConnectWaitsForAnAddressAndThenForItsBroker) {
   cluster.stop(0);
-  ScriptedDevice device({{"peer-type", "201"}, {"channel-config", JOBS_IN}});
+  static std::atomic<int> attempts;
+  attempts = 0;
+  struct Counting : ScriptedDevice {
+    using ScriptedDevice::ScriptedDevice;
+    ClientOptions client_options() override {
+      return {.resolver = [](const std::string&) { return ++attempts, std::vector<std::string>{"127.0.0.1"}; }};
+    }
+  } device({{"peer-type", "201"}, {"channel-config", JOBS_IN}});
   device.idle_in_run();
   device.start();
   ASSERT_TRUE(lines.gets("channel in has no address"));
-  device.properties().set("chans.in.address", cluster.endpoint());
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  device.properties().set("chans.in.address", "localhost:" + std::to_string(cluster.address().second));
+  ASSERT_TRUE(eventually([] { return attempts >= 3; }));
   EXPECT_EQ(device.state(), State::CONNECTING);
   cluster.start(0);
   EXPECT_TRUE(device.reaches(State::RUNNING));

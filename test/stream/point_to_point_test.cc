@@ -1,5 +1,6 @@
 // The point-to-point semantics. The first two suites have one test for each event of its sending and receiving tables.
 #include "StreamFrame.pb.h"
+#include "proto/reserved.h"
 #include "test/stream/with_broker.h"
 
 namespace multiplexer::stream {
@@ -111,10 +112,8 @@ TEST_F(PointToPointSending, NetworkErrorClosesAndFailsTheStateAndNothingResumes)
   const Exposed channel = expose(source.observable(), out);
   States states(channel.state());
   ASSERT_TRUE(states.gets(1));
-  cluster.restart(0);
-  EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST) || states.reason() == Reason::PEER_GONE);
+  crash_and_outlast_reconnects([&] { EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST)); });
   EXPECT_TRUE(states.can_retry());
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
   EXPECT_EQ(cluster.peers(SENDER), 0U);
 }
 
@@ -155,7 +154,11 @@ TEST_F(PointToPointReceiving, ConnectIsAcceptedOnceAndToldOnTheState) {
 
 TEST_F(PointToPointReceiving, ReceiveGivesTheValueAndOnlyThenReturnsItsCredit) {
   Gate gate;
-  Watcher watcher(in, gate.waiter());
+  std::atomic<bool> in_observer = false;
+  Watcher watcher(in, [&, wait = gate.waiter()](const std::string& value) {
+    in_observer = true;
+    wait(value);
+  });
   HandPlayed exposer(cluster, SENDER);
   exposer.open(watcher);
   exposer.say(watcher.stream.instance_id(), StreamFrame::NEXT, 0, "value");
@@ -163,7 +166,11 @@ TEST_F(PointToPointReceiving, ReceiveGivesTheValueAndOnlyThenReturnsItsCredit) {
     const auto credits = exposer.heard(StreamFrame::CREDIT);
     return !credits.empty() && credits.back().number() == 1;
   };
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_TRUE(eventually([&] { return in_observer.load(); }));
+  // The consumer's io thread answers this behind any credit that was sent before.
+  MultiplexerMessage ping = exposer.client().new_message(mx::proto::message_type::kPing);
+  ping.set_to(watcher.stream.instance_id());
+  EXPECT_NO_THROW(exposer.query(ping));
   EXPECT_FALSE(credited());
   gate.open();
   EXPECT_TRUE(eventually(credited));
@@ -237,12 +244,17 @@ TEST_F(PointToPoint, SlowConsumerHoldsUpTheSourceAtTheCapacity) {
   Gate gate;
   Watcher watcher(in, gate.waiter());
   const Exposed channel = expose(source.observable(), out);
-  auto pushing = std::async(std::launch::async, [&] { push(0, 100); });
-  EXPECT_TRUE(eventually([&] { return channel.pending() == 8; }));
-  EXPECT_EQ(pushing.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  EXPECT_EQ(channel.pending(), 8U);
+  std::atomic<int> greatest_lead = 0;  // of the source over the observer
+  auto pushing = std::async(std::launch::async, [&] {
+    for (int pushed = 1; pushed <= 100; ++pushed) {
+      push(pushed - 1, pushed);
+      greatest_lead = std::max(greatest_lead.load(), pushed - static_cast<int>(watcher.values.count()));
+    }
+  });
+  EXPECT_TRUE(eventually([&] { return greatest_lead >= 8; }));
   gate.open();
   pushing.get();
+  EXPECT_EQ(greatest_lead, 8);
   ASSERT_TRUE(watcher.values.gets(100));
   EXPECT_EQ(watcher.values.values(), numbers(0, 100));
 }

@@ -63,11 +63,8 @@ TEST_F(BrokerSending, BrokerErrorClosesAndFailsTheState) {
   const Exposed channel = expose(source.observable(), out);
   States states(channel.state());
   ASSERT_TRUE(states.gets(1));
-  cluster.kill(0);
-  EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST));
+  crash_and_outlast_reconnects([&] { EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST)); });
   EXPECT_TRUE(states.can_retry());
-  cluster.start(0);
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
   EXPECT_EQ(cluster.peers(SENDER), 0U);
 }
 
@@ -93,7 +90,8 @@ TEST_F(BrokerSending, SubscribeGivesTheLastStateOrAfterAnErrorConnectsAndSendsWh
 TEST_F(BrokerReceiving, ConsumeConnectsOnceItIsSubscribedToAndTellsTheState) {
   const auto stream = consume(in);
   States states(stream.state());
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  // A peer that began to connect later finds no consumer.
+  EXPECT_THROW(TestClient(cluster, SENDER).query("", JOB), OperationFailed);
   EXPECT_EQ(states.count(), 0U);
   Values values(stream);
   EXPECT_TRUE(states.gets(1));
@@ -114,10 +112,7 @@ TEST_F(BrokerReceiving, ReceiveGivesTheValue) {
 TEST_F(BrokerReceiving, BrokerErrorClosesAndFailsTheStateButNotTheValues) {
   in.reconnect = Reconnect::ON_SUBSCRIBE;
   Watcher watcher(in);
-  cluster.kill(0);
-  EXPECT_TRUE(watcher.states.fails_with(Reason::CONNECTION_LOST));
-  cluster.start(0);
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  crash_and_outlast_reconnects([&] { EXPECT_TRUE(watcher.states.fails_with(Reason::CONNECTION_LOST)); });
   EXPECT_EQ(cluster.peers(RECEIVER), 0U);
   watcher.values.dispose();
   EXPECT_FALSE(watcher.values.ended());
@@ -157,7 +152,7 @@ TEST_F(ThroughBroker, BrokerThatDiesWithTheLastValuesFailsTheState) {
   push(0, 3);
   source.on_completed();
   ASSERT_TRUE(eventually([&] { return channel.pending() == 0; }));
-  EXPECT_FALSE(channel.wait(0.1));
+  EXPECT_FALSE(channel.wait(0));
   cluster.kill(0);
   EXPECT_TRUE(states.fails_with(Reason::CONNECTION_LOST));
 }
@@ -263,10 +258,12 @@ TEST_F(ThroughBroker, SourceWaitsAtTheCapacityAndClosingReportsWhatCouldNotGo) {
   out.close_timeout = 0.05;
   Exposed channel = expose(source.observable(), out);
   States states(channel.state());
-  auto pushing = std::async(std::launch::async, [&] { push(0, 11); });
-  ASSERT_TRUE(eventually([&] { return channel.pending() == 10; }));
-  EXPECT_EQ(pushing.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  std::atomic<bool> closing = false;
+  auto waited_for_the_close = std::async(std::launch::async, [&] { return push(0, 11), closing.load(); });
+  ASSERT_TRUE(eventually([&] { return channel.pending() >= 10; }));
+  closing = true;
   channel.close();
+  EXPECT_TRUE(waited_for_the_close.get());
   EXPECT_TRUE(states.fails_with(Reason::UNFINISHED));
   EXPECT_FALSE(states.can_retry());
 }

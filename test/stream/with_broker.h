@@ -50,6 +50,22 @@ class WithBroker : public ::testing::Test {
     }
   }
 
+  // Crashes the broker, runs `while_down`, and starts it again. Returns once a client that wanted to would be back: a
+  // witness, whose own broker crashed after it, has reconnected, and then has lost that broker and reconnected again.
+  void crash_and_outlast_reconnects(const std::function<void()>& while_down) {
+    testing::Cluster own(RULES);
+    const testing::FakePeer witness(own, SENDER);
+    cluster.kill(0);
+    own.kill(0);
+    while_down();
+    cluster.start(0);
+    own.start(0);
+    ASSERT_TRUE(own.wait_for_peers(SENDER, 1));
+    own.kill(0);
+    own.start(0);
+    ASSERT_TRUE(own.wait_for_peers(SENDER, 1));
+  }
+
   static constexpr const char* RULES = R"(
     peer { type: 200 name: "SENDER" }
     peer { type: 201 name: "RECEIVER" when_full: WAIT max_wait_seconds: 600 queue_size: 16 }
