@@ -68,6 +68,8 @@ endif
 
 # Each folder adds its executables to this list.
 programs = []
+# And each library for users to this one: see client/install.
+sdk_libraries = []
 
 subdir('proto')
 subdir('dataplane/tcp')
@@ -80,6 +82,7 @@ subdir('client')
 subdir('client/libraries/cluster')
 subdir('client/libraries/device')
 subdir('client/libraries/stream')
+subdir('client/install')
 subdir('control')
 subdir('control/cli')
 subdir('client/include/multiplexer')

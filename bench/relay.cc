@@ -49,7 +49,7 @@ class Relay {
   }
 
   void accept_one() {
-    Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept");
+    Descriptor socket(mx::or_throw(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
     watch(socket);
     const int fd = socket.get();
     ends_.emplace(fd, End{std::move(socket)});
@@ -79,7 +79,7 @@ class Relay {
   }
 
   Descriptor listener_;
-  Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
+  Descriptor epoll_{mx::or_throw(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")};
   std::map<int, End> ends_;
   std::vector<char> buffer_;
 };

@@ -68,7 +68,7 @@ class SocketLink final : public Link {
     }
   }
 
-  Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
+  Descriptor epoll_{mx::or_throw(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")};
   std::vector<Descriptor> sockets_;
   std::array<epoll_event, kMaxEvents> events_{};
   std::array<Id, kMaxEvents> readable_{};

@@ -6,7 +6,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
@@ -36,7 +35,8 @@ Descriptor open_first(const Address& address, const char* verb, Attempt attempt)
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   int error = 0;
   for (const addrinfo* candidate = found; candidate != nullptr; candidate = candidate->ai_next) {
-    Descriptor socket(::socket(candidate->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
+    Descriptor socket(
+        mx::or_throw(::socket(candidate->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket"));
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     if (attempt(socket, *candidate)) {
       return socket;
@@ -47,18 +47,6 @@ Descriptor open_first(const Address& address, const char* verb, Attempt attempt)
 }
 
 }  // namespace
-
-Descriptor::Descriptor(int result, const char* what) : fd_(result) {
-  if (result < 0) {
-    throw_errno(what);
-  }
-}
-
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) {
-    close(fd_);
-  }
-}
 
 void throw_errno(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
 

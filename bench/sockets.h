@@ -2,26 +2,13 @@
 #pragma once
 
 #include <string>
-#include <utility>
 
 #include "bench/link.h"
+#include "proto/descriptor.h"
 
 namespace mxbench {
 
-// Owns a file descriptor.
-class Descriptor {
- public:
-  // Takes a system call's result; throws with `what` and errno when that is negative.
-  Descriptor(int result, const char* what);
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&&) = delete;
-  ~Descriptor();
-
-  [[nodiscard]] int get() const { return fd_; }
-
- private:
-  int fd_;
-};
+using mx::Descriptor;
 
 [[noreturn]] void throw_errno(const std::string& what);
 

@@ -57,20 +57,25 @@ multiplexer_lib = static_library(
   ],
   install: true,
 )
-installed_libraries = '-L' + '${prefix}' / get_option('libdir')
 install_subdir(
   'include',
   install_dir: get_option('includedir'),
   strip_directory: true,
   exclude_files: 'multiplexer/meson.build',
 )
-pkgconfig.generate(
-  name: 'multiplexer',
-  description: 'The C++ SDK for mxd and other Multiplexer brokers',
-  libraries: [installed_libraries, '-lmultiplexer', '-pthread'],
-  requires: [protobuf_dep, xxhash_dep, deflate_dep, openssl_dep],
-  variables: ['mxcontrol=' + '${prefix}' / get_option('bindir') / 'mxcontrol'],
-)
+sdk_libraries += {
+  'name': 'multiplexer',
+  'description': 'The C++ SDK for mxd and other Multiplexer brokers',
+  'archive': multiplexer_lib,
+  'headers': [
+    meson.current_source_dir() / 'include',
+    meson.current_source_dir() / 'libraries/http/include',
+    meson.project_source_root() / 'proto/multiplexer',
+    meson.project_build_root() / 'proto/multiplexer',
+  ],
+  'public': [protobuf_dep],
+  'private': [xxhash_dep, deflate_dep, openssl_dep],
+}
 
 if get_option('tests')
   subdir('testing')

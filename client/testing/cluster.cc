@@ -12,6 +12,8 @@
 
 #include "multiplexer/endpoint.h"
 
+#include "proto/descriptor.h"
+
 namespace multiplexer::testing {
 
 // A bound socket that never listens. With SO_REUSEADDR a broker may listen on its port, while the kernel gives the port
@@ -22,35 +24,27 @@ class Cluster::ReservedPort {
     address_.sin_family = AF_INET;
     address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     socket_ = bound_socket();
-    if (socket_ < 0) throw std::system_error(errno, std::generic_category(), "cannot reserve a port on loopback");
+    if (!socket_) throw std::system_error(errno, std::generic_category(), "cannot reserve a port on loopback");
     socklen_t size = sizeof address_;
-    getsockname(socket_, reinterpret_cast<sockaddr*>(&address_), &size);
+    getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address_), &size);
   }
-  ReservedPort(const ReservedPort&) = delete;
-  ReservedPort& operator=(const ReservedPort&) = delete;
-  ~ReservedPort() { close(socket_); }
 
   std::uint16_t number() const { return ntohs(address_.sin_port); }
-  bool has_listener() const {
-    const int probe = bound_socket();
-    if (probe >= 0) close(probe);
-    return probe < 0;
-  }
+  bool has_listener() const { return !bound_socket(); }
 
  private:
-  // -1, with errno, on failure.
-  int bound_socket() const {
+  // Empty, with errno, on failure.
+  mx::Descriptor bound_socket() const {
     const int on = 1;
-    const int made = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (made < 0 || (setsockopt(made, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-                     bind(made, reinterpret_cast<const sockaddr*>(&address_), sizeof address_) == 0)) {
+    mx::Descriptor made(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (!made || (setsockopt(made.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+                  bind(made.get(), reinterpret_cast<const sockaddr*>(&address_), sizeof address_) == 0)) {
       return made;
     }
-    close(made);
-    return -1;
+    return {};
   }
 
-  int socket_;
+  mx::Descriptor socket_;
   sockaddr_in address_{};
 };
 

@@ -20,9 +20,10 @@ multiplexer_testing_dep = declare_dependency(
 )
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-pkgconfig.generate(
-  name: 'multiplexer-testing',
-  description: 'Brokers, processes and peers for GoogleTest tests of Multiplexer services',
-  libraries: [installed_libraries, '-lmultiplexer-testing'],
-  requires: ['multiplexer', gtest_dep],
-)
+sdk_libraries += {
+  'name': 'multiplexer-testing',
+  'description': 'Brokers, processes and peers for GoogleTest tests of Multiplexer services',
+  'archive': multiplexer_testing_lib,
+  'public': [gtest_dep],
+  'private': [],
+}

@@ -1,7 +1,7 @@
 // `device list`, `state`, `set` and `transition`: drives a pipeline's devices through the brokers. Main thread.
 #include <algorithm>
+#include <sstream>
 
-#include "client/libraries/device/split.h"
 #include "control/cli/brokers.h"
 #include "control/cli/commands.h"
 #include "control/cli/json.h"
@@ -115,8 +115,10 @@ int set_device_property(const DeviceFlags& flags) {
 std::vector<Transition> parse_transitions(const std::string& list) {
   std::vector<Transition> transitions;
   try {
-    for (const std::string& text : multiplexer::device::split(list, ',')) {
-      transitions.push_back(multiplexer::device::parse_transition(text));
+    std::istringstream items(list);
+    for (std::string text; std::getline(items >> std::ws, text, ',');) {
+      text.erase(text.find_last_not_of(" \t\r\n") + 1);
+      if (!text.empty()) transitions.push_back(multiplexer::device::parse_transition(text));
     }
   } catch (const std::invalid_argument& error) {
     throw UsageError(error.what());

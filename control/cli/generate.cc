@@ -88,15 +88,16 @@ std::string trailing_comment(std::string_view marker, const std::string& comment
   return text.empty() ? "" : fmt::format("  {} {}", marker, text);
 }
 
+// Not `inline`: the loader would give two plugins with different rules the same values.
 std::string cxx_header(const Constants& all) {
   std::string text = fmt::format(
       "// {}\n#pragma once\n\n#include <cstdint>\n\nnamespace multiplexer {{\n\n"
-      "inline constexpr char RULES_FINGERPRINT[] = \"{}\";\n",
+      "constexpr char RULES_FINGERPRINT[] = \"{}\";\n",
       kGeneratedNotice, all.fingerprint);
   for (const ConstantGroup& group : all.groups) {
     text += fmt::format("\nnamespace {} {{\n", group.name);
     for (const Constant& constant : group.constants) {
-      text += fmt::format("inline constexpr std::uint32_t {} = {};{}\n", constant.name, constant.number,
+      text += fmt::format("constexpr std::uint32_t {} = {};{}\n", constant.name, constant.number,
                           trailing_comment("//", constant.comment));
     }
     text +=

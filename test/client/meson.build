@@ -25,6 +25,17 @@ client_tests = executable(
 test('client', client_tests, args: '--gtest_filter=-Example.*', env: test_env, suite: both_sanitizers, timeout: 900)
 test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test_env, depends: echo_programs)
 
+api_names_test = executable(
+  'api_names_test',
+  'api_names_test.cc',
+  system_constants,
+  include_directories: testing_include,
+  link_with: multiplexer_testing_lib,
+  dependencies: [multiplexer_shared_dep, gtest_main_dep],
+  override_options: test_options,
+)
+test('client_api_names', api_names_test, env: test_env, timeout: 300)
+
 # A program that links a sanitized archive needs the same flags, which is not what pkg-config is there to show.
 if not sanitized
   test('client-installed', find_program('installed_test.sh'), env: test_env, timeout: 900)

@@ -1,5 +1,6 @@
 // A device's hooks, errors and pacing, without channels.
 #include "client/libraries/device/pacing.h"
+#include "multiplexer/log_summary.h"
 #include "test/device/scripted_device.h"
 
 namespace multiplexer::device {
@@ -76,16 +77,40 @@ TEST(Device, ConditionalRunRepeatsUntilFalseAndThenRunIsCalledOnce) {
   EXPECT_EQ(std::count(device.calls.begin(), device.calls.end(), "run"), 1);
 }
 
-TEST(Device, RateHoldsBackTheNextCallAndStopCutsThatWaitShort) {
+TEST(Device, RateHoldsBackTheNextCall) {
+  CapturedLog lines;
+  ScriptedDevice device({{"rate", "50"}}, Control::STATIC);
+  std::vector<std::chrono::steady_clock::time_point> times;
+  device.hooks["pre_run"] = [&] { times.push_back(std::chrono::steady_clock::now()); };
+  device.step = [&] { return times.push_back(std::chrono::steady_clock::now()), times.size() < 4; };
+  device.run_state_machine();
+  EXPECT_GE(times.at(3) - times.at(0), std::chrono::milliseconds(39));  // two periods before the third call
+}
+
+TEST(Device, StopCutsTheRatesWaitShort) {
   CapturedLog lines;
   std::atomic<int> steps = 0;
   ScriptedDevice device(Properties::Values{{"rate", "0.002"}});
   device.step = [&] { return ++steps > 0; };
   ASSERT_TRUE(device.starts());
   ASSERT_TRUE(eventually([&] { return steps > 0; }));
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
   ASSERT_TRUE(device.stops());
   EXPECT_EQ(steps, 1);
+}
+
+TEST(DeviceLog, TheSinkGetsTheSdksWarningsAndTheSdksHandlerGetsADevicesLines) {
+  std::vector<std::pair<Severity, std::string>> sunk;
+  set_log_sink([&](Severity severity, std::string_view text) { sunk.emplace_back(severity, text); });
+  log(Severity::STATE, "two\nlines");
+  log_line(LogLevel::kInfo, "chatter");
+  log_line(LogLevel::kWarning, "the SDK's");
+  EXPECT_EQ(sunk, (decltype(sunk){{Severity::STATE, "two\\nlines"}, {Severity::WARNING, "the SDK's"}}));
+
+  static std::pair<LogLevel, std::string> handled;
+  set_log_handler([](LogLevel level, std::string_view text) { handled = {level, std::string(text)}; });
+  log(Severity::ERROR, "a device's");
+  set_log_sink({});
+  EXPECT_EQ(handled, (decltype(handled){LogLevel::kError, "a device's"}));
 }
 
 TEST(Device, NegativeRateAndUnknownChannelNameTheirCause) {

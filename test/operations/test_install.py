@@ -23,6 +23,13 @@ int main(int, char** argv) {
 }
 """
 
+FINDER = """
+cmake_minimum_required(VERSION 3.16)
+project(finder CXX)
+find_package(multiplexer REQUIRED)
+multiplexer_generate_constants(names rules)
+"""
+
 
 class Installed(OperationsTest):
     def serve_echo(self, mxd, mxcontrol, first_rules):
@@ -41,15 +48,20 @@ class Packages(Installed):
         result = self.execute(SOURCE / "scripts/package", "--from", BUILD, "--out", "out", timeout=BUILD_SECONDS)
         paths = result.out.splitlines()
         packages = {self.execute("dpkg-deb", "-f", path, "Package").out.strip(): path for path in paths}
-        self.assertEqual({"mxd", "mxd-tools", "libmultiplexer-dev"}, set(packages) - {"mxd-bench"})
-        for name, needs in {"mxd": "liburing", "mxd-tools": "libprotobuf", "libmultiplexer-dev": "libssl-dev"}.items():
-            self.assertIn(needs, self.execute("dpkg-deb", "-f", packages[name], "Depends").out)
+        runtime, = [name for name in packages if re.fullmatch(r"libmultiplexer[\d.]+", name)]
+        needs = {"mxd": "liburing", "mxd-tools": "libprotobuf", runtime: "libprotobuf",
+                 "libmultiplexer-dev": f"libssl-dev.*{runtime}"}
+        self.assertEqual(set(needs), set(packages) - {"mxd-bench"})
+        for name, pattern in needs.items():
+            self.assertRegex(self.execute("dpkg-deb", "-f", packages[name], "Depends").out, pattern)
             self.execute("dpkg-deb", "--extract", packages[name], "root")
         self.assertEqual("/etc/mxd/multiplexer.rules\n/etc/mxd/mxd.conf\n",
                          self.execute("dpkg-deb", "--info", packages["mxd"], "conffiles").out)
         root = self.folder / "root"
         self.assertEqual({"mxd", "mxcontrol"}, {path.name for path in (root / "usr/bin").iterdir()})
-        self.assertEqual([], [path for path in root.rglob("*") if path.is_symlink()])
+        self.assertEqual([], [path for path in root.rglob("*") if root not in path.resolve(strict=True).parents])
+        self.assertIn(f"libmultiplexer {runtime.removeprefix('libmultiplexer')} {runtime} (>= ",
+                      self.execute("dpkg-deb", "--info", packages[runtime], "shlibs").out)
         broker = self.run_as_the_unit_says(root)
         self.build_against_the_sdk(root, broker)
         self.assertEqual(0, broker.stop())
@@ -75,7 +87,11 @@ class Packages(Installed):
         self.execute(mxcontrol, "generate_constants", broker.rules, "--cxx", "names.h")
         flags = self.execute("pkg-config", "--cflags", "--libs", "multiplexer", env=env).out.split()
         self.execute("g++", "-std=c++20", self.write("asker.cc", ASKER), "-o", "asker", *flags, timeout=BUILD_SECONDS)
-        self.assertEqual("from the SDK", self.execute("./asker", broker.address.partition(":")[2]).out)
+        env = {"LD_LIBRARY_PATH": str(module.parents[1])}
+        self.assertEqual("from the SDK", self.execute("./asker", broker.address.partition(":")[2], env=env).out)
+        self.write("CMakeLists.txt", FINDER)
+        self.execute("cmake", "-B", "cmake", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={root}/usr", timeout=BUILD_SECONDS)
+        self.execute("cmake", "--build", "cmake", "--target", "names_header")
 
 
 @unittest.skipUnless((SOURCE / ".git").exists(), "the source is no git checkout")

@@ -3,8 +3,8 @@
 
 #include <random>
 
+#include "client/libraries/flow/keys.h"
 #include "client/libraries/stream/credit.h"
-#include "client/libraries/stream/keys.h"
 #include "client/libraries/stream/state_stream.h"
 #include "test/stream/recorder.h"
 

@@ -45,16 +45,16 @@ cluster_routing_lib = static_library(
 
 multiplexer_cluster_store_dep = declare_dependency(
   link_with: cluster_store_lib,
-  include_directories: [cluster_include, client_include],
-  dependencies: [wire_dep, curl_dep, openssl_dep],
+  include_directories: cluster_include,
+  dependencies: [multiplexer_dep, curl_dep, openssl_dep],
 )
 
 multiplexer_cluster_dep = declare_dependency(
   link_with: cluster_routing_lib,
-  dependencies: [multiplexer_cluster_store_dep, multiplexer_dep],
+  dependencies: multiplexer_cluster_store_dep,
 )
 
-static_library(
+multiplexer_cluster_lib = static_library(
   'multiplexer-cluster',
   objects: [
     cluster_routing_lib.extract_all_objects(recursive: false),
@@ -63,12 +63,14 @@ static_library(
   install: true,
 )
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-pkgconfig.generate(
-  name: 'multiplexer-cluster',
-  description: 'Partition ownership with leases, for Multiplexer services',
-  libraries: [installed_libraries, '-lmultiplexer-cluster'],
-  requires: ['multiplexer', curl_dep],
-)
+sdk_libraries += {
+  'name': 'multiplexer-cluster',
+  'description': 'Partition ownership with leases, for Multiplexer services',
+  'archive': multiplexer_cluster_lib,
+  'headers': meson.current_source_dir() / 'include',
+  'public': [],
+  'private': [curl_dep, openssl_dep],
+}
 
 programs += executable(
   'example-counter',

@@ -1,13 +1,12 @@
 // Validates the settings; the default clock and error output. Any thread.
 #include "multiplexer/cluster/options.h"
 
-#include <cstdio>
 #include <ctime>
 #include <stdexcept>
 #include <utility>
 
 #include "client/libraries/cluster/checks.h"
-#include "proto/text.h"
+#include "multiplexer/log_summary.h"
 
 namespace multiplexer::cluster {
 
@@ -61,7 +60,7 @@ void Observer::error(const std::string& text) const noexcept {
     if (on_error) {
       on_error(text);
     } else {
-      std::fprintf(stderr, "multiplexer cluster: %s\n", mx::proto::printable(text).c_str());
+      log_line(LogLevel::kError, "cluster: " + text);
     }
   } catch (...) {
     // There is nobody left to tell.

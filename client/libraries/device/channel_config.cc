@@ -15,7 +15,7 @@
 #include <system_error>
 
 #include "client/libraries/device/split.h"
-#include "client/libraries/stream/keys.h"
+#include "client/libraries/flow/keys.h"
 #include "multiplexer/endpoint.h"
 #include "proto/reserved.h"
 #include "proto/rules.h"

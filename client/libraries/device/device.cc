@@ -10,7 +10,7 @@
 #include "client/libraries/device/pacing.h"
 #include "client/libraries/device/rate_logger.h"
 #include "client/libraries/device/remote_control.h"
-#include "client/libraries/stream/keys.h"
+#include "client/libraries/flow/keys.h"
 
 namespace multiplexer::device {
 

@@ -8,8 +8,8 @@
 #include <mutex>
 
 #include "DeviceControl.pb.h"
-#include "client/libraries/stream/deadline.h"
-#include "client/libraries/stream/routing.h"
+#include "client/libraries/flow/deadline.h"
+#include "client/libraries/flow/routing.h"
 #include "multiplexer/threaded_client.h"
 #include "proto/reserved.h"
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "client/libraries/stream/keys.h"
-#include "client/libraries/stream/routing.h"
+#include "client/libraries/flow/keys.h"
+#include "client/libraries/flow/routing.h"
 
 namespace multiplexer::device {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "client/libraries/device/link.h"
-#include "client/libraries/stream/budget.h"
+#include "client/libraries/flow/budget.h"
 #include "multiplexer/device/device.h"
 
 namespace multiplexer::device {

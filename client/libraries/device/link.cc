@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "client/libraries/stream/routing.h"
+#include "client/libraries/flow/routing.h"
 #include "multiplexer/endpoint.h"
 
 namespace multiplexer::device {

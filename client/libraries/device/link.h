@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/libraries/device/channel_config.h"
-#include "client/libraries/stream/deadline.h"
+#include "client/libraries/flow/deadline.h"
 #include "multiplexer/device/state_machine.h"
 #include "multiplexer/threaded_client.h"
 

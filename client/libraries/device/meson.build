@@ -44,12 +44,14 @@ multiplexer_device_dep = declare_dependency(
 )
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-pkgconfig.generate(
-  name: 'multiplexer-device',
-  description: 'Pipeline stages with a controlled life cycle, on the Multiplexer SDK',
-  libraries: [installed_libraries, '-lmultiplexer-device'],
-  requires: ['multiplexer', fmt_dep],
-)
+sdk_libraries += {
+  'name': 'multiplexer-device',
+  'description': 'Pipeline stages with a controlled life cycle, on the Multiplexer SDK',
+  'archive': multiplexer_device_lib,
+  'headers': meson.current_source_dir() / 'include',
+  'public': [fmt_dep],
+  'private': [],
+}
 
 pipeline_examples = []
 foreach stage : ['source', 'processor', 'sink']

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "client/libraries/stream/routing.h"
+#include "client/libraries/flow/routing.h"
 #include "proto/reserved.h"
 
 namespace multiplexer::device {

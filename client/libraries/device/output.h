@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "client/libraries/device/link.h"
-#include "client/libraries/stream/budget.h"
+#include "client/libraries/flow/budget.h"
 #include "multiplexer/device/device.h"
 
 namespace multiplexer::device {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <string>
 
-#include "client/libraries/stream/deadline.h"
+#include "client/libraries/flow/deadline.h"
 #include "multiplexer/device/device.h"
 
 namespace multiplexer::device {

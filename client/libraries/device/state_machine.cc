@@ -7,7 +7,7 @@
 #include <exception>
 #include <utility>
 
-#include "client/libraries/stream/deadline.h"
+#include "client/libraries/flow/deadline.h"
 #include "multiplexer/device/log.h"
 
 namespace multiplexer::device {

@@ -34,7 +34,7 @@ bool would_block() { return errno == EAGAIN || errno == EINTR; }
 // would reset the connection, and could destroy the answer.
 class Exchange {
  public:
-  Exchange(int socket, Clock::time_point deadline) : socket_(socket), deadline_(deadline) {}
+  Exchange(Descriptor socket, Clock::time_point deadline) : socket_(std::move(socket)), deadline_(deadline) {}
 
   pollfd interest() const { return {socket_.get(), static_cast<short>(writing() ? POLLOUT : POLLIN), 0}; }
   Clock::time_point deadline() const { return deadline_; }
@@ -161,20 +161,17 @@ class HttpServer::Service {
 
   // One for each turn, so that connections that have ended make room first.
   void accept() {
-    const int socket = ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (socket < 0) {
+    Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
       if (!would_block() && errno != ECONNABORTED) accept_again_ = Clock::now() + kAcceptPause;
       return;
     }
     if (exchanges_.size() >= max_connections_) {
       const auto done = std::find_if(exchanges_.begin(), exchanges_.end(), std::mem_fn(&Exchange::answered));
-      if (done == exchanges_.end()) {
-        ::close(socket);
-        return;
-      }
+      if (done == exchanges_.end()) return;
       exchanges_.erase(done);
     }
-    exchanges_.emplace_back(socket, Clock::now() + timeout_);
+    exchanges_.emplace_back(std::move(socket), Clock::now() + timeout_);
   }
 
   const HttpTypedHandler handler_;

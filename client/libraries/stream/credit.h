@@ -5,7 +5,7 @@
 #include <deque>
 #include <string>
 
-#include "client/libraries/stream/budget.h"
+#include "client/libraries/flow/budget.h"
 
 namespace multiplexer::stream {
 

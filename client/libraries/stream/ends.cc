@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "client/libraries/stream/keys.h"
+#include "client/libraries/flow/keys.h"
 
 namespace multiplexer::stream {
 

@@ -34,12 +34,14 @@ multiplexer_stream_dep = declare_dependency(
 stream_frame_dep = declare_dependency(sources: stream_frame_proto[1], include_directories: include_directories('.'))
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-pkgconfig.generate(
-  name: 'multiplexer-stream',
-  description: 'Reactive streams on the Multiplexer SDK',
-  libraries: [installed_libraries, '-lmultiplexer-stream'],
-  requires: ['multiplexer', fmt_dep],
-)
+sdk_libraries += {
+  'name': 'multiplexer-stream',
+  'description': 'Reactive streams on the Multiplexer SDK',
+  'archive': multiplexer_stream_lib,
+  'headers': meson.current_source_dir() / 'include',
+  'public': [fmt_dep],
+  'private': [],
+}
 
 ticker_example = executable('example-ticker', 'example/ticker.cc', dependencies: [multiplexer_stream_dep, cli11_dep])
 programs += ticker_example

@@ -9,8 +9,8 @@
 #include <thread>
 #include <variant>
 
-#include "client/libraries/stream/budget.h"
-#include "client/libraries/stream/deadline.h"
+#include "client/libraries/flow/budget.h"
+#include "client/libraries/flow/deadline.h"
 #include "client/libraries/stream/state_stream.h"
 #include "multiplexer/stream/stream.h"
 #include "multiplexer/threaded_client.h"

@@ -1,8 +1,8 @@
 // Checks a route and makes the session for it; the public handles on that session. Any thread.
 #include "multiplexer/stream/stream.h"
 
+#include "client/libraries/flow/keys.h"
 #include "client/libraries/stream/ends.h"
-#include "client/libraries/stream/keys.h"
 #include "proto/reserved.h"
 
 namespace multiplexer::stream {

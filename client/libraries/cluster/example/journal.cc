@@ -35,8 +35,8 @@ class FileLock {
 
 Journal::Journal(const std::string& path, std::uint64_t token)
     : path_(path), token_(token), descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644)) {
-  require(descriptor_.number >= 0, path_);
-  const FileLock lock(descriptor_.number, path_);
+  require(descriptor_.get() >= 0, path_);
+  const FileLock lock(descriptor_.get(), path_);
   check_fence();
   const std::string digits = std::to_string(token);
   write_at(0, std::string(kFenceDigits - digits.size(), '0') + digits);
@@ -46,27 +46,23 @@ Journal::Journal(const std::string& path, std::uint64_t token)
   for (std::string key; std::getline(lines, key);) ++counts_[key];
 }
 
-Journal::Descriptor::~Descriptor() {
-  if (number >= 0) close(number);
-}
-
 std::uint64_t Journal::add(const std::string& key) {
   if (key.empty() || key.find('\n') != std::string::npos) throw std::invalid_argument("a key is one line of text");
-  const FileLock lock(descriptor_.number, path_);
+  const FileLock lock(descriptor_.get(), path_);
   check_fence();
-  write_at(lseek(descriptor_.number, 0, SEEK_END), key);
+  write_at(lseek(descriptor_.get(), 0, SEEK_END), key);
   return ++counts_[key];
 }
 
 void Journal::check_fence() const {
   char fence[kFenceDigits + 1] = {};
-  require(pread(descriptor_.number, fence, kFenceDigits, 0) >= 0, path_);
+  require(pread(descriptor_.get(), fence, kFenceDigits, 0) >= 0, path_);
   if (std::strtoull(fence, nullptr, 10) > token_) throw std::runtime_error(path_ + " has had a later owner");
 }
 
 void Journal::write_at(std::int64_t offset, std::string line) const {
   line += '\n';
-  require(pwrite(descriptor_.number, line.data(), line.size(), offset) == static_cast<ssize_t>(line.size()), path_);
+  require(pwrite(descriptor_.get(), line.data(), line.size(), offset) == static_cast<ssize_t>(line.size()), path_);
 }
 
 }  // namespace counter

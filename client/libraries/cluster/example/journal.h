@@ -6,6 +6,8 @@
 #include <map>
 #include <string>
 
+#include "proto/descriptor.h"
+
 namespace counter {
 
 // The first line is the highest token seen; each other line is a key that was counted once.
@@ -18,19 +20,12 @@ class Journal {
   std::uint64_t add(const std::string& key);
 
  private:
-  struct Descriptor {
-    explicit Descriptor(int opened) : number(opened) {}
-    Descriptor(const Descriptor&) = delete;
-    ~Descriptor();
-    int number;
-  };
-
   void check_fence() const;
   void write_at(std::int64_t offset, std::string line) const;
 
   const std::string path_;
   const std::uint64_t token_;
-  const Descriptor descriptor_;
+  const mx::Descriptor descriptor_;
   std::map<std::string, std::uint64_t> counts_;
 };
 

@@ -71,7 +71,7 @@ struct RenewalRound {
 // Called from the library's threads, several at once. What they throw is discarded.
 struct Observer {
   std::function<void(const RenewalRound&)> on_renewal;
-  // A failure that the library retries by itself. Without a callback it goes to stderr.
+  // A failure that the library retries by itself. Without a callback it goes to the SDK's log.
   std::function<void(const std::string&)> on_error;
 
   void error(const std::string& text) const noexcept;
