@@ -166,6 +166,9 @@ void add_partitions_command(Command& program) {
   partitions.text("--etcd-ca", "FILE", flags->etcd.ca_file, "The authority that signed etcd's certificate");
   partitions.text("--etcd-certificate", "FILE", flags->etcd.certificate_file, "A client certificate");
   partitions.text("--etcd-key", "FILE", flags->etcd.key_file, "The client certificate's key");
+  partitions.text("--etcd-user", "NAME", flags->etcd.user, "The user, for an etcd with authentication");
+  partitions.text("--etcd-password", "TEXT", flags->etcd.password, "Its password; other users can see arguments")
+      .environment("MX_ETCD_PASSWORD");
   partitions.seconds("--timeout", flags->timeout, "How long to wait for each etcd member");
   partitions.action([flags] { return list_partitions(*flags); });
 }

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <random>
 #include <stdexcept>
 
@@ -48,11 +49,15 @@ EtcdServer::EtcdServer(Security security) : host_(private_loopback_host()) {
                                       "--initial-cluster=only=" + peer,
                                       "--heartbeat-interval=20",
                                       "--election-timeout=200",
+                                      "--bcrypt-cost=4",
                                       "--unsafe-no-fsync"};
   if (tls) {
     make_certificate("etcd");
+    make_certificate("named", true);
+    std::ofstream(file("trusted.pem")) << std::ifstream(file("etcd.pem")).rdbuf()
+                                       << std::ifstream(file("named.pem")).rdbuf();
     command.insert(command.end(), {"--cert-file=" + file("etcd.pem"), "--key-file=" + file("etcd.key"),
-                                   "--trusted-ca-file=" + file("etcd.pem"), "--client-cert-auth"});
+                                   "--trusted-ca-file=" + file("trusted.pem"), "--client-cert-auth"});
   }
   process_ = std::make_unique<testing::Process>(command);
   if (!process_->wait_for_log("client requests on", 60)) throw std::runtime_error("etcd said:\n" + process_->log());
@@ -60,11 +65,10 @@ EtcdServer::EtcdServer(Security security) : host_(private_loopback_host()) {
 
 EtcdServer::~EtcdServer() { process_->kill(); }
 
-void EtcdServer::make_certificate(const std::string& name) const {
-  // No common name: with one, etcd's gateway may refuse a client certificate.
+void EtcdServer::make_certificate(const std::string& name, bool with_common_name) const {
   testing::Process openssl({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-                            "-days", "2", "-subj", "/O=" + name, "-addext", "subjectAltName=IP:" + host_, "-keyout",
-                            file(name + ".key"), "-out", file(name + ".pem")});
+                            "-days", "2", "-subj", (with_common_name ? "/CN=" : "/O=") + name, "-addext",
+                            "subjectAltName=IP:" + host_, "-keyout", file(name + ".key"), "-out", file(name + ".pem")});
   if (openssl.wait() != 0) throw std::runtime_error("openssl said:\n" + openssl.log());
 }
 

@@ -22,8 +22,9 @@ class EtcdServer {
   testing::Process& process() { return *process_; }
 
   // Makes a self-signed NAME.pem and NAME.key for this server's address. With kMutualTls, "etcd" is the server's
-  // certificate, the one it accepts from clients, and its own authority.
-  void make_certificate(const std::string& name) const;
+  // certificate, the one it accepts from clients, and its own authority. It also accepts "named", which has a common
+  // name.
+  void make_certificate(const std::string& name, bool with_common_name = false) const;
   std::string file(const std::string& name) const { return folder_.path() / name; }
 
  private:

@@ -1,16 +1,42 @@
 // Whole nodes in one process, with their threads, the embedded store and two real brokers.
 #include "multiplexer/cluster/node.h"
 
+#include <csignal>
+#include <fstream>
 #include <future>
 #include <numeric>
 #include <thread>
 
+#include "multiplexer/cluster/etcd_lease_store.h"
+#include "multiplexer/cluster/memory_lease_store.h"
 #include "multiplexer/cluster/topic_router.h"
 #include "multiplexer/testing/cluster.h"
+#include "test/cluster/etcd_server.h"
 #include "test/cluster/stepped.h"
 
 namespace multiplexer::cluster {
 namespace {
+
+// Keeps what a node reports.
+class Reports {
+ public:
+  Observer observer() {
+    return {.on_error = [this](const std::string& line) {
+      const std::lock_guard lock(mutex_);
+      text_ += line + '\n';
+    }};
+  }
+  bool get(const std::string& part) {
+    return testing::eventually([&] {
+      const std::lock_guard lock(mutex_);
+      return text_.find(part) != std::string::npos;
+    });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string text_;
+};
 
 class Node : public ::testing::Test {
  protected:
@@ -31,7 +57,9 @@ class Node : public ::testing::Test {
   }
 
   ClusterNode& add_node() {
-    ClusterNode& node = members.emplace_back(node_options());
+    NodeOptions options = node_options();
+    options.observer = reports.observer();
+    ClusterNode& node = members.emplace_back(options);
     routers.push_back(&node.add_group({.context = "orders",
                                        .partitions = kTopic.partitions,
                                        .handler =
@@ -60,10 +88,12 @@ class Node : public ::testing::Test {
   testing::Cluster brokers{R"(
       peer { type: 200 name: "NODE" when_full: WAIT }
       peer { type: 201 name: "PRODUCER" when_full: WAIT }
-      type { type: 302 name: "COMMAND" to { peer: "NODE" whom: OWNER partitions: 16 } })",
+      type { type: 302 name: "COMMAND" to { peer: "NODE" whom: OWNER partitions: 16 } }
+      type { type: 303 name: "FINE_COMMAND" to { peer: "NODE" whom: OWNER partitions: 1000 } })",
                            2};
   std::mutex mutex;
   std::map<std::string, std::vector<int>> ran;
+  Reports reports;
   std::deque<ClusterNode> members;
   std::vector<PartitionedRouter*> routers;
 };
@@ -183,6 +213,103 @@ TEST_F(Node, TopicSenderHearsOfEveryFailure) {
             "may have run: no reply");
   const auto awaited = send(Deadline::max());
   EXPECT_EQ(send({}).get().reason, Reason::kOverloaded);
+}
+
+// A node with a store that it shares with nobody, as the default one of another process is.
+class Loner {
+ public:
+  Loner(NodeOptions options, const std::string& service) {
+    options.service = service;
+    options.store = std::make_shared<MemoryLeaseStore>();
+    options.observer = reports.observer();
+    node.emplace(options).add_group({.context = "orders", .partitions = 4, .handler = [](auto&&...) { return ""; }});
+  }
+
+  std::size_t owned() const { return node->ownership("orders").owned().size(); }
+
+  Reports reports;
+  std::optional<ClusterNode> node;
+};
+
+TEST_F(Node, SecondStoreInMemoryIsRefusedUnlessItsServiceIsAnother) {
+  Loner other(node_options(), "bank");
+  other.node->start();
+  // Tried again, since on a busy machine the objection may come after the start.
+  EXPECT_TRUE(testing::eventually([&] {
+    Loner first(node_options(), "shop");
+    first.node->start();
+    const std::string refusal = error_of([&] { Loner(node_options(), "shop").node->start(); });
+    if (refusal.empty()) return false;
+    EXPECT_HAS(refusal, std::to_string(first.node->id()) + ") also serves shop");
+    EXPECT_TRUE(testing::eventually([&] { return first.owned() == 4 && other.owned() == 4; }));
+    return true;
+  }));
+}
+
+TEST_F(Node, StoreInMemoryGivesWayToANewcomerOnEtcd) {
+  Loner loner(node_options(), "shop");
+  loner.node->start();
+  NodeOptions options = node_options();
+  options.store = std::make_shared<EtcdLeaseStore>(EtcdOptions{{EtcdServer::vacant_endpoint()}});
+  options.observer = reports.observer();
+  ClusterNode shared(options);
+  shared.start();
+  EXPECT_TRUE(loner.reports.get(std::to_string(shared.id()) + ") also serves shop"));
+  EXPECT_EQ(loner.owned(), 0u);
+  EXPECT_EQ(shared.client().connections_count(), 2u);
+}
+
+TEST_F(Node, OfTwoStoresInMemoryThatMeetLaterOneStops) {
+  std::deque<Loner> loners;
+  for (const auto& address : brokers.addresses()) {
+    NodeOptions options = node_options();
+    options.brokers = {address};
+    loners.emplace_back(options, "shop").node->start();
+  }
+  ASSERT_TRUE(testing::eventually([&] { return loners[0].owned() + loners[1].owned() == 8; }));
+  loners[0].node->client().connect(brokers.address(1).first, brokers.address(1).second);
+  ASSERT_TRUE(testing::eventually([&] { return loners[0].owned() + loners[1].owned() == 4; }));
+  EXPECT_TRUE(loners[loners[0].owned() == 0 ? 0 : 1].reports.get("give all nodes the same EtcdLeaseStore"));
+}
+
+TEST_F(Node, GroupWithAnotherNumberOfPartitionsThanItsRuleIsRefused) {
+  const GroupOptions group{
+      .context = "fine", .partitions = 256, .handler = [](auto&&...) { return ""; }, .topic_type = 303};
+  ClusterNode first(node_options());
+  first.add_group(group);
+  first.start();
+  ClusterNode second(node_options());
+  second.add_group(group);
+  EXPECT_HAS(error_of([&] { second.start(); }),
+             "has 256 partitions, but the brokers' rule for its topic, type 303, has 1000");
+  EXPECT_TRUE(testing::eventually([&] { return first.ownership("fine").owned().size() == 256; }));
+}
+
+TEST_F(Node, CommandsThatAChangedRuleMisroutesAreRefusedLongBeforeTheirDeadline) {
+  add_node();
+  add_node();
+  ASSERT_TRUE(testing::eventually([&] { return is_balanced(); }));
+  std::ofstream(brokers.rules_file()) << R"(
+      peer { type: 200 name: "NODE" when_full: WAIT }
+      peer { type: 201 name: "PRODUCER" when_full: WAIT }
+      type { type: 302 name: "COMMAND" to { peer: "NODE" whom: OWNER partitions: 1000 } })";
+  for (std::size_t broker = 0; broker < brokers.size(); ++broker) {
+    brokers.process(broker).signal(SIGHUP);
+    ASSERT_TRUE(brokers.process(broker).wait_for_log("rules reloaded"));
+  }
+  std::atomic<int> ended = 0;
+  std::atomic<int> refused = 0;
+  Producer producer(brokers, kTopic);
+  for (int key = 0; key < 64; ++key) {
+    producer.topic.send({.key = std::to_string(key), .body = "1", .deadline = Deadline::max()},
+                        [&](const CommandResult& result) {
+                          refused += result.reason == Reason::kNotOwner ? 1 : 0;
+                          ++ended;
+                        });
+  }
+  EXPECT_TRUE(testing::eventually([&] { return ended == 64; }));
+  EXPECT_GT(refused, 0);
+  EXPECT_TRUE(reports.get("has 16 partitions, but the brokers' rule for its topic, type 302, has 1000"));
 }
 
 TEST_F(Node, MistakesInTheOptionsAreNamed) {

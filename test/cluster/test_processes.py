@@ -216,6 +216,7 @@ class Programs(WithEtcd):
         site = Site(self, brokers=1, partitions=8, lease_ms=60_000)
         self.assertIn("no live node is in test/*", site.mxcontrol("test").stderr)
         self.assertEqual(site.mxcontrol("no such").returncode, 2)
+        self.assertIn("user and its password must be given", site.mxcontrol("test", "--etcd-user", "me").stderr)
         node = site.add_node()
         site.settle()
 

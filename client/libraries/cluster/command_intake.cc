@@ -102,6 +102,22 @@ std::size_t CommandIntake::held() const {
   return held_;
 }
 
+void CommandIntake::refuse_strays() {
+  const auto routes = runner_.ownership().routes();
+  const NodeId self = runner_.ownership().membership().node();
+  Refusals refusals;
+  std::unique_lock lock(mutex_);
+  for (auto& [partition, queue] : queues_) {
+    if (routes->assignee(partition).value_or(self) == self) continue;
+    for (Held& stray : queue) refusals.emplace_back(std::move(stray.done), Reason::kNotOwner);
+    held_ -= queue.size();
+    queue.clear();
+  }
+  std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
+  lock.unlock();
+  refuse(refusals);
+}
+
 void CommandIntake::stop() {
   {
     const std::lock_guard lock(mutex_);

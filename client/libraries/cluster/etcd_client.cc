@@ -14,6 +14,27 @@ namespace {
 
 constexpr std::size_t kMaxEtcdResponseBytes = 16 << 20;
 
+// etcd wants a token, or a new one.
+struct TokenRefused : StoreError {
+  using StoreError::StoreError;
+};
+
+bool mentions(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+// The status codes do not tell these apart.
+[[noreturn]] void throw_refusal(long status, const std::string& response) {
+  const std::string text = "HTTP " + std::to_string(status) + " " + mx::proto::printable(response.substr(0, 200));
+  for (const char* cause : {"user name is empty", "invalid auth token", "revision of auth store is old"}) {
+    if (mentions(response, cause)) throw TokenRefused(text);
+  }
+  if (mentions(response, "CommonName")) {
+    throw StoreError(
+        "with authentication, etcd's gateway takes a user and a password, and only a client certificate "
+        "that has no common name");
+  }
+  throw StoreError(text);
+}
+
 std::size_t append_response(char* data, std::size_t /*one*/, std::size_t size, void* target) {
   auto& response = *static_cast<std::string*>(target);
   if (response.size() + size > kMaxEtcdResponseBytes) return 0;
@@ -56,6 +77,14 @@ EtcdClient::EtcdClient(EtcdOptions options) : options_(std::move(options)) {
   if (options_.certificate_file.empty() != options_.key_file.empty()) {
     throw std::invalid_argument("an etcd client certificate and its key must be given together");
   }
+  if (options_.user.empty() != options_.password.empty()) {
+    throw std::invalid_argument("an etcd user and its password must be given together");
+  }
+  for (const std::string& text : {options_.user, options_.password}) {
+    if (mx::proto::printable(text) != text) {
+      throw std::invalid_argument("the etcd user and password must be UTF-8, with no line end or control character");
+    }
+  }
   check_readable("CA file", options_.ca_file);
   check_readable("certificate", options_.certificate_file);
   check_readable("key", options_.key_file);
@@ -92,11 +121,13 @@ EtcdClient::Handle EtcdClient::take_handle() {
   return handle;
 }
 
-nlohmann::json EtcdClient::post(void* handle, const std::string& url, const std::string& body) const {
+nlohmann::json EtcdClient::post(void* handle, const std::string& url, const std::string& body,
+                                const std::string& token) const {
   // With this header a member that has no leader refuses at once, where it would otherwise wait for one.
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       curl_slist_append(curl_slist_append(nullptr, "Grpc-Metadata-hasleader: true"), "Content-Type: application/json"),
       curl_slist_free_all);
+  if (!token.empty()) curl_slist_append(headers.get(), ("Authorization: " + token).c_str());
   std::string response;
   char cause[CURL_ERROR_SIZE] = "";
   curl_easy_setopt(handle, CURLOPT_URL, url.c_str());
@@ -113,10 +144,39 @@ nlohmann::json EtcdClient::post(void* handle, const std::string& url, const std:
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
   nlohmann::json answer = nlohmann::json::parse(response, nullptr, false);
   if (answer.contains("result")) answer = nlohmann::json(answer["result"]);  // streaming methods wrap each answer
-  if (status != 200 || !answer.contains("header")) {
-    throw StoreError("HTTP " + std::to_string(status) + " " + mx::proto::printable(response.substr(0, 200)));
-  }
+  if (status != 200 || !answer.contains("header")) throw_refusal(status, response);
   return answer;
+}
+
+// Returns the token, or none if etcd's authentication has been turned off.
+std::string EtcdClient::sign_in(void* handle, const std::string& endpoint) const {
+  if (options_.user.empty()) throw StoreError("it has authentication, and no user and password were given");
+  const nlohmann::json request{{"name", options_.user}, {"password", options_.password}};
+  try {
+    const nlohmann::json token = post(handle, endpoint + "/v3/auth/authenticate", request.dump(), "")["token"];
+    return token.is_string() ? mx::proto::printable(token.get<std::string>()) : "";
+  } catch (const StoreError& error) {
+    if (mentions(error.what(), "authentication is not enabled")) return "";
+    throw StoreError("signing in as " + mx::proto::in_quotes(options_.user) + ": " + error.what());
+  }
+}
+
+// A token ends when it is idle or old, and when etcd restarts or its users change.
+nlohmann::json EtcdClient::post_as_user(void* handle, const std::string& endpoint, const std::string& method,
+                                        const std::string& body) {
+  const std::string url = endpoint + "/v3/" + method;
+  std::unique_lock lock(mutex_);
+  std::string token = token_;
+  lock.unlock();
+  try {
+    return post(handle, url, body, token);
+  } catch (const TokenRefused&) {
+    token = sign_in(handle, endpoint);
+  }
+  lock.lock();
+  token_ = token;
+  lock.unlock();
+  return post(handle, url, body, token);
 }
 
 nlohmann::json EtcdClient::call(const std::string& method, const nlohmann::json& request) {
@@ -128,7 +188,7 @@ nlohmann::json EtcdClient::call(const std::string& method, const nlohmann::json&
   for (std::size_t attempt = 0; attempt < count; ++attempt) {
     const std::size_t index = (first + attempt) % count;
     try {
-      nlohmann::json answer = post(handle.get(), options_.endpoints[index] + "/v3/" + method, body);
+      nlohmann::json answer = post_as_user(handle.get(), options_.endpoints[index], method, body);
       const std::lock_guard lock(mutex_);
       idle_.push_back(std::move(handle));
       return answer;

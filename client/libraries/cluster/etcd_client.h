@@ -26,11 +26,15 @@ class EtcdClient {
   using Handle = std::unique_ptr<void, HandleDeleter>;
 
   Handle take_handle();
-  nlohmann::json post(void* handle, const std::string& url, const std::string& body) const;
+  nlohmann::json post(void* handle, const std::string& url, const std::string& body, const std::string& token) const;
+  nlohmann::json post_as_user(void* handle, const std::string& endpoint, const std::string& method,
+                              const std::string& body);
+  std::string sign_in(void* handle, const std::string& endpoint) const;
 
   EtcdOptions options_;
   std::atomic<std::size_t> preferred_ = 0;
   std::mutex mutex_;
+  std::string token_;         // empty until etcd asks for one
   std::vector<Handle> idle_;  // each keeps its connections open; one for each thread that has called at the same time
 };
 

@@ -33,6 +33,8 @@ cluster_routing_lib = static_library(
   'forward_endpoint.cc',
   'node.cc',
   'partitioned_router.cc',
+  'rival_watch.cc',
+  'topic_check.cc',
   'topic_router.cc',
   'wire.cc',
   cluster_messages,

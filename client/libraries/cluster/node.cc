@@ -5,6 +5,9 @@
 #include <thread>
 
 #include "client/libraries/cluster/checks.h"
+#include "client/libraries/cluster/rival_watch.h"
+#include "client/libraries/cluster/ticker.h"
+#include "client/libraries/cluster/topic_check.h"
 #include "multiplexer/cluster/memory_lease_store.h"
 #include "proto/reserved.h"
 
@@ -56,7 +59,9 @@ ClusterNode::ClusterNode(NodeOptions options)
           options_.peer_type, [this](const IncomingMessage& incoming) { on_message(incoming); }, options_.client),
       channel_(client_, options_.forward_type, options_.cluster),
       membership_(*options_.store, options_.service, client_.instance_id(), options_.name, options_.cluster,
-                  options_.observer) {
+                  options_.observer),
+      rivals_(std::make_unique<RivalWatch>(client_, options_)),
+      checks_(std::make_unique<Ticker>([this] { return check(); })) {
   client_.set_search_policy([] { return true; });  // the brokers stop sending searches once a drain has begun
 }
 
@@ -83,12 +88,50 @@ void ClusterNode::start() {
   if (client_.connect_all(options_.brokers) == 0) {
     throw NotConnected("none of the node's brokers took its connection: check their addresses and the peer type");
   }
+  if (const std::optional<std::string> cause = refusal()) {
+    stop();
+    throw std::invalid_argument(*cause);
+  }
   membership_.start();
   for (const auto& group : groups_) group->ownership.start();
   started_ = true;
+  checks_->start();
+}
+
+std::optional<std::string> ClusterNode::refusal() {
+  rivals_->arrive();
+  std::optional<std::string> cause = rivals_->verdict();
+  for (const auto& group : groups_) {
+    if (!cause && group->intake) cause = topic_mismatch(client_, group->topic_type, group->ownership.group());
+  }
+  return cause;
+}
+
+// What start() refuses can also come later: with a broker that was out of reach, or with new rules.
+Duration ClusterNode::check() {
+  if (stopped_) return std::chrono::hours(1);
+  try {
+    if (const std::optional<std::string> cause = rivals_->verdict()) {
+      leave();
+      options_.observer.error("this node has stopped: " + *cause);
+      return std::chrono::hours(1);
+    }
+    rivals_->announce();
+    for (const auto& group : groups_) {
+      if (!group->intake || group->intake->held() == 0) continue;
+      if (const auto cause = topic_mismatch(client_, group->topic_type, group->ownership.group())) {
+        options_.observer.error(*cause);
+        group->intake->refuse_strays();
+      }
+    }
+  } catch (...) {
+    options_.observer.error("checking the other nodes: " + current_error());
+  }
+  return options_.cluster.read_interval();
 }
 
 bool ClusterNode::drain() {
+  checks_->stop();
   if (!started_ || stopped_) {
     stop();
     return true;
@@ -120,6 +163,11 @@ bool ClusterNode::drain() {
 }
 
 void ClusterNode::stop() {
+  checks_->stop();
+  leave();
+}
+
+void ClusterNode::leave() {
   if (stopped_.exchange(true)) return;
   for (const auto& group : groups_) {
     group->router.stop();
@@ -140,6 +188,7 @@ PartitionOwnership& ClusterNode::ownership(const std::string& context) const {
 
 void ClusterNode::on_message(const IncomingMessage& incoming) {
   const MultiplexerMessage& message = *incoming.third;
+  if (rivals_->take(message)) return;
   if (message.type() == options_.forward_type && endpoint_) {
     return endpoint_->handle(message.message(), reply_to(incoming, true));
   }

@@ -20,6 +20,8 @@ class CommandIntake {
   void handle(const std::string& event, ReplySink reply);
 
   std::size_t held() const;
+  // Held commands whose partition is meant for another node end as not run, kNotOwner.
+  void refuse_strays();
   // Held and later commands end as not run, kDraining.
   void stop();
 

@@ -18,6 +18,10 @@ struct EtcdOptions {
   std::string ca_file;
   std::string certificate_file;
   std::string key_file;
+
+  // For an etcd with authentication. The user must be allowed to read and write under `prefix`.
+  std::string user;
+  std::string password;
 };
 
 // A lease expires when *this store object* has seen its holder's record unchanged for the lease time, so one that has

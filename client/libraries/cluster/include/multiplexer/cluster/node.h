@@ -34,6 +34,8 @@ struct GroupOptions {
   std::uint32_t topic_type = 0;  // the Topic::command_type that this group takes; 0 for none
 };
 
+class RivalWatch;
+
 class ClusterNode {
  public:
   // Throws std::invalid_argument for a bad option. Connects to nothing yet.
@@ -44,6 +46,8 @@ class ClusterNode {
   PartitionedRouter& add_group(GroupOptions options);
 
   // Connects, then joins the service. Throws NotConnected when no broker answers, and may then be called again.
+  // Stops and throws std::invalid_argument when a topic's rule has another number of partitions than its group, or
+  // when the store is in memory and the service has a node elsewhere.
   void start();
 
   // Leaves without failing a command, then stop(). False when a step ran out of drain_timeout.
@@ -58,6 +62,9 @@ class ClusterNode {
  private:
   struct Group;
 
+  std::optional<std::string> refusal();
+  Duration check();
+  void leave();
   void on_message(const IncomingMessage& incoming);
   ReplySink reply_to(const IncomingMessage& incoming, bool is_query);
 
@@ -67,6 +74,8 @@ class ClusterNode {
   ServiceMembership membership_;
   std::vector<std::unique_ptr<Group>> groups_;
   std::unique_ptr<ForwardEndpoint> endpoint_;
+  const std::unique_ptr<RivalWatch> rivals_;
+  const std::unique_ptr<Ticker> checks_;
   bool started_ = false;
   std::atomic<bool> stopped_ = false;
 };
