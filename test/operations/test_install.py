@@ -27,7 +27,7 @@ FINDER = """
 cmake_minimum_required(VERSION 3.16)
 project(finder CXX)
 find_package(multiplexer REQUIRED)
-multiplexer_generate_constants(names rules)
+multiplexer_generate_constants(names "%s")
 """
 
 
@@ -89,7 +89,7 @@ class Packages(Installed):
         self.execute("g++", "-std=c++20", self.write("asker.cc", ASKER), "-o", "asker", *flags, timeout=BUILD_SECONDS)
         env = {"LD_LIBRARY_PATH": str(module.parents[1])}
         self.assertEqual("from the SDK", self.execute("./asker", broker.address.partition(":")[2], env=env).out)
-        self.write("CMakeLists.txt", FINDER)
+        (self.folder / "CMakeLists.txt").write_text(FINDER % broker.rules)
         self.execute("cmake", "-B", "cmake", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={root}/usr", timeout=BUILD_SECONDS)
         self.execute("cmake", "--build", "cmake", "--target", "names_header")
 
