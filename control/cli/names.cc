@@ -12,8 +12,8 @@ std::string_view system_rules() {
 peer { type: 1 name: "MULTIPLEXER" }
 peer { type: 2 name: "ALL_TYPES" comment: "In a rule: every peer type above 99" }
 
-# When you restrict any peer type (allow_from, token_sha256, may_send), restrict these two as well, or delete them,
-# which admits them from loopback only. The first can read every message.
+# Once any entry has allow_from, token_sha256 or may_send, types 3, 4, 108 and 111 come from loopback only and send
+# only their own messages, unless they have such a field themselves. The first can read every message.
 peer { type: 3 name: "RECORDING_CONTROLLER" is_passive: true }
 peer { type: 4 name: "RULES_CONTROLLER" is_passive: true }
 

@@ -5,6 +5,7 @@
 #include <openssl/sha.h>
 
 #include "proto/reserved.h"
+#include "proto/text.h"
 
 namespace mx::control {
 namespace {
@@ -47,10 +48,10 @@ std::optional<std::string> check_peer_type(const dataplane::RulesTable& rules, c
 
 std::optional<std::string> check_access(const dataplane::RulesTable& rules, const Credentials& credentials) {
   const dataplane::PeerType& type = entry_of(rules, credentials.peer_type);
-  if (!type.in_file) {
-    if (!is_controller(type.number) || !rules.enforces_access() || credentials.address.is_loopback()) return {};
-    return type.name + " is let in from loopback only, unless the rules have an entry for it";
+  if (type.confined && !credentials.address.is_loopback()) {
+    return type.name + " is let in from loopback only, unless its entry has allow_from or token_sha256";
   }
+  if (!type.in_file) return std::nullopt;
   const auto has_address = [&](const proto::CidrBlock& block) { return block.contains(credentials.address); };
   if (!type.allow_from.empty() && std::none_of(type.allow_from.begin(), type.allow_from.end(), has_address)) {
     return "its address is not in the allow_from of " + type.name;
@@ -65,6 +66,24 @@ std::optional<std::string> check_controller(const dataplane::RulesTable& rules, 
                                             std::uint32_t controller_type) {
   if (!rules.enforces_access() || credentials.peer_type == controller_type) return std::nullopt;
   return "the rules limit access, so only a " + entry_of(rules, controller_type).name + " may ask this";
+}
+
+std::vector<std::string> describe_open_access(const dataplane::RulesTable& rules) {
+  if (!rules.enforces_access())
+    return {"no entry limits access: whoever reaches the broker may connect as any peer type"};
+  std::vector<std::string> lines;
+  for (const dataplane::PeerType& type : rules.peer_types()) {
+    if (!is_controller(type.number) && (!type.in_file || type.number <= proto::peer_type::kLastReserved)) continue;
+    const std::string name = fmt::format("{} ({})", proto::printable(type.name), type.number);
+    if (type.confined) {
+      lines.push_back("open on loopback: " + name + ", which may send its own types only");
+    } else if (type.allow_from.empty() && type.token_digests.empty()) {
+      lines.push_back("open to anyone: " + name + ", which may send " +
+                      (type.may_send.empty() ? "any type" : "what its may_send lists"));
+    }
+  }
+  std::ranges::stable_partition(lines, [](const std::string& line) { return line.starts_with("open to"); });
+  return lines;
 }
 
 }  // namespace mx::control

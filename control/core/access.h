@@ -16,4 +16,7 @@ std::optional<std::string> check_access(const dataplane::RulesTable& rules, cons
 std::optional<std::string> check_controller(const dataplane::RulesTable& rules, const Credentials& credentials,
                                             std::uint32_t controller_type);
 
+// A line for each peer type that needs neither a listed address nor a token.
+std::vector<std::string> describe_open_access(const dataplane::RulesTable& rules);
+
 }  // namespace mx::control

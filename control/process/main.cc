@@ -1,4 +1,5 @@
 // mxd.
+#include "control/core/access.h"
 #include "control/core/rules_keeper.h"
 #include "control/process/broker.h"
 #include "control/process/event_loop.h"
@@ -31,6 +32,7 @@ int run(const Options& options) {
     if (options.listen.tls) fmt::print("the TLS files hold {}\n", load_certificates(options.tls_files).summary);
     fmt::print("{} is valid: {} message types, {} peer types, fingerprint {}\n", proto::printable(path),
                rules->file.rules.type_size(), rules->file.rules.peer_size(), rules->file.fingerprint);
+    for (const std::string& line : describe_open_access(*rules->table)) fmt::print("{}\n", line);
     return 0;
   }
   EventLoop::block_signals();

@@ -21,8 +21,27 @@ bool rules_may_repeat(const std::vector<Rule>& rules) {
 
 }  // namespace
 
-bool PeerType::allows_sending(TypeIndex type) const {
-  return may_send.empty() || std::binary_search(may_send.begin(), may_send.end(), type);
+bool PeerType::allows_sending(const MessageType& type) const {
+  using namespace proto::message_type;
+  if (!confined) return may_send.empty() || std::binary_search(may_send.begin(), may_send.end(), type.index);
+  switch (type.number) {
+    case kPing:
+    case kHeartbeat:
+    case kPeerControl:
+    case kLeavingDone:
+    case kFlowControl:
+      return true;
+    case kRecordingControl:
+      return number == proto::peer_type::kRecordingController;
+    case kRulesControl:
+      return number == proto::peer_type::kRulesController;
+    case kLogsStream:
+      return number == proto::peer_type::kLogStreamer;
+    case kConfirmation:
+      return number == proto::peer_type::kLogReceiverExample;
+    default:
+      return false;
+  }
 }
 
 RulesTable::RulesTable(const proto::RulesFile& file, const RulesTable* previous) {
@@ -41,6 +60,7 @@ RulesTable::RulesTable(const proto::RulesFile& file, const RulesTable* previous)
   absl::flat_hash_map<std::string, TypeIndex> type_named;
   for (const auto& entry : file.rules.type()) type_named[entry.name()] = define_type(entry.type(), entry.name()).index;
   for (const auto& entry : file.rules.peer()) add_peer_type(entry, type_named);
+  confine_system_types();
   for (const auto& entry : file.rules.type()) {
     MessageType& type = types_[type_named.at(entry.name())];
     for (const auto& rule : entry.to()) type.rules.push_back(compile(rule));
@@ -107,7 +127,16 @@ void RulesTable::add_peer_type(const multiplexer::MultiplexerPeerDescription& en
   for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(absl::HexStringToBytes(digest));
   for (const std::string& name : entry.may_send()) type.may_send.push_back(type_named.at(name));
   std::sort(type.may_send.begin(), type.may_send.end());
-  enforces_access_ |= !type.allow_from.empty() || !type.token_digests.empty() || !type.may_send.empty();
+  enforces_access_ |= type.has_access_field();
+}
+
+void RulesTable::confine_system_types() {
+  using namespace proto::peer_type;
+  for (const std::uint32_t number : {kRecordingController, kRulesController, kLogStreamer, kLogReceiverExample}) {
+    const PeerTypeIndex index = find_peer_type(number);
+    if (index != kUnknownPeerType)
+      peer_types_[index].confined = enforces_access_ && !peer_types_[index].has_access_field();
+  }
 }
 
 TypeIndex RulesTable::index_of_large_type(std::uint32_t number) const {

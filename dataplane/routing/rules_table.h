@@ -58,8 +58,12 @@ struct PeerType {
   std::vector<proto::CidrBlock> allow_from;
   std::vector<std::string> token_digests;  // 32 bytes each
   std::vector<TypeIndex> may_send;         // sorted; empty for any
+  // One of the system's types with no access field, in rules that limit access: it comes from loopback only, and
+  // sends only what its mxcontrol command does.
+  bool confined = false;
 
-  bool allows_sending(TypeIndex type) const;
+  bool has_access_field() const { return !allow_from.empty() || !token_digests.empty() || !may_send.empty(); }
+  bool allows_sending(const MessageType& type) const;
 };
 
 class RulesTable {
@@ -85,6 +89,7 @@ class RulesTable {
   MessageType& define_type(std::uint32_t number, const std::string& name);
   PeerType& define_peer_type(std::uint32_t number, const std::string& name);
   void add_reserved();
+  void confine_system_types();
   void add_peer_type(const multiplexer::MultiplexerPeerDescription& entry,
                      const absl::flat_hash_map<std::string, TypeIndex>& type_named);
 

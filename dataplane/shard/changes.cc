@@ -62,9 +62,9 @@ bool Changes::apply(SetRules& change) {
 
 bool Changes::has_lost_a_right(const Connection& connection) const {
   const PeerType& type = context_.rules->peer_types()[connection.peer_type];
-  if (type.may_send.empty()) return false;
+  if (type.may_send.empty() && !type.confined) return false;
   for (TypeIndex sent = 0; sent < connection.sent_types.bound(); ++sent) {
-    if (connection.sent_types.contains(sent) && !type.allows_sending(sent)) return true;
+    if (connection.sent_types.contains(sent) && !type.allows_sending(context_.rules->types()[sent])) return true;
   }
   return false;
 }

@@ -118,14 +118,16 @@ bool Reader::is_permitted(Connection& connection, const Incoming& incoming) {
   }
   if (context_.rules->enforces_access()) {
     const bool is_own = message.sender == connection.peer_id;
-    if (!is_own || (message.has_batch && !batch_is_senders_own(message))) {
+    const PeerType& sender = context_.rules->peer_types()[connection.peer_type];
+    if (!is_own || (sender.confined && !sender.allows_sending(incoming.type)) ||
+        (message.has_batch && !batch_is_senders_own(message))) {
       router_.refuse(incoming, DropReason::kForbidden, is_own);  // a report would go to the one it poses as
       return false;
     }
   }
   // The set also tells a reload which rights the connection has used.
   if (message.type > proto::message_type::kLastReserved && !connection.sent_types.contains(incoming.type.index)) {
-    if (!context_.rules->peer_types()[connection.peer_type].allows_sending(incoming.type.index)) {
+    if (!context_.rules->peer_types()[connection.peer_type].allows_sending(incoming.type)) {
       router_.refuse(incoming, DropReason::kForbidden, true);
       return false;
     }

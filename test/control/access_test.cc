@@ -178,6 +178,61 @@ TEST(Access, ControllersComeFromLoopbackUnlessTheFileSaysOtherwise) {
   }
 }
 
+const std::string kSystemEntries = R"(
+  peer { type: 3 name: "RECORDING_CONTROLLER" } peer { type: 4 name: "RULES_CONTROLLER" }
+  peer { type: 108 name: "LOG_STREAMER" } peer { type: 111 name: "LOG_RECEIVER_EXAMPLE" }
+  type { type: 115 name: "LOGS_STREAM" to { peer: "LOG_RECEIVER_EXAMPLE" whom: ALL } })";
+
+TEST(SystemTypes, ComeFromLoopbackOnlyOnceTheFileLimitsAccess) {
+  Rig rig(kRules, {}, {.allows_taps = true});
+  for (const std::uint32_t type : {3, 4, 108, 111}) {
+    rig.reload(kRules + kSystemEntries);
+    Client& remote = rig.join(type, {.from = "10.0.0.1"});
+    Client& local = rig.join(type);
+    rig.reload(limit_clients(token_field(kAbcDigest)) + kSystemEntries);
+    EXPECT_TRUE(remote.socket.closed && !local.socket.closed) << type;
+    EXPECT_FALSE(gets_in(rig, type, {.from = "10.0.0.1"})) << type;
+    EXPECT_TRUE(gets_in(rig, type, {.from = "::1"})) << type;
+  }
+}
+
+TEST(SystemTypes, SendOnlyTheirOwnTypes) {
+  Rig rig(limit_clients(token_field(kAbcDigest)) + kSystemEntries, {}, {.allows_taps = true});
+  Client& guarded = rig.join(kClient, {.welcome = "token: 'abc'"});
+  std::uint64_t forbidden = 0;
+  for (const std::uint32_t peer_type : {3, 4, 108, 111}) {
+    Client& peer = rig.join(peer_type);
+    for (const std::uint32_t type : {kToAnyWorker, 9999U, message_type::kDeviceRequest, message_type::kDeliveryError}) {
+      peer.send(addressed(guarded, type));
+      ++forbidden;
+    }
+    peer.send(message_type::kLogsStream);
+    forbidden += peer_type == 108 ? 0 : 1;
+    rig.settle();
+  }
+  EXPECT_EQ(guarded.socket.output, "");
+  EXPECT_EQ(rig.drops(DropReason::kForbidden), forbidden);
+}
+
+TEST(SystemTypes, AnAccessFieldOfTheirOwnReplacesBothLimits) {
+  Rig rig(kRules + rules_with("type: 108", "type: 108 allow_from: '10.0.0.0/8'", kSystemEntries));
+  Client& worker = rig.join(kWorker);
+  const auto id = rig.join(108, {.from = "10.0.0.1"}).send(kToAnyWorker);
+  rig.settle();
+  EXPECT_EQ(worker.take_ids(), Ids{id});
+}
+
+TEST(SystemTypes, OneThatHasSentOtherTypesIsClosedWhenAccessIsLimited) {
+  Rig rig(kRules + kSystemEntries);
+  Client& streamer = rig.join(108);
+  Client& other = rig.join(108);
+  streamer.send(message_type::kLogsStream);
+  other.send(kToAnyWorker);
+  rig.settle();
+  rig.reload(limit_clients(token_field(kAbcDigest)) + kSystemEntries);
+  EXPECT_TRUE(other.socket.closed && !streamer.socket.closed);
+}
+
 TEST(Access, AnOrdinaryPeerMayNeitherReloadNorTap) {
   Rig rig(limit_clients("may_send: 'WORK'"), {}, {.allows_taps = true});
   Client& worker = rig.join(kWorker);
