@@ -32,7 +32,8 @@ template <typename Actual, typename Expected>
 constexpr bool kIs = std::is_same_v<std::remove_cvref_t<Actual>, Expected>;
 
 static_assert(kIs<SyncClient, Client> && kIs<LanePtr, std::shared_ptr<Lane>>);
-static_assert(kIs<decltype(peers::MULTIPLEXER), std::uint32_t> && kIs<decltype(types::PING), std::uint32_t>);
+static_assert(kIs<decltype(peers::MULTIPLEXER), std::uint32_t>);
+static_assert(kIs<decltype(types::PING), std::uint32_t>);
 static_assert(types::PING == 1 && types::BACKEND_FOR_PACKET_SEARCH == 3 && types::DELIVERY_ERROR == 5 &&
               types::REQUEST_RECEIVED == 113 && types::BACKEND_ERROR == 114);
 static_assert(kIs<backend::PeerType, std::uint32_t> && kIs<backend::Kwargs, mx::util::kwargs::Kwargs>);
