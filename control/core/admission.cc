@@ -59,7 +59,9 @@ void Admission::admit(Member& member, const Member* dead) {
   log::info("registered connection id={} type={} ({}) from {} on shard {}", member.peer.id, welcome.type(),
             context_.type_of(member).name, member.address(), unsigned{member.connection.shard});
   observer_(PeerEvent::CONNECTED, member);
-  context_.shards.change(dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices()});
+  const std::uint16_t heartbeat_ms = welcome.has_heartbeat_ms() ? std::clamp(welcome.heartbeat_ms(), 100U, 3000U) : 0;
+  context_.shards.change(
+      dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices(), heartbeat_ms});
   member.open_request.reset();
 }
 
@@ -69,7 +71,7 @@ void Admission::admit_if_dead(Member& member, const Member& holder) {
     Member* const member = context_.registry.find(newcomer);
     if (member == nullptr) return;
     const Member* const holder = context_.registry.find(old);
-    if (holder == nullptr || !holder->registered || reports.front().dead) return admit(*member, holder);
+    if (holder == nullptr || !holder->registered || reports.connections.front().dead) return admit(*member, holder);
     refuse(*member, "its id is connected already, from " + holder->address());
   });
 }

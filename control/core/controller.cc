@@ -40,6 +40,7 @@ void Controller::take(dataplane::Closed& notice) {
 }
 
 void Controller::count_connections() {
+  memory_limit_.charge_connections();
   context_.status.change([&](Status& status) { status.connections = context_.registry.connections(); });
 }
 
@@ -94,7 +95,7 @@ void Controller::serve_rules_control(const Member& member, const std::shared_ptr
 void Controller::on_peer_event(multiplexer::PeerEvent::Kind kind, const Member& member) {
   recorder_.on_peer_event(kind, member);
   if (kind != multiplexer::PeerEvent::ROUTING) peers_file_.note_change();
-  if (context_.shared.memory.exceeded()) limits_.relieve_memory();  // its filters count
+  if (context_.shared.memory.exceeded()) memory_limit_.relieve();  // its filters count
 }
 
 void Controller::on_new_rules() {

@@ -4,7 +4,9 @@
 
 #include "control/core/admission.h"
 #include "control/core/drop_log.h"
+#include "control/core/hold_log.h"
 #include "control/core/limits.h"
+#include "control/core/memory_limit.h"
 #include "control/core/peers_file.h"
 #include "control/core/rules_keeper.h"
 #include "control/core/stop_sequence.h"
@@ -36,7 +38,7 @@ class Controller {
   void take(dataplane::Closed& notice);
   void take(dataplane::LeavingDone& notice) { member(notice.connection).owes_leaving_done = false; }
   void take(dataplane::NewKindOfDrop&) { has_new_drops_ = true; }
-  void take(dataplane::MemoryExceeded&) { limits_.relieve_memory(); }
+  void take(dataplane::MemoryExceeded&) { memory_limit_.relieve(); }
   void take(dataplane::SlowFilter& notice) { limits_.close_slow_filter(notice.connection); }
   void take(dataplane::Recorded& notice) { recorder_.on_recorded(notice); }
   void take(dataplane::OfferDropped& notice) { recorder_.on_offer_dropped(notice); }
@@ -56,7 +58,9 @@ class Controller {
   PeersFile peers_file_{context_};
   Admission admission_;
   Limits limits_{context_};
+  MemoryLimit memory_limit_{context_};
   DropLog drop_log_{context_};
+  HoldLog hold_log_{context_};
   StopSequence stop_;
   bool has_new_drops_ = false;
 };

@@ -49,6 +49,10 @@ void Dispatcher::survey_all(std::function<void(Reports)> then) {
   tell_all(Survey{open_survey(shared_.settings.shards, std::move(then)), Survey::Of::kAll});
 }
 
+void Dispatcher::survey_holds(std::function<void(Reports)> then) {
+  tell_all(Survey{open_survey(shared_.settings.shards, std::move(then)), Survey::Of::kHolds});
+}
+
 void Dispatcher::survey_one(ConnectionHandle connection, std::function<void(Reports)> then) {
   tell(connection.shard, Survey{open_survey(1, std::move(then)), Survey::Of::kOne, connection});
 }
@@ -59,7 +63,12 @@ void Dispatcher::catch_up(const std::function<void()>& then) {
 
 void Dispatcher::on_surveyed(dataplane::Surveyed& notice) {
   OpenSurvey& survey = surveys_.at(notice.ticket);
-  survey.reports.insert(survey.reports.end(), notice.connections.begin(), notice.connections.end());
+  std::ranges::copy(notice.connections, std::back_inserter(survey.reports.connections));
+  for (const dataplane::HoldReport& hold : notice.holds) {
+    Holds& sum = survey.reports.holds[hold.reader.key()];
+    sum.senders += hold.held_senders;
+    sum.time += hold.held_time;
+  }
   if (--survey.missing_shards > 0) return;
   auto finished = surveys_.extract(notice.ticket);
   finished.mapped().then(std::move(finished.mapped().reports));

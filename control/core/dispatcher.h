@@ -13,7 +13,14 @@ using dataplane::ConnectionHandle;
 
 class Dispatcher {
  public:
-  using Reports = std::vector<dataplane::ConnectionReport>;
+  struct Holds {
+    std::uint64_t senders = 0;   // that wait for the peer now
+    dataplane::Duration time{};  // so far, summed over the senders
+  };
+  struct Reports {
+    std::vector<dataplane::ConnectionReport> connections;
+    std::map<std::uint64_t, Holds> holds;  // by the key of the reader's connection
+  };
 
   explicit Dispatcher(dataplane::SharedState& shared);
 
@@ -30,6 +37,7 @@ class Dispatcher {
 
   // `then` runs once the shards have carried out every earlier command, and their notices about those are taken.
   void survey_all(std::function<void(Reports)> then);
+  void survey_holds(std::function<void(Reports)> then);
   void survey_one(ConnectionHandle connection, std::function<void(Reports)> then);
   void catch_up(const std::function<void()>& then);
   void on_surveyed(dataplane::Surveyed& notice);

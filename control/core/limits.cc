@@ -1,21 +1,30 @@
 #include "control/core/limits.h"
 
+#include "control/core/memory_limit.h"
 #include "control/log/log.h"
 
 namespace mx::control {
 
-Limits::Limits(Context& context) : context_(context) {
+Limits::Limits(Context& context)
+    : context_(context),
+      max_connections_(
+          std::min(context.policy.max_connections, MemoryLimit::most_connections(context.shared.settings))),
+      last_look_(context.now()) {
   context.scheduler.every(std::chrono::seconds(1), [this] {
-    make_room_for_descriptors();
+    // After a pause of our own, welcomes may lie unread.
+    const Instant previous_look = std::exchange(last_look_, context_.now());
+    if (last_look_ - previous_look < std::chrono::milliseconds(1200)) make_room_for_descriptors();
     if (closed_for_room_ == 0) return;
-    log::warning("closed {} connections that had sent no welcome: --max-connections or the descriptor limit is reached",
-                 std::exchange(closed_for_room_, 0));
+    log::warning(
+        "closed {} connections that had sent no welcome: the most that --max-connections, --max-memory or the "
+        "descriptor limit allows are open",
+        std::exchange(closed_for_room_, 0));
   });
 }
 
 // The newcomer is among the unwelcomed, so there is always one.
 void Limits::check_connections() {
-  if (context_.registry.staying_connections() <= context_.policy.max_connections) return;
+  if (context_.registry.staying_connections() <= max_connections_) return;
   context_.close(*context_.registry.oldest_unwelcomed(), dataplane::CloseReason::kConnectionLimit);
   ++closed_for_room_;
 }
@@ -37,40 +46,6 @@ void Limits::close_slow_filter(ConnectionHandle connection) {
   log::error("closing connection id={}: its key patterns are too slow to match; start each with literal text",
              member->peer.id);
   context_.close(*member, dataplane::CloseReason::kSlowFilter);
-}
-
-void Limits::relieve_memory() {
-  if (!std::exchange(relieving_, true)) context_.shards.survey_all(std::bind_front(&Limits::shed, this));
-}
-
-void Limits::shed(Dispatcher::Reports reports) {
-  relieving_ = false;
-  const dataplane::Budget& memory = context_.shared.memory;
-  std::int64_t excess_bytes = memory.used_bytes() - memory.limit_bytes();
-  if (excess_bytes <= 0) return context_.shards.tell_all(dataplane::MemoryRelieved{});
-
-  std::vector<std::pair<std::int64_t, Member*>> holders;
-  std::int64_t held_bytes = 0;
-  for (const dataplane::ConnectionReport& report : reports) {
-    Member* const member = context_.registry.find(report.connection);
-    if (member != nullptr)
-      held_bytes += holders.emplace_back(report.memory_bytes + member->memory_bytes(), member).first;
-  }
-  // While the connections hold less than half, the excess is on its way between threads and closing one would hit a
-  // bystander. The senders go on after a moment: what they add is then freed, or shows as somebody's.
-  excess_bytes = std::min(excess_bytes, held_bytes - memory.limit_bytes() / 2);
-  if (excess_bytes <= 0) {
-    return context_.scheduler.after(std::chrono::milliseconds(1),
-                                    [this] { context_.shards.tell_all(dataplane::MemoryRelieved{}); });
-  }
-  std::stable_sort(holders.begin(), holders.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
-  for (const auto& [bytes, member] : holders) {
-    log::error("--max-memory of {} bytes is reached: closing connection id={} from {}, which holds {} bytes",
-               memory.limit_bytes(), member->peer.id, member->address(), bytes);
-    context_.close(*member, dataplane::CloseReason::kMemoryLimit);
-    if ((excess_bytes -= bytes) <= 0) break;
-  }
-  relieve_memory();  // a block that several share is freed only with the last, so there may be more to shed
 }
 
 }  // namespace mx::control

@@ -1,5 +1,4 @@
-// Holds the broker to its limits on memory, connections and matching time, by closing whoever must make way.
-// Control thread.
+// Holds the broker to its limits on connections and matching time, by closing whoever must make way. Control thread.
 #pragma once
 
 #include "control/core/context.h"
@@ -12,16 +11,14 @@ class Limits {
 
   // After a connection has opened.
   void check_connections();
-  // The shards read nothing more until this has made room and said so.
-  void relieve_memory();
   void close_slow_filter(ConnectionHandle connection);
 
  private:
   void make_room_for_descriptors();
-  void shed(Dispatcher::Reports reports);
 
   Context& context_;
-  bool relieving_ = false;
+  const std::size_t max_connections_;
+  Instant last_look_;
   std::uint64_t closed_for_room_ = 0;  // since it was last logged
 };
 

@@ -44,6 +44,10 @@ struct Member {
   std::shared_ptr<OpenRequest> open_request;
   dataplane::Instant requests_paid_until;
 
+  // HoldLog's.
+  dataplane::Duration logged_held_time{};
+  dataplane::Instant next_hold_line;
+
   std::string address() const { return proto::SocketAddress{credentials.address, remote_port}.to_string(); }
   std::size_t memory_bytes() const {
     return (peer.filters ? peer.filters->memory_bytes() : 0) +
@@ -81,8 +85,9 @@ class Registry {
   void add_peer(Member& member) { peers_[member.peer.id] = &member; }
   void remove_peer(Member& member) { peers_.erase(member.peer.id); }
 
-  Member* find(dataplane::ConnectionHandle connection) {
-    const auto found = members_.find(connection.key());
+  Member* find(dataplane::ConnectionHandle connection) { return find(connection.key()); }
+  Member* find(std::uint64_t connection_key) {
+    const auto found = members_.find(connection_key);
     return found == members_.end() ? nullptr : &found->second;
   }
   Member* find_peer(std::uint64_t id) const {

@@ -17,6 +17,7 @@ class StopSequence {
   enum class Step : std::uint8_t { kServing, kLeaving, kFinishing, kQuit };
 
   void go_on();
+  void go_on_while_queues_move();
   bool is_quiet();
   void end_routing();
   void quit();
@@ -24,8 +25,9 @@ class StopSequence {
   Context& context_;
   const Task on_quit_;
   Step step_ = Step::kServing;
-  Instant began_;
-  Instant last_active_;
+  Instant last_step_;
+  Duration elapsed_{};  // without the pauses of the broker itself
+  Duration last_active_{};
   std::uint64_t received_messages_ = 0;
 };
 

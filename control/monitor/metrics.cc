@@ -15,6 +15,7 @@ namespace mx::control {
 namespace {
 
 using dataplane::Counter;
+using dataplane::PeerTypeGauges;
 using dataplane::PerShard;
 using dataplane::ShardCounters;
 using dataplane::SharedState;
@@ -85,15 +86,16 @@ void add_peers(Exposition& out, const SharedState& shared, const Status& status)
     }
     add_series(out.metric(name, help), "peer_type", values);
   };
-  const auto queued = [&](Counter Traffic::*counter) {
+  const auto gauge = [&](Counter PeerTypeGauges::*counter) {
     return [&shared, counter](dataplane::PeerTypeIndex index) {
-      return sum_over_shards(shared, [&](const auto& shard) { return shard.queued_by_peer_type.read(index, counter); });
+      return sum_over_shards(shared, [&](const auto& shard) { return shard.by_peer_type.read(index, counter); });
     };
   };
   add("mx_peers", "Welcomed peers.",
       [&](auto index) { return status.peers.contains(index) ? status.peers.at(index) : 0; });
-  add("mx_queued_messages", "Frames that wait for peers' sockets.", queued(&Traffic::messages));
-  add("mx_queued_bytes", "Bytes that wait for peers' sockets.", queued(&Traffic::bytes));
+  add("mx_queued_messages", "Frames that wait for peers' sockets.", gauge(&PeerTypeGauges::queued_messages));
+  add("mx_queued_bytes", "Bytes that wait for peers' sockets.", gauge(&PeerTypeGauges::queued_bytes));
+  add("mx_held_senders", "Senders that wait for a full peer of this type.", gauge(&PeerTypeGauges::held_senders));
   out.metric("mx_wait_for_room_seconds_total", "Time that senders were paused for a full peer, summed over senders.")
       .value(static_cast<double>(sum_of(shared, &ShardCounters::wait_for_room_ns)) / 1e9);
 

@@ -29,29 +29,35 @@ struct PeerRow {
   dataplane::PeerDescription peer;
   proto::SocketAddress address;
   dataplane::ConnectionReport figures;
+  Dispatcher::Holds holds;
 };
 
 std::vector<PeerRow> match_with_peers(Registry& registry, const Dispatcher::Reports& reports) {
   std::vector<PeerRow> rows;
-  for (const dataplane::ConnectionReport& report : reports) {
+  for (const dataplane::ConnectionReport& report : reports.connections) {
     const Member* const member = registry.find(report.connection);
     if (member == nullptr || !member->registered) continue;
-    rows.push_back({member->peer, {member->credentials.address, member->remote_port}, report});
+    const auto holds = reports.holds.find(report.connection.key());
+    rows.push_back({member->peer,
+                    {member->credentials.address, member->remote_port},
+                    report,
+                    holds != reports.holds.end() ? holds->second : Dispatcher::Holds()});
   }
   return rows;
 }
 
 // The id is a string, since JSON's numbers lose the low digits of one.
 std::string to_json(const PeerRow& row, const dataplane::PeerType& type) {
-  const auto& [peer, address, figures] = row;
+  const auto& [peer, address, figures, holds] = row;
   return fmt::format(
       R"({{"id":"{}","type":{},"type_name":"{}","address":"{}","shard":{},)"
       R"("routing":{{"any":{},"all":{},"last_resort":{}}},"queued_messages":{},"queued_bytes":{},)"
-      R"("received_messages":{},"received_bytes":{},"sent_messages":{},"sent_bytes":{},"dropped_messages":{}}})",
+      R"("received_messages":{},"received_bytes":{},"sent_messages":{},"sent_bytes":{},"dropped_messages":{},)"
+      R"("held_senders":{},"held_seconds":{:.3f}}})",
       peer.id, type.number, proto::escaped(type.name), address.to_string(), unsigned{peer.connection.shard},
       peer.paths.any, peer.paths.all, peer.paths.last_resort, figures.queued_messages, figures.queued_bytes,
       figures.received_messages, figures.received_bytes, figures.sent_messages, figures.sent_bytes,
-      figures.dropped_messages);
+      figures.dropped_messages, holds.senders, dataplane::to_seconds(holds.time));
 }
 
 }  // namespace

@@ -27,9 +27,15 @@ constexpr Duration kPulseInterval = std::chrono::milliseconds(100);
 constexpr Duration kDiskPatience = std::chrono::milliseconds(1500);
 
 // For a shard or a control thread that is stuck. Only signal-safe calls, and none that can block.
+// It counts single seconds, so that a pause of the whole process takes only one of them.
 void exit_within(Duration time) {
-  std::signal(SIGALRM, [](int) { _exit(1); });
-  alarm(std::min<std::int64_t>(std::chrono::ceil<std::chrono::seconds>(time).count(), INT32_MAX));
+  static std::atomic<std::int64_t> seconds_left;
+  seconds_left = std::chrono::ceil<std::chrono::seconds>(time).count();
+  std::signal(SIGALRM, [](int) {
+    if (--seconds_left <= 0) _exit(1);
+    alarm(1);
+  });
+  alarm(1);
 }
 
 Policy with_descriptor_limit(Policy policy, const Options& options) {
@@ -194,7 +200,7 @@ class Broker {
 
   void stop() {
     sd_notify(0, "STOPPING=1");
-    if (!controller_.context().stopping) exit_within(options_.policy.drain_time + kTimeToExit);
+    if (!controller_.context().stopping) exit_within(options_.policy.longest_stop() + kTimeToExit);
     stop_deadline_ = clock_.now() + (controller_.context().stopping ? Duration::zero() : options_.policy.drain_time);
     controller_.stop();
   }

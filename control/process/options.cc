@@ -135,7 +135,8 @@ class Parser {
     text("--port-file", "PATH", "Write HOST:PORT here once serving", options_.port_file);
     seconds("--silence-timeout", "Close a peer that is silent this long, unless it is passive",
             options_.settings.silence_timeout);
-    seconds("--drain-seconds", "The most that a stop may take", options_.policy.drain_time);
+    flag("--drain-seconds", "SECONDS", "The most that a stop may take (5, and up to 25 while queues make progress)",
+         [this](Text text) { options_.policy.drain_time = options_.policy.extended_drain_time = parse_seconds(text); });
   }
 
   void declare_tls() {

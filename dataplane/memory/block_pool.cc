@@ -40,7 +40,8 @@ Block* BlockPool::allocate(std::size_t bytes) {
   }
   if (memory == nullptr) memory = ::operator new(sizeof(Block) + capacity);
   balance_bytes_ += static_cast<std::int64_t>(capacity);
-  return new (memory) Block{this, nullptr, {1}, static_cast<std::uint32_t>(capacity), 0, size_class};
+  return new (memory)
+      Block{this, nullptr, {1}, static_cast<std::uint32_t>(capacity), 0, static_cast<std::uint16_t>(size_class), 0};
 }
 
 Block* BlockPool::copy_of(std::string_view bytes) {
@@ -51,8 +52,7 @@ Block* BlockPool::copy_of(std::string_view bytes) {
 
 void BlockPool::release(Block* block) {
   // The only holder needs no locked instruction: nobody else can add a reference.
-  if (block->references.load(std::memory_order_acquire) != 1 &&
-      block->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+  if (block->is_shared() && block->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
     return;
   }
   balance_bytes_ -= block->capacity;

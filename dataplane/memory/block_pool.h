@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "dataplane/mpsc_queue.h"
@@ -19,13 +20,20 @@ struct Block {
   std::atomic<std::uint32_t> references;
   std::uint32_t capacity;
   std::uint32_t size;
-  std::uint32_t size_class;
+  std::uint16_t size_class;
+  std::uint16_t queue_segments;  // for an output queue that has the block to itself
 
   char* data() { return reinterpret_cast<char*>(this + 1); }
   char* end() { return data() + size; }
   std::string_view bytes() { return {data(), size}; }
   std::size_t spare() const { return capacity - size; }
   void append(std::string_view more) { size += more.copy(end(), more.size()); }
+
+  bool contains(const char* byte) {
+    return !std::less()(byte, static_cast<const char*>(data())) &&
+           std::less()(byte, static_cast<const char*>(data() + capacity));
+  }
+  bool is_shared() const { return references.load(std::memory_order_acquire) != 1; }
 
   Block* share() {
     references.fetch_add(1, std::memory_order_relaxed);
@@ -45,18 +53,21 @@ class BlockPool {
   Block* copy_of(std::string_view bytes);
   void release(Block* block);
 
+  // Takes back the blocks that other shards have released.
+  void reclaim();
   // Gives the heap what has lain unused since the last call.
   void trim();
 
   // Allocated here less freed here: one pool's figure can be negative, and the sum over all is what is in use.
   std::int64_t balance_bytes() const { return balance_bytes_; }
+  // Adds memory that is no block to the balance, or takes it off.
+  void charge(std::int64_t bytes) { balance_bytes_ += bytes; }
 
  private:
   static constexpr std::uint32_t kClasses = 15;  // 256 B to 4 MiB; larger blocks are not kept
   static constexpr std::size_t kMaxKeptBytes = 16 << 20;
 
   void keep(Block* block);
-  void reclaim();
   void free_class(std::uint32_t size_class);
 
   std::array<Block*, kClasses> kept_{};

@@ -15,6 +15,7 @@ class InputBacklog {
       Block* const block = pool.allocate(std::max<std::size_t>(bytes.size(), std::min(bytes_, kMaxChunkBytes)));
       (tail_ != nullptr ? tail_->next : head_) = block;
       tail_ = block;
+      memory_bytes_ += block->capacity;
     }
     tail_->append(bytes);
     bytes_ += bytes.size();
@@ -22,12 +23,15 @@ class InputBacklog {
 
   std::string_view front() const { return head_->bytes().substr(offset_); }
 
+  Block* front_block() const { return head_; }
+
   // At most front().size().
   void consume(std::size_t bytes, BlockPool& pool) {
     bytes_ -= bytes;
     offset_ += bytes;
     if (offset_ < head_->size) return;
     offset_ = 0;
+    memory_bytes_ -= head_->capacity;
     pool.release(std::exchange(head_, head_->next));
     if (head_ == nullptr) tail_ = nullptr;
   }
@@ -40,11 +44,7 @@ class InputBacklog {
   std::size_t bytes() const { return bytes_; }
 
   // What its blocks take, which can be far more than is left to read in them.
-  std::size_t memory_bytes() const {
-    std::size_t sum = 0;
-    for (const Block* block = head_; block != nullptr; block = block->next) sum += block->capacity;
-    return sum;
-  }
+  std::size_t memory_bytes() const { return memory_bytes_; }
 
  private:
   static constexpr std::uint32_t kMaxChunkBytes = 32 * 1024;
@@ -53,6 +53,7 @@ class InputBacklog {
   Block* tail_ = nullptr;
   std::uint32_t offset_ = 0;
   std::uint32_t bytes_ = 0;
+  std::uint32_t memory_bytes_ = 0;
 };
 
 }  // namespace mx::dataplane

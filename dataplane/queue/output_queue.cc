@@ -2,67 +2,116 @@
 
 #include <algorithm>
 
+#include "proto/invariant.h"
+
 namespace mx::dataplane {
 
-Segment* QueueMemory::make_segment(Block* block, bool appendable) {
-  Segment* const segment = free_ != nullptr ? std::exchange(free_, free_->next) : &segments_.emplace_back();
-  *segment = {nullptr, block, 0, 0, appendable};
-  return segment;
+// Blocks grow with the one before, so that a message for each of 10,000 peers takes little and a stream few blocks.
+void OutputQueue::open_block(std::size_t needed_bytes, QueueMemory& memory) {
+  constexpr std::size_t kMaxBlockBytes = 64 * 1024;
+  const std::size_t previous_bytes = open_block_ != nullptr ? open_block_->size : 0;
+  open_block_ = memory.blocks.allocate(std::max(needed_bytes, std::min(4 * previous_bytes, kMaxBlockBytes)));
+  memory_bytes_ += open_block_->capacity;
 }
 
-void QueueMemory::free_segment(Segment* segment) {
-  blocks.release(segment->block);
-  segment->next = std::exchange(free_, segment);
+void OutputQueue::start_private_segment(SegmentList& list, const Run& run, QueueMemory& memory) {
+  ++open_block_->queue_segments;
+  auto* const segment = memory.make<Segment>(open_block_, open_block_->size, open_block_->size, run.handling, true);
+  segment->fan_out = run.fan_out;
+  memory_bytes_ += QueueMemory::kNodeBytes;
+  list.push_back(segment);
 }
 
-void OutputQueue::grow(std::size_t needed_bytes, QueueMemory& memory) {
-  // Chunks grow with the one before, so that a message for each of 10,000 peers takes little and a stream few
-  // chunks, and small frames between shared ones waste nothing.
-  constexpr std::size_t kMaxChunkBytes = 64 * 1024;
-  const std::size_t previous_bytes = tail_ != nullptr && tail_->appendable ? tail_->block->size : 0;
-  const std::size_t wanted_bytes = std::min(4 * previous_bytes, kMaxChunkBytes);
-  link(memory.make_segment(memory.blocks.allocate(std::max(needed_bytes, wanted_bytes)), true));
-}
-
-void OutputQueue::link(Segment* segment) {
-  (tail_ != nullptr ? tail_->next : head_) = segment;
-  tail_ = segment;
-  memory_bytes_ += segment->block->capacity;
-}
-
-std::span<iovec> OutputQueue::gather(std::span<iovec> parts, std::size_t max_bytes) const {
-  std::size_t count = 0;
-  std::size_t total_bytes = 0;
-  std::size_t skip_bytes = written_of_first_frame_;
-  for (Segment* segment = head_; segment != nullptr && count < parts.size() && total_bytes < max_bytes;
-       segment = segment->next) {
-    const std::size_t offset = segment->begin + std::exchange(skip_bytes, 0);
-    parts[count] = {segment->block->data() + offset, std::min(segment->block->size - offset, max_bytes)};
-    total_bytes += parts[count++].iov_len;
+void OutputQueue::append_shared(SegmentList& list, const Run& run, QueueMemory& memory) {
+  const auto offset = static_cast<std::uint32_t>(run.bytes.data() - run.block->data());
+  if (!continues(list.back(), run.block, offset, run)) {
+    auto* const segment = memory.make<Segment>(run.block->share(), offset, offset, run.handling, false);
+    segment->fan_out = run.fan_out;
+    memory_bytes_ += QueueMemory::kNodeBytes;
+    list.push_back(segment);
   }
-  return parts.first(count);
+  list.back()->charged_bytes += run.bytes.size();
+  memory_bytes_ += run.bytes.size();
+  list.extend_back(run.bytes.size(), run.frames);
+}
+
+void OutputQueue::free_segment(Segment* segment, QueueMemory& memory) {
+  Block* const block = segment->block;
+  memory_bytes_ -= QueueMemory::kNodeBytes + segment->charged_bytes;
+  if (!segment->is_private) {
+    memory.blocks.release(block);
+  } else if (--block->queue_segments == 0) {
+    memory_bytes_ -= block->capacity;
+    if (block == open_block_) open_block_ = nullptr;
+    memory.blocks.release(block);
+  }
+  memory.free(segment);
+}
+
+std::size_t OutputQueue::gather(std::span<iovec> parts, std::span<Block*> blocks, std::size_t max_bytes) const {
+  std::size_t count = 0;
+  std::size_t skip_bytes = written_of_first_frame_;
+  const char* previous_end = nullptr;
+  for (const Segment* segment = sendable_.front(); segment != nullptr && max_bytes > 0; segment = segment->next) {
+    const std::string_view bytes = segment->bytes().substr(std::exchange(skip_bytes, 0), max_bytes);
+    if (std::exchange(previous_end, bytes.end()) != bytes.data()) {
+      if (count == parts.size()) break;
+      blocks[count] = segment->block;
+      parts[count++] = {const_cast<char*>(bytes.data()), 0};
+    }
+    parts[count - 1].iov_len += bytes.size();
+    max_bytes -= bytes.size();
+  }
+  return count;
 }
 
 void OutputQueue::consume(std::size_t written_bytes, QueueMemory& memory) {
-  bytes_ -= written_bytes;
   std::size_t left = written_of_first_frame_ + written_bytes;
-  while (head_ != nullptr && left >= head_->block->size - head_->begin) {
-    left -= head_->block->size - head_->begin;
-    frames_ -= head_->frames;
-    memory_bytes_ -= head_->block->capacity;
-    memory.free_segment(std::exchange(head_, head_->next));
+  MX_INVARIANT(left <= sendable_.bytes());
+  while (!sendable_.empty() && left >= sendable_.front()->bytes().size()) {
+    Segment* const segment = sendable_.pop_front();
+    left -= segment->bytes().size();
+    memory.settle_quietly(segment->fan_out);
+    free_segment(segment, memory);
   }
-  if (head_ == nullptr) tail_ = nullptr;
   // Only a write that ends inside a segment needs its frames counted one by one.
   while (left > 0) {
-    const std::size_t size = proto::kHeaderBytes + proto::read_header(head_->block->data() + head_->begin).body_bytes;
+    const std::size_t size = proto::kHeaderBytes + proto::read_header(sendable_.front()->bytes().data()).body_bytes;
     if (left < size) break;
     left -= size;
-    head_->begin += size;
-    --head_->frames;
-    --frames_;
+    sendable_.pop_frame(size);
   }
   written_of_first_frame_ = left;
+  MX_INVARIANT(!empty() || memory_bytes_ == 0);
+}
+
+void OutputQueue::unpin(QueueMemory& memory) {
+  for (const SegmentList* const list : {&sendable_, &kept_}) {
+    for (Segment* segment = list->front(); segment != nullptr; segment = segment->next) {
+      const std::string_view bytes = segment->bytes();
+      if (segment->is_private || !pins_too_much(bytes.size(), *segment->block)) continue;
+      memory.blocks.release(std::exchange(segment->block, memory.blocks.copy_of(bytes)));
+      segment->begin = 0;
+      segment->end = bytes.size();
+    }
+  }
+}
+
+void OutputQueue::pause(std::size_t offered_bytes) {
+  if (std::exchange(paused_, true)) return;
+  SegmentList rest = std::exchange(sendable_, {});
+  while (!rest.empty() && sendable_.bytes() < written_of_first_frame_ + offered_bytes)
+    sendable_.push_back(rest.pop_front());
+  while (rest.has_urgent()) {
+    Segment* const segment = rest.pop_front();
+    (segment->handling.is_urgent ? sendable_ : kept_).push_back(segment);
+  }
+  kept_.take_all(rest);
+}
+
+void OutputQueue::resume() {
+  paused_ = false;
+  sendable_.take_all(kept_);
 }
 
 }  // namespace mx::dataplane

@@ -3,83 +3,82 @@
 
 #include <sys/uio.h>
 
-#include <deque>
 #include <span>
 
-#include "dataplane/queue/run.h"
+#include "dataplane/queue/policy.h"
+#include "dataplane/queue/queue_memory.h"
+#include "dataplane/queue/segment_list.h"
 
 namespace mx::dataplane {
-
-// Whole frames in one block.
-struct Segment {
-  Segment* next;
-  Block* block;
-  std::uint32_t begin;  // of the first frame that is not fully written
-  std::uint32_t frames;
-  bool appendable;  // the block is this queue's alone
-};
-
-// What the queues of one shard take their memory from.
-class QueueMemory {
- public:
-  explicit QueueMemory(BlockPool& blocks) : blocks(blocks) {}
-
-  Segment* make_segment(Block* block, bool appendable);
-  void free_segment(Segment* segment);
-
-  BlockPool& blocks;
-
- private:
-  std::deque<Segment> segments_;
-  Segment* free_ = nullptr;
-};
 
 class OutputQueue {
  public:
   void append(const Run& run, QueueMemory& memory) {
-    if (run.is_shared()) {
-      link(memory.make_segment(run.block->share(), false));
-    } else {
-      if (tail_ == nullptr || !tail_->appendable || tail_->block->spare() < run.bytes.size()) {
-        grow(run.bytes.size(), memory);
-      }
-      tail_->block->append(run.bytes);
+    SegmentList& list = paused_ && !run.handling.is_urgent ? kept_ : sendable_;
+    if (run.is_shared()) return append_shared(list, run, memory);
+    if (open_block_ == nullptr || open_block_->spare() < run.bytes.size() ||
+        open_block_->queue_segments == UINT16_MAX) {
+      open_block(run.bytes.size(), memory);
     }
-    tail_->frames += run.frames;
-    frames_ += run.frames;
-    bytes_ += run.bytes.size();
+    if (!continues(list.back(), open_block_, open_block_->size, run)) start_private_segment(list, run, memory);
+    open_block_->append(run.bytes);
+    list.extend_back(run.bytes.size(), run.frames);
   }
 
-  // Points `parts` at the front of the queue, stopping once `max_bytes` is passed. Returns those that it filled.
-  std::span<iovec> gather(std::span<iovec> parts, std::size_t max_bytes) const;
+  // Points `parts` at the front of what may be sent, and `blocks` at what holds each, until `max_bytes` is reached.
+  // Returns how many it filled.
+  std::size_t gather(std::span<iovec> parts, std::span<Block*> blocks, std::size_t max_bytes) const;
   void consume(std::size_t written_bytes, QueueMemory& memory);
 
-  // Empties the queue, calling `visit(bytes)` with the whole frames that were not fully written.
-  template <typename Visit>
-  void discard(QueueMemory& memory, Visit visit) {
-    while (head_ != nullptr) {
-      visit(head_->block->bytes().substr(head_->begin));
-      memory.free_segment(std::exchange(head_, head_->next));
+  // The queue has begun to wait: copies small parts out of large blocks, so that it does not keep those alive.
+  void unpin(QueueMemory& memory);
+
+  // Keeps back all that is not urgent, but for the first `offered_bytes`, which the transport has seen.
+  void pause(std::size_t offered_bytes);
+  void resume();
+  bool is_paused() const { return paused_; }
+
+  // Empties the queue, calling `lose(run)` with the whole frames that were not fully written. That settles the run's
+  // fan-out.
+  template <typename Lose>
+  void discard(QueueMemory& memory, Lose lose) {
+    resume();
+    written_of_first_frame_ = 0;
+    while (!sendable_.empty()) {
+      Segment* const segment = sendable_.pop_front();
+      lose(Run{.bytes = segment->bytes(),
+               .frames = segment->frames,
+               .handling = segment->handling,
+               .fan_out = segment->fan_out});
+      free_segment(segment, memory);
     }
-    *this = {};
   }
 
-  bool empty() const { return head_ == nullptr; }
-  std::uint64_t frames() const { return frames_; }
-  std::uint64_t bytes() const { return bytes_; }
-  // What its blocks take, shared ones in full.
-  std::uint64_t memory_bytes() const { return memory_bytes_; }
+  bool empty() const { return sendable_.empty() && kept_.empty(); }
+  bool has_sendable() const { return !sendable_.empty(); }
+  std::uint64_t frames() const { return std::uint64_t{sendable_.frames()} + kept_.frames(); }
+  std::uint64_t bytes() const { return sendable_.bytes() + kept_.bytes() - written_of_first_frame_; }
+
+  QueueLoad load() const { return {frames(), bytes(), memory_bytes_}; }
+  // Without what a pause keeps back.
+  QueueLoad sendable_load() const { return {sendable_.frames(), sendable_.bytes(), sendable_.bytes()}; }
 
  private:
-  void grow(std::size_t needed_bytes, QueueMemory& memory);
-  void link(Segment* segment);
+  static bool continues(const Segment* last, const Block* block, std::size_t offset, const Run& run) {
+    return last != nullptr && last->block == block && last->end == offset && last->handling == run.handling &&
+           last->fan_out == nullptr && run.fan_out == nullptr;
+  }
+  void open_block(std::size_t needed_bytes, QueueMemory& memory);
+  void start_private_segment(SegmentList& list, const Run& run, QueueMemory& memory);
+  void append_shared(SegmentList& list, const Run& run, QueueMemory& memory);
+  void free_segment(Segment* segment, QueueMemory& memory);
 
-  Segment* head_ = nullptr;
-  Segment* tail_ = nullptr;
-  std::uint64_t frames_ = 0;
-  std::uint64_t bytes_ = 0;
+  SegmentList sendable_;
+  SegmentList kept_;
+  Block* open_block_ = nullptr;  // private, and still being filled
   std::uint64_t memory_bytes_ = 0;
-  std::size_t written_of_first_frame_ = 0;
+  std::uint32_t written_of_first_frame_ = 0;
+  bool paused_ = false;
 };
 
 }  // namespace mx::dataplane

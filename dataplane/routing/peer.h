@@ -37,16 +37,25 @@ struct PeerDescription {
   std::shared_ptr<const KeyFilters> filters;  // null for none
 };
 
-// What the owning shard says about a peer's queue.
 enum class Room : std::uint8_t {
   kFlowing,
-  kBlocked,  // its socket takes no more, but the queue does; other shards see kFlowing
+  kBlocked,  // its socket takes no more, but the queue does
+  kCrowded,  // so does this queue, but ANY prefers other candidates
   kWaiting,  // full: queue the frame, then hold its sender
   kFull,     // full: drop
 };
 
-struct Peer : PeerDescription {
+constexpr bool has_room(Room room) { return room <= Room::kCrowded; }
+
+// What the owning shard says about a peer's queue.
+struct QueueStatus {
   Room room = Room::kFlowing;
+  Room urgent_room = Room::kFlowing;  // for what passes a pause; otherwise the same
+  Instant last_progress;
+};
+
+struct Peer : PeerDescription {
+  QueueStatus queue;
   std::uint32_t position = 0;  // among its group's members
 
   // Its place in the turn for ANY.
@@ -59,6 +68,7 @@ struct Peer : PeerDescription {
     Instant since;
   };
   std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
+  Duration waited{};            // by those that have gone on since, in all
   std::uint64_t untold_drops = 0;
 
   // FilterWatch's.
@@ -66,7 +76,6 @@ struct Peer : PeerDescription {
   Instant matching_paid_until;
   bool told_slow = false;
 
-  bool has_room() const { return room <= Room::kBlocked; }
   const KeyFilter* filter_for(std::uint32_t message_type) const {
     return filters ? filters->find(message_type) : nullptr;
   }

@@ -27,6 +27,11 @@ class PeerTable {
     return peer != nullptr && peer->connection == connection ? peer : nullptr;
   }
 
+  template <typename Function>
+  void for_each(Function function) const {
+    for (const auto& [id, peer] : peers_) function(*peer);
+  }
+
   // Null when no peer of that type is connected.
   PeerGroup* group(PeerTypeIndex type) const { return type < groups_.size() ? groups_[type].get() : nullptr; }
   const std::vector<PeerTypeIndex>& connected_types() const { return connected_types_; }

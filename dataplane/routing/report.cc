@@ -1,7 +1,7 @@
 #include "dataplane/routing/report.h"
 
+#include "proto/bounds.h"
 #include "proto/frame.h"
-#include "proto/reserved.h"
 
 namespace mx::dataplane {
 namespace {
@@ -16,13 +16,12 @@ void visit_report_numbers(const Report& report, std::uint64_t packet_id, Number 
 
 }  // namespace
 
-Block* write_report(ShardContext& context, const Report& report, const proto::Envelope& message,
+Block* write_report(BlockPool& pool, proto::Envelope envelope, const Report& report, const proto::Envelope& message,
                     std::string_view body) {
   constexpr std::uint32_t kPayload = 5;
   constexpr std::uint32_t kOriginal = 20;
   constexpr std::uint32_t kOriginalOmitted = 21;
 
-  proto::Envelope envelope = context.own_envelope(proto::message_type::kDeliveryError, message.sender);
   envelope.references = message.id;
   envelope.workflow = message.workflow;
   const auto fits = [&](std::size_t payload_bytes) {
@@ -42,7 +41,7 @@ Block* write_report(ShardContext& context, const Report& report, const proto::En
   if (!fits(payload_bytes)) envelope.workflow = {};
 
   const std::size_t body_bytes = proto::envelope_bytes(envelope) + proto::bytes_field_bytes(kPayload, payload_bytes);
-  Block* const block = context.pool.allocate(proto::kHeaderBytes + body_bytes);
+  Block* const block = pool.allocate(proto::kHeaderBytes + body_bytes);
   char* at = proto::write_envelope(block->data() + proto::kHeaderBytes, envelope);
   at = proto::write_varint(proto::write_varint(at, proto::bytes_tag(kPayload)), payload_bytes);
   visit_report_numbers(report, message.id, [&](std::uint32_t field, std::uint64_t value) {
@@ -54,7 +53,6 @@ Block* write_report(ShardContext& context, const Report& report, const proto::En
     proto::write_number_field(at, kOriginalOmitted, 1);
   }
   block->size = proto::kHeaderBytes + body_bytes;
-  proto::seal_frame(block->data(), body_bytes, proto::Dialect::kCurrent);
   return block;
 }
 

@@ -19,6 +19,18 @@ bool rules_may_repeat(const std::vector<Rule>& rules) {
   return seen.size() < rules.size() || (rules.size() > 1 && seen.contains(kAllPeerTypes));
 }
 
+QueueLimits queue_limits_of(const multiplexer::MultiplexerPeerDescription& entry) {
+  const Duration max_wait = from_seconds(entry.max_wait_seconds());
+  if (!entry.has_queue_size() && !entry.has_queue_bytes() && !entry.has_when_full()) return {.max_wait = max_wait};
+  const bool waits = entry.when_full() == multiplexer::MultiplexerPeerDescription::WAIT;
+  return {.frames = entry.queue_size(),
+          .bytes = entry.has_queue_bytes() ? entry.queue_bytes() : UINT64_MAX,
+          .crowded_from_frames = UINT32_MAX,
+          .waits = waits,
+          .waits_with_replies = true,
+          .max_wait = max_wait};
+}
+
 }  // namespace
 
 bool PeerType::allows_sending(const MessageType& type) const {
@@ -89,6 +101,7 @@ void RulesTable::add_reserved() {
       {kPeerStatus, "PEER_STATUS"},
       {kConfirmation, "CONFIRMATION"},
       {kLeavingDone, "LEAVING_DONE"},
+      {kFlowControl, "FLOW_CONTROL"},
   };
   for (const auto& [number, name] : reserved) define_type(number, name);
   define_peer_type(proto::peer_type::kAllTypes, "ALL_TYPES");
@@ -119,10 +132,7 @@ void RulesTable::add_peer_type(const multiplexer::MultiplexerPeerDescription& en
   PeerType& type = define_peer_type(entry.type(), entry.name());
   type.in_file = true;
   type.passive = entry.is_passive() || entry.type() <= proto::peer_type::kLastReserved;
-  type.waits = entry.when_full() == multiplexer::MultiplexerPeerDescription::WAIT;
-  type.queue_frames = entry.queue_size();
-  if (entry.has_queue_bytes()) type.queue_bytes = entry.queue_bytes();
-  type.max_wait = from_seconds(entry.max_wait_seconds());
+  type.queue = queue_limits_of(entry);
   for (const std::string& block : entry.allow_from()) type.allow_from.push_back(proto::CidrBlock::parse(block).value());
   for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(absl::HexStringToBytes(digest));
   for (const std::string& name : entry.may_send()) type.may_send.push_back(type_named.at(name));

@@ -46,15 +46,22 @@ struct MessageType {
   std::string name;
 };
 
+// The defaults are those of an entry that sets none of queue_size, queue_bytes and when_full.
+struct QueueLimits {
+  std::uint32_t frames = UINT32_MAX;
+  std::uint64_t bytes = 64 << 20;
+  std::uint32_t crowded_from_frames = 1024;
+  bool waits = true;
+  bool waits_with_replies = false;  // so that one slow asker cannot hold a backend
+  Duration max_wait = std::chrono::seconds(5);
+};
+
 struct PeerType {
   std::uint32_t number = 0;
   std::string name;
   bool in_file = false;  // one that a reload removed keeps its last settings for the peers that stay
   bool passive = false;
-  bool waits = false;
-  std::uint32_t queue_frames = 1024;
-  std::uint64_t queue_bytes = UINT64_MAX;
-  Duration max_wait{};
+  QueueLimits queue;
   std::vector<proto::CidrBlock> allow_from;
   std::vector<std::string> token_digests;  // 32 bytes each
   std::vector<TypeIndex> may_send;         // sorted; empty for any

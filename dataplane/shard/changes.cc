@@ -1,16 +1,17 @@
 #include "dataplane/shard/changes.h"
 
+#include "dataplane/shard/survey.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
 
-Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Forwarder& forwarder,
+Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
                  Reader& reader, Liveness& liveness, RecordBuffer& records)
     : context_(context),
       connections_(connections),
       mail_(mail),
       writer_(writer),
-      forwarder_(forwarder),
+      losses_(losses),
       reader_(reader),
       liveness_(liveness),
       records_(records),
@@ -20,7 +21,7 @@ Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mai
 bool Changes::take_commands() {
   if (!has_commands()) return false;
   // What was routed before a change goes ahead of its marker, and of any answer to the control thread.
-  forwarder_.tell_drops();
+  losses_.tell_full_peers();
   records_.hand_over();
   commands_.drain([&](Command& command) {
     applied_ = command.latest_change;
@@ -88,6 +89,7 @@ bool Changes::apply(AddPeer& change) {
   connection->peer_type = change.peer.type;
   connection->understands_leaving = change.understands_leaving;
   connection->wants_loss_notices = change.wants_loss_notices;
+  connection->heartbeat_ms = change.heartbeat_ms;
   return true;
 }
 
@@ -128,6 +130,7 @@ bool Changes::apply(BeginStop& change) {
   const std::string payload = leaving.SerializeAsString();
   connections_.for_each([&](Connection& connection) {
     if (connection.peer_id == 0) return connections_.close(connection, CloseReason::kStopping);
+    writer_.update_room(connection);
     if (!connection.understands_leaving) return;
     proto::Envelope notice = context_.own_envelope(proto::message_type::kLeaving, connection.peer_id);
     notice.message = payload;
@@ -138,7 +141,10 @@ bool Changes::apply(BeginStop& change) {
 
 bool Changes::apply(EndRouting&) {
   context_.phase = Phase::kUnrouted;
-  connections_.for_each([&](Connection& connection) { reader_.drain(connection); });
+  connections_.for_each([&](Connection& connection) {
+    if (connection.output.is_paused()) writer_.set_paused(connection, false);
+    reader_.drain(connection);
+  });
   return true;
 }
 
@@ -149,7 +155,7 @@ void Changes::complete(EndRouting&) {
 
 void Changes::complete(Answer& answer) {
   if (Connection* const connection = connections_.find(answer.connection))
-    writer_.enqueue_own(*connection, answer.body);
+    writer_.enqueue_in_order(*connection, answer.body);
   connections_.release(answer.connection);
 }
 
@@ -165,8 +171,8 @@ bool Changes::apply(Offer& command) {
   if (connection == nullptr || connection->peer == nullptr) return false;
   std::uint64_t dropped = 0;
   for_each_body(command.frames, [&](std::string_view body) {
-    if (connection->peer->has_room()) {
-      writer_.enqueue_own(*connection, body);
+    if (has_room(connection->peer->queue.room)) {
+      writer_.enqueue_in_order(*connection, body);
     } else {
       ++dropped;
     }
@@ -176,29 +182,9 @@ bool Changes::apply(Offer& command) {
 }
 
 bool Changes::apply(Survey& command) {
-  Surveyed result{command.ticket};
-  const auto describe = [&](const Connection& connection) {
-    const std::size_t partial_bytes = connection.partial_frame != nullptr ? connection.partial_frame->capacity : 0;
-    result.connections.push_back({
-        .connection = connection.handle,
-        .memory_bytes = connection.output.memory_bytes() + connection.backlog.memory_bytes() + partial_bytes,
-        .queued_messages = connection.output.frames(),
-        .queued_bytes = connection.output.bytes(),
-        .received_messages = connection.received_messages,
-        .received_bytes = connection.received_bytes,
-        .sent_messages = connection.sent_messages,
-        .sent_bytes = connection.sent_bytes,
-        .dropped_messages = connection.dropped_messages,
-        .dead = command.of == Survey::Of::kOne && context_.transport.is_dead(connection.handle.stream),
-    });
-  };
-  if (command.of == Survey::Of::kAll) connections_.for_each(describe);
-  if (command.of == Survey::Of::kOne) {
-    if (const Connection* const connection = connections_.find(command.connection)) describe(*connection);
-  }
-  context_.publish_memory(0);
+  context_.memory.publish();
   records_.hand_over();
-  context_.tell_control(std::move(result));
+  context_.tell_control(answer_survey(command, context_, connections_));
   return false;
 }
 

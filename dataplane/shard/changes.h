@@ -10,7 +10,7 @@ namespace mx::dataplane {
 
 class Changes {
  public:
-  Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Forwarder& forwarder,
+  Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
           Reader& reader, Liveness& liveness, RecordBuffer& records);
 
   // Returns whether there was any.
@@ -47,7 +47,7 @@ class Changes {
   Connections& connections_;
   Mailboxes& mail_;
   Writer& writer_;
-  Forwarder& forwarder_;
+  Losses& losses_;
   Reader& reader_;
   Liveness& liveness_;
   RecordBuffer& records_;

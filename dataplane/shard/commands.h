@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -25,6 +26,7 @@ struct AddPeer {
   PeerDescription peer;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
+  std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
 };
 struct UpdatePeer {
   PeerDescription peer;
@@ -61,7 +63,7 @@ struct Offer {
 };
 // Answered by Surveyed, behind every notice that earlier commands caused.
 struct Survey {
-  enum class Of : std::uint8_t { kNone, kOne, kAll };
+  enum class Of : std::uint8_t { kNone, kOne, kAll, kHolds };
   std::uint64_t ticket;
   Of of;
   ConnectionHandle connection;  // for kOne
@@ -122,7 +124,10 @@ struct OfferDropped {
 };
 struct ConnectionReport {
   ConnectionHandle connection;
-  std::uint64_t memory_bytes;
+  std::uint64_t input_memory_bytes;  // with what its transport holds
+  std::uint64_t queue_memory_bytes;
+  Duration input_idle;                  // since it last added to a partial frame, unless it is held
+  std::optional<Duration> output_idle;  // since it last took something, while more is on its way to it
   std::uint64_t queued_messages;
   std::uint64_t queued_bytes;
   std::uint64_t received_messages;
@@ -132,9 +137,16 @@ struct ConnectionReport {
   std::uint64_t dropped_messages;
   bool dead;  // looked at for Survey::Of::kOne only
 };
+// A peer, on any shard, for which this shard's senders wait or have waited.
+struct HoldReport {
+  ConnectionHandle reader;
+  std::uint64_t held_senders;
+  Duration held_time;  // summed over the senders
+};
 struct Surveyed {
   std::uint64_t ticket;
   std::vector<ConnectionReport> connections;
+  std::vector<HoldReport> holds;  // for kAll and kHolds
 };
 
 using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, SlowFilter,

@@ -38,8 +38,11 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
-  std::uint32_t holds = 0;  // its input is routed only while this is 0
+  std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
+  std::uint32_t holds = 0;         // its input is routed only while this is 0
   PeerTypeIndex peer_type = kNoPeerType;
+  std::uint32_t gauged_input_bytes = 0;
+  Instant last_held;
   std::uint64_t peer_id = 0;
   Peer* peer = nullptr;  // from AddPeer until it retires
 
@@ -49,6 +52,7 @@ struct Connection {
   bool input_ended = false;
   bool input_failed = false;
   bool heard_since_heartbeat = false;
+  std::uint32_t largest_frame_bytes = 0;  // of those that it finished over several reads
   Instant last_heard;
   Block* partial_frame = nullptr;
   InputBacklog backlog;
@@ -62,7 +66,10 @@ struct Connection {
   bool blocked = false;
   bool retry_send = false;
   bool output_ended = false;
-  Instant last_written;  // or when it became blocked, if that was later
+  // Offered to the transport and not taken; or, once its output has ended, taken and not acknowledged.
+  std::uint32_t outstanding_bytes = 0;
+  Instant last_written;
+  Instant last_progress;  // it took something, said that it is consuming, or began to be waited for
   Instant sampled_at;
   std::uint64_t sample_ends_at_byte = 0;
   std::uint64_t sent_messages = 0;
@@ -72,6 +79,8 @@ struct Connection {
   std::uint64_t gauged_frames = 0;
   std::uint64_t gauged_bytes = 0;
 
+  bool is_held() const { return holds > 0 || !backlog.empty(); }
+  bool is_backed_up() const { return blocked || output.is_paused(); }
   bool takes_output() const { return state == State::kOpen || state == State::kAdmitting; }
 };
 

@@ -1,5 +1,7 @@
 #include "dataplane/shard/connections.h"
 
+#include "proto/invariant.h"
+
 namespace mx::dataplane {
 
 void Connections::open(StreamId stream, const proto::SocketAddress& remote) {
@@ -18,8 +20,7 @@ void Connections::retire(Connection& connection, CloseReason reason) {
   connection.blocked = false;
   if (connection.peer != nullptr) remove_peer(*std::exchange(connection.peer, nullptr));
   const DropReason loss = reason == CloseReason::kStopping ? DropReason::kClosing : DropReason::kPeerGone;
-  connection.output.discard(
-      memory, [&](std::string_view frames) { context_.count_dropped_frames(loss, frames, connection.peer_type); });
+  connection.output.discard(context_.queue_memory, [&](const Run& run) { on_lost(run, connection.peer_type, loss); });
   gauge(connection);
   context_.counters.closes[static_cast<std::size_t>(reason)].add();
   context_.tell_control(Retired{connection.handle, reason});
@@ -35,6 +36,7 @@ void Connections::close(Connection& connection, CloseReason reason) {
   }
   if (!connection.backlog.empty()) context_.counters.backlogged_connections.subtract();
   connection.backlog.clear(context_.pool);
+  gauge_input(connection);
   timers.cancel(connection.handle.stream);
   context_.transport.close(connection.handle.stream);
   context_.tell_control(Closed{connection.handle});
@@ -46,8 +48,10 @@ void Connections::close_all(CloseReason reason) {
 
 void Connections::release(ConnectionHandle handle) {
   Connection* const connection = find(handle);
-  if (connection == nullptr || --connection->holds > 0) return;
-  connection->last_heard = context_.now;  // it was the broker that did not listen
+  if (connection == nullptr) return;
+  MX_INVARIANT(connection->holds > 0);
+  if (--connection->holds > 0) return;
+  connection->last_heard = connection->last_held = context_.now;  // it was the broker that did not listen
   make_runnable(*connection);
 }
 
@@ -62,26 +66,47 @@ void Connections::make_runnable(Connection& connection) {
   runnable.push_back(connection.handle);
 }
 
-void Connections::set_room(Peer& peer, Room room) {
-  peer.room = room;
-  if (room == Room::kWaiting) return;
+void Connections::wait_for_room(Connection& sender, Peer& peer) {
+  peer.waiters.push_back({hold(sender), context_.now});
+  context_.counters.held_senders.add();
+  context_.counters.by_peer_type[peer.type].held_senders.add();
+}
+
+void Connections::set_queue_status(Peer& peer, const QueueStatus& status) {
+  peer.queue = status;
+  // A stage of a pipeline that we hold back cannot read on either. It has not stopped while the next stage moves; in a
+  // circle nobody's time advances, so that comes free.
   for (const Peer::Waiter& waiter : peer.waiters) {
+    if (Connection* const sender = find(waiter.sender))
+      sender->last_progress = std::max(sender->last_progress, status.last_progress);
+  }
+  if (status.room == Room::kWaiting || peer.waiters.empty()) return;
+  for (const Peer::Waiter& waiter : peer.waiters) {
+    peer.waited += context_.now - waiter.since;
     context_.counters.wait_for_room_ns.add((context_.now - waiter.since).count());
     release(waiter.sender);
   }
+  context_.counters.held_senders.subtract(peer.waiters.size());
+  context_.counters.by_peer_type[peer.type].held_senders.subtract(peer.waiters.size());
   peer.waiters.clear();
 }
 
 void Connections::remove_peer(Peer& peer) {
-  set_room(peer, Room::kFull);
+  set_queue_status(peer, {Room::kFull, Room::kFull});
   context_.peers.remove(peer);
 }
 
 void Connections::gauge(Connection& connection) {
-  Traffic& queued = context_.counters.queued_by_peer_type[connection.peer_type];
+  PeerTypeGauges& gauges = context_.counters.by_peer_type[connection.peer_type];
   const OutputQueue& output = connection.output;
-  queued.messages.add(output.frames() - std::exchange(connection.gauged_frames, output.frames()));
-  queued.bytes.add(output.bytes() - std::exchange(connection.gauged_bytes, output.bytes()));
+  gauges.queued_messages.add(output.frames() - std::exchange(connection.gauged_frames, output.frames()));
+  gauges.queued_bytes.add(output.bytes() - std::exchange(connection.gauged_bytes, output.bytes()));
+}
+
+void Connections::gauge_input(Connection& connection) {
+  const std::uint32_t bytes = connection.backlog.memory_bytes() +
+                              (connection.partial_frame != nullptr ? connection.partial_frame->capacity : 0);
+  context_.memory.add_input(std::int64_t{bytes} - std::exchange(connection.gauged_input_bytes, bytes));
 }
 
 }  // namespace mx::dataplane

@@ -1,6 +1,7 @@
 // A shard's connections: their opening and closing, and the holds that pause their input. Shard thread.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace mx::dataplane {
 
 class Connections {
  public:
-  explicit Connections(ShardContext& context) : memory(context.pool), timers(context.now), context_(context) {}
+  explicit Connections(ShardContext& context) : timers(context.now), context_(context) {}
 
   void open(StreamId stream, const proto::SocketAddress& remote);
   // Takes it out of routing, and drops and counts its queue. Not while a run is open: see Forwarder.
@@ -26,10 +27,10 @@ class Connections {
     return connection.handle == handle && connection.state != Connection::State::kClosed ? &connection : nullptr;
   }
 
-  template <typename Visit>
-  void for_each(Visit visit) {
+  template <typename Function>
+  void for_each(Function function) {
     for (const auto& connection : connections_) {
-      if (connection && connection->state != Connection::State::kClosed) visit(*connection);
+      if (connection && connection->state != Connection::State::kClosed) function(*connection);
     }
   }
 
@@ -45,13 +46,18 @@ class Connections {
   void make_runnable(Connection& connection);
   std::vector<ConnectionHandle> runnable;
 
-  void set_room(Peer& peer, Room room);
+  // Holds the sender until the peer has room, has gone or is given up on.
+  void wait_for_room(Connection& sender, Peer& peer);
+  void set_queue_status(Peer& peer, const QueueStatus& status);
   void remove_peer(Peer& peer);
 
   // Brings the queue gauges of its peer type up to date.
   void gauge(Connection& connection);
+  // The same for what its input takes of the memory.
+  void gauge_input(Connection& connection);
 
-  QueueMemory memory;
+  // Gets what a retired connection had not been sent.
+  std::function<void(const Run& run, PeerTypeIndex peer_type, DropReason reason)> on_lost;
   TimingWheel timers;
 
  private:

@@ -50,6 +50,12 @@ struct Traffic {
   Counter bytes;
 };
 
+struct PeerTypeGauges {
+  Counter queued_messages;
+  Counter queued_bytes;
+  Counter held_senders;
+};
+
 struct DropKind {
   DropReason reason;
   bool is_error;  // false when the rule says so: logged as a warning
@@ -73,7 +79,7 @@ class DropCounters {
   };
 
   // Returns whether it was the first of its kind.
-  bool add(DropKind kind, std::uint64_t message_id, std::uint32_t type_number) {
+  bool add(DropKind kind, std::uint64_t count, std::uint64_t message_id, std::uint32_t type_number) {
     Entry*& entry = index_[kind.key()];
     const bool first = entry == nullptr;
     if (first) {
@@ -83,7 +89,7 @@ class DropCounters {
     }
     entry->last_message_id.set(message_id);
     entry->last_type_number.set(type_number);
-    entry->count.add();
+    entry->count.add(count);
     if (first) newest_.store(entry);
     return first;
   }
@@ -119,12 +125,13 @@ struct alignas(kCacheLineBytes) ShardCounters {
   Counter backlogged_connections;  // with input that has arrived and is not routed yet
   Counter discarded_input_bytes;   // which had arrived, and was not routed when its connection closed
   Counter wait_for_room_ns;
+  Counter held_senders;  // that wait for room now
   Counter recording_dropped;
   std::array<Counter, kCloseReasonNames.size()> closes;
   Histogram time_in_broker;
   DropCounters drops;
   PagedCounters<Traffic> received_by_type;
-  PagedCounters<Traffic> queued_by_peer_type;
+  PagedCounters<PeerTypeGauges> by_peer_type;
 };
 
 }  // namespace mx::dataplane

@@ -9,9 +9,22 @@ void Liveness::check(Connection& connection) {
   if (connection.output_ended) return linger(connection);
 
   const PeerType& type = context_.rules->peer_types()[connection.peer_type];
-  Instant next_check = tend_output(connection, type);
+  if (connection.is_held()) connection.last_heard = connection.last_held = context_.now;
+  Instant next_check = send_heartbeat_if_due(connection, type);
+  if (connection.is_backed_up()) {
+    // Its word to go on may lie in input that we do not read, perhaps because its own queue is full.
+    const Duration patience = std::min(type.queue.max_wait, QueueLimits().max_wait) / 2;
+    if (connection.output.is_paused() && connection.is_held() && context_.now - connection.last_progress >= patience) {
+      writer_.set_paused(connection, false);
+    }
+    if (connection.blocked) {
+      writer_.retry(connection);  // which also ends a wait that has run out
+    } else {
+      writer_.update_room(connection);
+    }
+    next_check = std::min(next_check, context_.now + Writer::kRetryWhileBlocked);
+  }
   if (!type.passive) {
-    if (connection.holds > 0 || !connection.backlog.empty()) connection.last_heard = context_.now;
     const Instant silent_at = connection.last_heard + context_.settings.silence_timeout;
     if (context_.now >= silent_at) return connections_.close(connection, CloseReason::kSilence);
     next_check = std::min(next_check, silent_at);
@@ -19,23 +32,38 @@ void Liveness::check(Connection& connection) {
   connections_.timers.set(connection.handle.stream, next_check);
 }
 
-Instant Liveness::tend_output(Connection& connection, const PeerType& type) {
-  if (connection.blocked) {
-    writer_.retry(connection);  // which also ends a wait that has run out
-    return context_.now + Writer::kRetryWhileBlocked;
+// Returns when to look again.
+Instant Liveness::send_heartbeat_if_due(Connection& connection, const PeerType& type) {
+  const bool has_asked = connection.heartbeat_ms != 0;
+  const Duration interval = has_asked ? std::chrono::milliseconds(connection.heartbeat_ms) : kHeartbeatAfter;
+  if (const Instant due = connection.last_written + interval; context_.now < due) return due;
+  const bool was_held = context_.now - connection.last_held < kHeartbeatAfter;
+  if (was_held && !has_asked && context_.now - connection.last_written < kHeartbeatWhileHeld) {
+    return context_.now + std::chrono::seconds(1);
   }
-  if (const Instant due = connection.last_written + kHeartbeatAfter; context_.now < due) return due;
   // A passive peer may not read for hours, and must not find its socket full of heartbeats.
-  if (connection.output.empty() && (std::exchange(connection.heard_since_heartbeat, false) || !type.passive)) {
+  if (!connection.output.has_sendable() && (std::exchange(connection.heard_since_heartbeat, false) || !type.passive ||
+                                            (has_asked && connection.is_held()))) {
     writer_.enqueue_own(connection, context_.own_envelope(proto::message_type::kHeartbeat));
   }
-  return context_.now + kHeartbeatAfter;
+  return context_.now + interval;
 }
 
 void Liveness::linger(Connection& connection) {
-  if (context_.transport.unacknowledged_bytes(connection.handle.stream) > 0) connection.last_written = context_.now;
+  const std::size_t unacknowledged_bytes = context_.transport.unacknowledged_bytes(connection.handle.stream);
+  if (unacknowledged_bytes > 0) connection.last_written = context_.now;
+  if (std::exchange(connection.outstanding_bytes, unacknowledged_bytes) > unacknowledged_bytes)
+    connection.last_progress = context_.now;
   if (context_.now - connection.last_written >= kLinger) return connections_.close(connection, CloseReason::kStopping);
   connections_.timers.set(connection.handle.stream, context_.now + TimingWheel::kTick);
+}
+
+void Liveness::excuse(Duration pause) {
+  connections_.for_each([&](Connection& connection) {
+    for (Instant* const time : {&connection.last_heard, &connection.last_progress, &connection.last_held}) {
+      *time = std::min(*time + pause, context_.now);
+    }
+  });
 }
 
 }  // namespace mx::dataplane

@@ -9,6 +9,8 @@ namespace mx::dataplane {
 class Liveness {
  public:
   static constexpr Duration kHeartbeatAfter = std::chrono::seconds(3);
+  // A held sender may have closed its socket, and a byte that we write to that destroys what it still had to send.
+  static constexpr Duration kHeartbeatWhileHeld = std::chrono::seconds(60);
   // Closing sooner would let the peer's next heartbeat reset the connection and destroy what it has not read.
   static constexpr Duration kLinger = std::chrono::seconds(1);
 
@@ -21,9 +23,12 @@ class Liveness {
 
   void check(Connection& connection);
 
+  // The shard itself did not run for this long, which counts against nobody.
+  void excuse(Duration pause);
+
  private:
   void linger(Connection& connection);
-  Instant tend_output(Connection& connection, const PeerType& type);
+  Instant send_heartbeat_if_due(Connection& connection, const PeerType& type);
 
   ShardContext& context_;
   Connections& connections_;

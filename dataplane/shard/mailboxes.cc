@@ -4,14 +4,19 @@
 
 namespace mx::dataplane {
 
+std::string_view ShardMessage::content() const {
+  if (block != nullptr) return {block->data() + block_offset, content_bytes};
+  return {reinterpret_cast<const char*>(recipients().data() + recipient_count), content_bytes};
+}
+
 Run ShardMessage::run() const {
-  const auto* const inline_frames = reinterpret_cast<const char*>(recipients().data() + recipient_count);
-  return {block != nullptr ? block->bytes() : std::string_view(inline_frames, inline_bytes),
-          block,
-          frames,
-          dialect,
-          is_batch,
-          Instant(Duration(number))};
+  return {content(), block, frames, dialect, is_batch, handling, fan_out, Instant(Duration(number))};
+}
+
+QueueStatus ShardMessage::queue_status() const {
+  QueueStatus status;
+  content().copy(reinterpret_cast<char*>(&status), sizeof status);
+  return status;
 }
 
 Mailboxes::Mailboxes(ShardContext& context)
@@ -19,7 +24,10 @@ Mailboxes::Mailboxes(ShardContext& context)
 
 // Every shard has stopped by now, and messages that came after this one's last turn are still to be freed.
 Mailboxes::~Mailboxes() {
-  collect([](unsigned, const ShardMessage&) {});
+  collect([&](unsigned, const ShardMessage& message) {
+    for (std::uint32_t copy = 0; copy < message.recipient_count; ++copy)
+      context_.queue_memory.settle_quietly(message.fan_out);
+  });
   for (Route& route : routes_) {
     while (route.newest != nullptr) context_.pool.release(std::exchange(route.newest, route.newest->next));
   }
@@ -29,7 +37,7 @@ void Mailboxes::post(unsigned shard, ShardMessage message, std::span<const Recip
                      std::string_view bytes) {
   constexpr std::size_t kMaxChunkBytes = 64 * 1024;
   message.recipient_count = recipients.size();
-  message.inline_bytes = bytes.size();
+  if (message.block == nullptr) message.content_bytes = bytes.size();
   const std::size_t size = message.size();
 
   Route& route = routes_[shard];
@@ -48,23 +56,34 @@ void Mailboxes::post(unsigned shard, ShardMessage message, std::span<const Recip
       std::uninitialized_copy(recipients.begin(), recipients.end(), reinterpret_cast<Recipient*>(placed + 1));
   bytes.copy(reinterpret_cast<char*>(after), bytes.size());
   route.newest->size += size;
+  route.in_flight_bytes += message.further_credit_bytes();
 }
 
-void Mailboxes::post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients) {
+void Mailboxes::post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients,
+                                   std::string_view bytes) {
   for (unsigned shard = 0; shard < routes_.size(); ++shard) {
-    if (shard != context_.shard) post(shard, message, recipients);
+    if (shard != context_.shard) post(shard, message, recipients, bytes);
   }
+}
+
+void Mailboxes::post_queue_status(const Peer& peer, const QueueStatus& status) {
+  const Recipient subject{peer.connection, peer.type};
+  post_to_all_others({.kind = ShardMessage::Kind::kQueueStatus, .number = peer.id}, {&subject, 1},
+                     {reinterpret_cast<const char*>(&status), sizeof status});
 }
 
 void Mailboxes::post_frames(unsigned shard, const Run& run, std::span<const Recipient> recipients) {
   ShardMessage message{.kind = ShardMessage::Kind::kFrames,
                        .dialect = run.dialect,
                        .is_batch = run.is_batch,
+                       .handling = run.handling,
                        .frames = run.frames,
-                       .number = static_cast<std::uint64_t>(run.sampled_at.time_since_epoch().count())};
+                       .number = static_cast<std::uint64_t>(run.sampled_at.time_since_epoch().count()),
+                       .fan_out = run.fan_out};
   if (!run.is_shared()) return post(shard, message, recipients, run.bytes);
   message.block = run.block->share();
-  routes_[shard].in_flight_bytes += run.block->capacity;
+  message.block_offset = run.bytes.data() - run.block->data();
+  message.content_bytes = run.bytes.size();
   post(shard, message, recipients);
 }
 
@@ -84,10 +103,10 @@ bool Mailboxes::has_incoming() const {
   return std::any_of(mailboxes_.begin(), mailboxes_.end(), [](const auto& mailbox) { return !mailbox.empty(); });
 }
 
-void Mailboxes::finish(unsigned from, Block* block) {
+void Mailboxes::finish(unsigned from, Block* chunk) {
   std::size_t& owed_bytes = routes_[from].owed_credit_bytes;
-  owed_bytes += block->capacity;
-  context_.pool.release(block);
+  owed_bytes += chunk->capacity;
+  context_.pool.release(chunk);
   // Less than this cannot hold the sender, so it can wait for more.
   if (owed_bytes >= kCreditBytes / 4)
     post(from, {.kind = ShardMessage::Kind::kCredit, .number = std::exchange(owed_bytes, 0)});

@@ -17,27 +17,37 @@ struct Recipient {
 struct ShardMessage {
   enum class Kind : std::uint8_t {
     kFrames,
-    kMarker,   // the sender has applied change `number`
-    kCredit,   // the sender has emptied `number` bytes of the receiver's chunks
-    kRoom,     // peer `number`, the recipient, now has `room`
-    kDropped,  // `number` messages found the recipient full
+    kMarker,       // the sender has applied change `number`
+    kCredit,       // the sender has emptied `number` bytes of the receiver's chunks
+    kQueueStatus,  // of peer `number`, the recipient; it follows in place of frames
+    kDropped,      // `number` messages found the recipient full
   };
 
   Kind kind;
-  Room room = Room::kFlowing;
   proto::Dialect dialect = proto::Dialect::kCurrent;
   bool is_batch = false;
+  Handling handling;
   std::uint32_t recipient_count = 0;
   std::uint32_t frames = 0;
-  std::uint32_t inline_bytes = 0;
+  std::uint32_t content_bytes = 0;
+  std::uint32_t block_offset = 0;
   std::uint64_t number = 0;  // for frames: the time of sampling
   Block* block = nullptr;    // with a reference for the receiver
+  FanOut* fan_out = nullptr;
 
   std::span<const Recipient> recipients() const {
     return {reinterpret_cast<const Recipient*>(this + 1), recipient_count};
   }
+  std::string_view content() const;
   Run run() const;
-  std::size_t size() const { return (sizeof(ShardMessage) + recipients().size_bytes() + inline_bytes + 7) / 8 * 8; }
+  QueueStatus queue_status() const;
+  std::size_t size() const {
+    return (sizeof(ShardMessage) + recipients().size_bytes() + (block == nullptr ? content_bytes : 0) + 7) / 8 * 8;
+  }
+  // Beyond its place in a chunk: a block, or the copies that a wide fan-out will make.
+  std::size_t further_credit_bytes() const {
+    return std::size_t{content_bytes} * (block != nullptr ? 1 : recipient_count / 16);
+  }
 };
 
 // A mailbox is never full and never drops. Instead, a sender that has more than kCreditBytes on the way holds the
@@ -51,7 +61,9 @@ class Mailboxes {
 
   void post(unsigned shard, ShardMessage message, std::span<const Recipient> recipients = {},
             std::string_view bytes = {});
-  void post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients = {});
+  void post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients = {},
+                          std::string_view bytes = {});
+  void post_queue_status(const Peer& peer, const QueueStatus& status);
   void post_frames(unsigned shard, const Run& run, std::span<const Recipient> recipients);
   bool over_credit(unsigned shard) const { return routes_[shard].in_flight_bytes > kCreditBytes; }
 
@@ -71,7 +83,8 @@ class Mailboxes {
           at += message.size();
           if (message.kind == ShardMessage::Kind::kCredit) routes_[from].in_flight_bytes -= message.number;
           read(from, message);
-          if (message.block != nullptr) finish(from, message.block);
+          if (message.block != nullptr) context_.pool.release(message.block);
+          routes_[from].owed_credit_bytes += message.further_credit_bytes();
         }
         finish(from, std::exchange(chunk, chunk->next));
       }
@@ -87,7 +100,7 @@ class Mailboxes {
     std::size_t owed_credit_bytes = 0;
   };
 
-  void finish(unsigned from, Block* block);
+  void finish(unsigned from, Block* chunk);
 
   ShardContext& context_;
   std::vector<MpscList<Block>>& mailboxes_;

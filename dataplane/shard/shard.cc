@@ -3,8 +3,8 @@
 namespace mx::dataplane {
 namespace {
 
-// The shared memory figure may lag by this much for each shard, so that its cache line is seldom written.
-constexpr std::int64_t kMemorySlackBytes = 512 * 1024;
+// A shard turns at every tick. Time between two turns beyond this is a pause of its own, such as SIGSTOP or swapping.
+constexpr Duration kLongestGap = std::chrono::milliseconds(200);
 constexpr Duration kTrimInterval = std::chrono::seconds(2);
 
 }  // namespace
@@ -15,7 +15,10 @@ Shard::Shard(SharedState& shared, unsigned index, Transport& transport, std::sha
   on_tick();
 }
 
-Shard::~Shard() { connections_.close_all(CloseReason::kStopping); }
+Shard::~Shard() {
+  context_.phase = Phase::kFinishing;
+  connections_.close_all(CloseReason::kStopping);
+}
 
 void Shard::run() {
   start();
@@ -30,25 +33,30 @@ void Shard::run() {
 }
 
 bool Shard::turn() {
-  context_.now = context_.shared.clock.now();
+  const Instant last_turn = std::exchange(context_.now, context_.shared.clock.now());
+  if (const Duration gap = context_.now - last_turn; gap > kLongestGap) liveness_.excuse(gap - kLongestGap);
+  context_.pool.reclaim();
+  context_.queue_memory.reclaim();
 
-  // Mailboxes and commands first: input is then routed by the latest word on who is there and who has room.
+  // Other shards' messages and commands first: input is then routed by the latest word on who is there and who has
+  // room.
   bool worked = mail_.collect([&](unsigned from, const ShardMessage& message) { on_shard_message(from, message); });
   worked |= changes_.take_commands();
 
+  context_.memory.start_turn();
   worked |= forwarder_.start_turn();
   worked |= reader_.resume_released();
   worked |= context_.transport.poll(context_.now);  // calls on_data(), which splits, checks and routes
 
   liveness_.advance();
 
-  forwarder_.tell_drops();
+  losses_.tell_full_peers();
   records_.hand_over();
   worked |= mail_.publish();  // before the sends, so that other shards work while this one is in the kernel
   worked |= writer_.flush();
   mail_.publish();  // what the sends showed about who is full
 
-  context_.publish_memory(kMemorySlackBytes);
+  context_.memory.publish_if_changed_much();
   if (context_.now >= next_tick_) on_tick();
   if (worked) context_.counters.busy_ns.add((context_.shared.clock.now() - context_.now).count());
   return worked || !connections_.runnable.empty();
@@ -57,17 +65,17 @@ bool Shard::turn() {
 void Shard::sleep() {
   context_.shared.shards[context_.shard].doorbell.sleep_unless(
       [&] { return mail_.has_incoming() || changes_.has_commands(); },
-      [&] { context_.transport.wait(connections_.timers.next_tick() - context_.now); });
+      [&] { context_.transport.wait(std::min(connections_.timers.next_tick() - context_.now, reader_.patience())); });
 }
 
 void Shard::on_tick() {
   next_tick_ = connections_.timers.next_tick();
   context_.counters.next_turn_due_ns.set(next_tick_.time_since_epoch().count());
-  context_.publish_memory(0);
+  context_.memory.publish();
+  reader_.on_tick();
   if (context_.now < next_trim_) return;
   next_trim_ = context_.now + kTrimInterval;
   context_.pool.trim();
-  if (!memory_is_short() && std::exchange(sparing_, false)) context_.transport.limit_reads(SIZE_MAX);
 }
 
 void Shard::on_shard_message(unsigned from, const ShardMessage& message) {
@@ -78,9 +86,9 @@ void Shard::on_shard_message(unsigned from, const ShardMessage& message) {
       return changes_.on_marker(from, message.number);
     case ShardMessage::Kind::kCredit:
       return forwarder_.on_credit(from);
-    case ShardMessage::Kind::kRoom:
+    case ShardMessage::Kind::kQueueStatus:
       if (Peer* const peer = context_.peers.find(message.number, message.recipients().front().connection)) {
-        connections_.set_room(*peer, message.room);
+        connections_.set_queue_status(*peer, message.queue_status());
       }
       return;
     case ShardMessage::Kind::kDropped:
@@ -95,16 +103,9 @@ void Shard::on_open(StreamId stream, const proto::SocketAddress& remote, Listene
   connections_.open(stream, remote);
 }
 
-void Shard::on_data(StreamId stream, std::string_view bytes) {
-  reader_.on_data(connections_.at(stream), bytes);
-  context_.publish_memory(kMemorySlackBytes);
-  if (memory_is_short() && !std::exchange(sparing_, true)) context_.transport.limit_reads(16 * 1024);
-}
+std::span<char> Shard::input_space(StreamId stream) { return reader_.input_space(connections_.at(stream)); }
 
-// Input that was read before a hold took effect must be kept, and many held senders must not add up to the limit.
-bool Shard::memory_is_short() const {
-  return context_.shared.memory.used_bytes() > context_.shared.memory.limit_bytes() / 8;
-}
+void Shard::on_data(StreamId stream, std::string_view bytes) { reader_.on_data(connections_.at(stream), bytes); }
 
 void Shard::on_end(StreamId stream, bool failed) { reader_.on_end(connections_.at(stream), failed); }
 

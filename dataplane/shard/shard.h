@@ -22,26 +22,26 @@ class Shard final : private StreamEvents {
 
  private:
   void on_open(StreamId stream, const proto::SocketAddress& remote, Listener listener) override;
+  std::span<char> input_space(StreamId stream) override;
   void on_data(StreamId stream, std::string_view bytes) override;
   void on_end(StreamId stream, bool failed) override;
   void on_writable(StreamId stream) override;
 
   void on_shard_message(unsigned from, const ShardMessage& message);
   void on_tick();
-  bool memory_is_short() const;
 
   ShardContext context_;
   Connections connections_{context_};
   Mailboxes mail_{context_};
   RecordBuffer records_{context_};
   Writer writer_{context_, connections_, mail_};
-  Forwarder forwarder_{context_, connections_, writer_, mail_};
+  Losses losses_{context_, connections_, writer_, mail_};
+  Forwarder forwarder_{context_, connections_, writer_, mail_, losses_, records_};
   Reader reader_{context_, connections_, writer_, forwarder_, records_};
   Liveness liveness_{context_, connections_, writer_};
-  Changes changes_{context_, connections_, mail_, writer_, forwarder_, reader_, liveness_, records_};
+  Changes changes_{context_, connections_, mail_, writer_, losses_, reader_, liveness_, records_};
   Instant next_tick_;
   Instant next_trim_;
-  bool sparing_ = false;
 };
 
 }  // namespace mx::dataplane

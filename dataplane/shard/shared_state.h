@@ -5,6 +5,7 @@
 
 #include "dataplane/memory/block_pool.h"
 #include "dataplane/memory/budget.h"
+#include "dataplane/queue/queue_memory.h"
 #include "dataplane/shard/commands.h"
 #include "dataplane/shard/counters.h"
 #include "dataplane/shard/doorbell.h"
@@ -29,6 +30,7 @@ struct PerShard {
   MpscQueue<Command> commands;
   std::vector<MpscList<Block>> mailboxes;  // by sending shard: chunks of messages
   BlockPool pool;
+  QueueMemory queue_memory{pool};
   ShardCounters counters;
 };
 
@@ -36,13 +38,19 @@ struct SharedState {
   static constexpr std::int64_t kRecordsInFlightBytes = 32 << 20;
 
   SharedState(const Settings& settings, const Clock& clock)
-      : settings(settings), clock(clock), memory(settings.max_memory_bytes) {
+      : settings(settings),
+        clock(clock),
+        memory(settings.max_memory_bytes),
+        queue_memory(settings.max_memory_bytes / 2),
+        input_memory(settings.max_memory_bytes / 4) {
     for (unsigned shard = 0; shard < settings.shards; ++shard) shards.emplace_back(settings.shards);
   }
 
   const Settings settings;
   const Clock& clock;
-  Budget memory;                          // queues, mail, partial frames, held input and filters
+  Budget memory;        // --max-memory: queues, mail, input, filters and connections
+  Budget queue_memory;  // of that, queues and mail: as it runs out, the largest queues are full sooner
+  Budget input_memory;  // of that, partial frames and held input: beyond it, large frames take turns
   Budget records{kRecordsInFlightBytes};  // from the shards to the control thread
   Budget offers{kRecordsInFlightBytes};   // from there to taps
   std::deque<PerShard> shards;

@@ -28,6 +28,15 @@ class TimingWheel {
     heads_[bucket] = id;
   }
 
+  // Leaves a timer that is due sooner, so that calling this often cannot keep it from firing.
+  void set_no_later(std::uint32_t id, Instant due) {
+    if (id < timers_.size() && timers_[id].bucket != kNone) {
+      const std::int64_t ticks_ahead = (timers_[id].bucket - done_tick_ % kBuckets + kBuckets) % kBuckets;
+      if (Instant((done_tick_ + ticks_ahead) * kTick) <= due) return;
+    }
+    set(id, due);
+  }
+
   void cancel(std::uint32_t id) {
     if (id >= timers_.size() || timers_[id].bucket == kNone) return;
     const Timer timer = std::exchange(timers_[id], {});

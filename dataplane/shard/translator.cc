@@ -16,24 +16,30 @@ Run Translator::split(const Run& batch, PeerTypeIndex peer_type) {
   proto::Envelope outer;
   context_.spare_parser.read(batch.bytes.substr(proto::kHeaderBytes), outer);
   if (!proto::split_batch(outer.batch, records_)) {
-    context_.count_drop(DropReason::kProtocolError, outer, peer_type);
+    losses_.count({DropReason::kProtocolError, peer_type}, outer);
     records_.clear();
   }
   Run result = start(batch, proto::Dialect::kLegacy, outer.batch.size() + records_.size() * proto::kHeaderBytes);
+  if (std::exchange(result.fan_out, nullptr) != nullptr) result.handling.on_loss = Handling::OnLoss::kCount;
   for (const std::string_view body : records_) {
     proto::Envelope record;
     if (context_.spare_parser.read(body, record) && proto::belongs_in_batch(record, outer) &&
         record.sender != context_.settings.broker_id) {
       add_frame(result, body);
     } else {
-      context_.count_drop(DropReason::kProtocolError, outer, peer_type);
+      losses_.count({DropReason::kProtocolError, peer_type}, {.id = record.id, .type = outer.type});
     }
   }
   return result;
 }
 
 Run Translator::start(const Run& original, proto::Dialect dialect, std::size_t bytes) {
-  return {.block = context_.pool.allocate(bytes), .frames = 0, .dialect = dialect, .sampled_at = original.sampled_at};
+  return {.block = context_.pool.allocate(bytes),
+          .frames = 0,
+          .dialect = dialect,
+          .handling = original.handling,
+          .fan_out = original.fan_out,
+          .sampled_at = original.sampled_at};
 }
 
 void Translator::add_frame(Run& run, std::string_view body) {

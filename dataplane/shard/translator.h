@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "dataplane/queue/run.h"
-#include "dataplane/shard/context.h"
+#include "dataplane/shard/losses.h"
 
 namespace mx::dataplane {
 
@@ -14,10 +13,10 @@ inline bool needs_translation(const Run& run, proto::Dialect dialect) {
 
 class Translator {
  public:
-  explicit Translator(ShardContext& context) : context_(context) {}
+  Translator(ShardContext& context, Losses& losses) : context_(context), losses_(losses) {}
 
   // The caller releases the result's block. Records that the peer could not take are counted and left out, so the
-  // result may hold no frame.
+  // result may hold no frame. The records of a batch that went to several peers are not followed.
   Run translate(const Run& run, proto::Dialect dialect, PeerTypeIndex peer_type);
 
  private:
@@ -26,6 +25,7 @@ class Translator {
   static void add_frame(Run& run, std::string_view body);
 
   ShardContext& context_;
+  Losses& losses_;
   std::vector<std::string_view> records_;
 };
 

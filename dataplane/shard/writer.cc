@@ -1,58 +1,78 @@
 #include "dataplane/shard/writer.h"
 
+#include "proto/invariant.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
 
 Writer::Writer(ShardContext& context, Connections& connections, Mailboxes& mail)
-    : context_(context), connections_(connections), mail_(mail), parts_(8 * kPartsPerSend) {
+    : context_(context), connections_(connections), mail_(mail), parts_(8 * kPartsPerSend), blocks_(parts_.size()) {
   sends_.reserve(kSendsPerBatch);
 }
 
 void Writer::enqueue_own(Connection& connection, const proto::Envelope& envelope) {
   Block* const block = context_.pool.allocate(proto::kHeaderBytes + proto::envelope_bytes(envelope));
   block->size = proto::write_envelope(block->data() + proto::kHeaderBytes, envelope) - block->data();
-  enqueue_block(connection, block);
+  enqueue_own(connection, block);
 }
 
-void Writer::enqueue_own(Connection& connection, std::string_view body) {
+void Writer::enqueue_in_order(Connection& connection, std::string_view body) {
   Block* const block = context_.pool.allocate(proto::kHeaderBytes + body.size());
   block->size = proto::kHeaderBytes;
   block->append(body);
-  enqueue_block(connection, block);
+  enqueue_own(connection, block, {});
 }
 
-void Writer::enqueue_block(Connection& connection, Block* block) {
-  proto::seal_frame(block->data(), block->size - proto::kHeaderBytes, connection.dialect);
-  if (connection.takes_output() && !connection.output_ended) enqueue(connection, {block->bytes(), block});
-  context_.pool.release(block);
+void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling) {
+  proto::seal_frame(frame->data(), frame->size - proto::kHeaderBytes, connection.dialect);
+  if (connection.takes_output() && !connection.output_ended) {
+    enqueue(connection, {.bytes = frame->bytes(), .block = frame, .handling = handling});
+  }
+  context_.pool.release(frame);
 }
 
-bool Writer::is_at_limit(const Connection& connection) const {
-  const PeerType& type = context_.rules->peer_types()[connection.peer_type];
-  return connection.output.frames() >= type.queue_frames || connection.output.bytes() >= type.queue_bytes;
+void Writer::set_paused(Connection& connection, bool paused) {
+  if (connection.state != Connection::State::kOpen) return;
+  connection.last_progress = context_.now;
+  if (paused && context_.phase < Phase::kUnrouted) {
+    if (!connection.is_backed_up()) begin_to_wait(connection);
+    connection.output.pause(connection.blocked ? connection.outstanding_bytes : 0);
+  } else {
+    connection.output.resume();
+    mark_dirty(connection);
+  }
+  update_room(connection);
+}
+
+void Writer::begin_to_wait(Connection& connection) {
+  connection.last_progress = context_.now;
+  connection.output.unpin(context_.queue_memory);
+  connections_.timers.set_no_later(connection.handle.stream, context_.now + kRetryWhileBlocked);
+}
+
+QueuePolicy Writer::policy_of(const Connection& connection) const {
+  return {context_.rules->peer_types()[connection.peer_type].queue, context_.shared.queue_memory.limit_bytes(),
+          context_.memory.free_queue_bytes(), context_.phase != Phase::kServing};
 }
 
 void Writer::update_room(Connection& connection) {
   if (connection.peer == nullptr) return;
-  Room room = Room::kFlowing;
-  if (connection.blocked) {
-    const PeerType& type = context_.rules->peer_types()[connection.peer_type];
-    if (!is_at_limit(connection)) {
-      room = Room::kBlocked;
-    } else {
-      room = type.waits && context_.now - connection.last_written < type.max_wait ? Room::kWaiting : Room::kFull;
-    }
+  const QueuePolicy policy = policy_of(connection);
+  const OutputQueue& output = connection.output;
+  const Duration idle = context_.now - connection.last_progress;
+  QueueStatus status{.last_progress = connection.last_progress};
+  if (output.is_paused()) {
+    status.room = std::max(policy.room(output.load(), idle), Room::kCrowded);
+    if (connection.blocked) status.urgent_room = policy.room(output.sendable_load(), idle);
+  } else if (connection.blocked) {
+    status.room = status.urgent_room = policy.room(output.load(), idle);
   }
   Peer& peer = *connection.peer;
-  if (room == peer.room) return;
-  const auto as_others_see = [](Room own) { return own == Room::kBlocked ? Room::kFlowing : own; };
-  if (as_others_see(room) != as_others_see(peer.room)) {
-    const Recipient subject{peer.connection, peer.type};
-    mail_.post_to_all_others({.kind = ShardMessage::Kind::kRoom, .room = as_others_see(room), .number = peer.id},
-                             {&subject, 1});
-  }
-  connections_.set_room(peer, room);
+  const bool has_news_for_waiters =
+      status.room == Room::kWaiting && status.last_progress - peer.queue.last_progress >= TimingWheel::kTick;
+  if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room && !has_news_for_waiters) return;
+  mail_.post_queue_status(peer, status);
+  connections_.set_queue_status(peer, status);
 }
 
 void Writer::note_drops(Connection& connection, std::uint64_t count) {
@@ -63,7 +83,7 @@ void Writer::note_drops(Connection& connection, std::uint64_t count) {
 // Only when it has room again, so that notices do not pile up in a queue that nobody reads.
 void Writer::tell_losses(Connection& connection) {
   if (!connection.wants_loss_notices || connection.dropped_messages == connection.told_dropped_messages) return;
-  if (!connection.peer->has_room() && context_.phase != Phase::kFinishing) return;
+  if (!has_room(connection.peer->queue.room) && context_.phase != Phase::kFinishing) return;
   char payload[3 * (1 + proto::kMaxVarintBytes)];
   char* at = proto::write_number_field(payload, 1, context_.settings.broker_id);
   at = proto::write_number_field(at, 2, connection.dropped_messages - connection.told_dropped_messages);
@@ -92,14 +112,17 @@ void Writer::prepare(Connection& connection) {
   connection.dirty = false;
   if (connection.state != Connection::State::kOpen) return;
   tell_losses(connection);
-  if (connection.output.empty()) return end_output(connection);
-  if (connection.blocked && !std::exchange(connection.retry_send, false)) return connections_.gauge(connection);
+  if (connection.output.empty()) end_output(connection);
+  if (!connection.output.has_sendable() || (connection.blocked && !std::exchange(connection.retry_send, false))) {
+    return connections_.gauge(connection);
+  }
 
-  Send& send = sends_.emplace_back();
-  send.stream = connection.handle.stream;
-  send.parts = connection.output.gather(std::span(parts_).subspan(parts_used_, kPartsPerSend), kBytesPerSend);
-  parts_used_ += send.parts.size();
-  send.bytes = total_bytes(send.parts);
+  const std::span<iovec> parts = std::span(parts_).subspan(parts_used_, kPartsPerSend);
+  const std::span<Block*> blocks = std::span(blocks_).subspan(parts_used_, kPartsPerSend);
+  const std::size_t count = connection.output.gather(parts, blocks, kBytesPerSend);
+  parts_used_ += count;
+  sends_.push_back(
+      {connection.handle.stream, parts.first(count), total_bytes(parts.first(count)), blocks.first(count)});
 }
 
 void Writer::send_batch() {
@@ -112,9 +135,12 @@ void Writer::send_batch() {
 
 void Writer::note_written(Connection& connection, std::size_t bytes) {
   const std::uint64_t frames_before = connection.output.frames();
-  connection.output.consume(bytes, connections_.memory);
+  connection.output.consume(bytes, context_.queue_memory);
   connection.sent_messages += frames_before - connection.output.frames();
   connection.sent_bytes += bytes;
+  connection.last_written = context_.now;
+  // A consumer that has paused and then frozen still has a socket that takes our heartbeats.
+  if (!connection.output.is_paused()) connection.last_progress = context_.now;
   if (connection.sampled_at != Instant{} && connection.sent_bytes >= connection.sample_ends_at_byte) {
     context_.counters.time_in_broker.observe(context_.shared.clock.now() - std::exchange(connection.sampled_at, {}));
   }
@@ -122,26 +148,29 @@ void Writer::note_written(Connection& connection, std::size_t bytes) {
 
 void Writer::finish(Connection& connection, const Send& send) {
   if (send.failed) return connections_.retire(connection, CloseReason::kWriteFailed);
-  note_written(connection, send.taken);
-  // Many senders can add more in a turn than one send carries. A queue that is over its limit is therefore written
-  // until it no longer is or its socket blocks, or it would grow without ever counting as full.
-  if (send.taken == send.bytes && !connection.output.empty() && is_at_limit(connection)) [[unlikely]] {
-    connection.last_written = context_.now;
+  MX_INVARIANT(send.taken <= send.bytes);
+  const OutputQueue& output = connection.output;
+  if (send.taken > 0) note_written(connection, send.taken);
+  connection.outstanding_bytes = send.bytes - send.taken;
+  // Many senders can add more in a turn than one send carries. A queue that has grown, or is over its limit, is
+  // therefore written on until its socket blocks, or it would grow without ever counting as full.
+  if (send.taken == send.bytes && output.has_sendable() &&
+      (output.bytes() > connection.gauged_bytes || policy_of(connection).is_at_limit(output.load()))) {
     must_send_again_ = true;
     return retry(connection);
   }
 
-  const bool was_blocked = std::exchange(connection.blocked, send.taken < send.bytes);
-  if (send.taken > 0 || !was_blocked) connection.last_written = context_.now;
-  if (connection.blocked && !was_blocked) connections_.timers.set(send.stream, context_.now + kRetryWhileBlocked);
-  if (connection.blocked || was_blocked) {
+  const bool was_backed_up = connection.is_backed_up();
+  connection.blocked = send.taken < send.bytes;
+  if (connection.blocked && !was_backed_up) begin_to_wait(connection);
+  if (connection.blocked || was_backed_up) {
     update_room(connection);
     tell_losses(connection);
   }
-  if (!connection.output.empty() || connection.gauged_frames != 0) connections_.gauge(connection);
-  if (connection.output.empty()) {
+  if (!output.empty() || connection.gauged_frames != 0) connections_.gauge(connection);
+  if (output.empty()) {
     end_output(connection);
-  } else if (!connection.blocked) {
+  } else if (!connection.blocked && output.has_sendable()) {
     mark_dirty(connection);
   }
 }
@@ -150,6 +179,7 @@ void Writer::end_output(Connection& connection) {
   if (context_.phase != Phase::kFinishing || std::exchange(connection.output_ended, true)) return;
   context_.transport.shutdown_output(connection.handle.stream);
   connection.last_written = context_.now;
+  connection.outstanding_bytes = context_.transport.unacknowledged_bytes(connection.handle.stream);
   connections_.timers.set(connection.handle.stream, context_.now);
 }
 

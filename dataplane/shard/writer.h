@@ -17,20 +17,23 @@ class Writer {
 
   // The frames must be in the connection's dialect. Admission was decided before, so this never refuses.
   void enqueue(Connection& connection, const Run& run) {
-    connection.output.append(run, connections_.memory);
+    connection.output.append(run, context_.queue_memory);
     mark_dirty(connection);
     if (run.sampled_at != Instant{} && connection.sampled_at == Instant{}) [[unlikely]] {
       connection.sampled_at = run.sampled_at;
       connection.sample_ends_at_byte = connection.sent_bytes + connection.output.bytes();
     }
-    if (connection.blocked) [[unlikely]] {
+    if (connection.is_backed_up()) [[unlikely]] {
       update_room(connection);
     }
   }
 
-  // A frame of the broker's own, queued even when the peer is full.
+  // A frame of the broker's own, queued even when the peer is full. It passes a pause.
   void enqueue_own(Connection& connection, const proto::Envelope& envelope);
-  void enqueue_own(Connection& connection, std::string_view body);
+  // The same for a block that holds one frame with its header unwritten. Takes the caller's reference.
+  void enqueue_own(Connection& connection, Block* frame, Handling handling = {.is_urgent = true});
+  // The same for what must keep its place behind all that was queued before, such as a STATUS.
+  void enqueue_in_order(Connection& connection, std::string_view body);
 
   void mark_dirty(Connection& connection) {
     if (!std::exchange(connection.dirty, true)) dirty_.push_back(connection.handle);
@@ -41,6 +44,9 @@ class Writer {
     connection.retry_send = true;
     mark_dirty(connection);
   }
+
+  // The peer's FLOW_CONTROL, which also says that it is consuming.
+  void set_paused(Connection& connection, bool paused);
 
   // Works out whether the peer is full, and tells the other shards when that has changed.
   void update_room(Connection& connection);
@@ -54,8 +60,8 @@ class Writer {
   static constexpr std::size_t kPartsPerSend = 128;
   static constexpr std::size_t kBytesPerSend = 1 << 20;
 
-  void enqueue_block(Connection& connection, Block* block);
-  bool is_at_limit(const Connection& connection) const;
+  QueuePolicy policy_of(const Connection& connection) const;
+  void begin_to_wait(Connection& connection);
   void prepare(Connection& connection);
   void send_batch();
   void finish(Connection& connection, const Send& send);
@@ -70,6 +76,7 @@ class Writer {
   std::vector<ConnectionHandle> flushing_;
   std::vector<Send> sends_;
   std::vector<iovec> parts_;
+  std::vector<Block*> blocks_;  // of the parts
   std::size_t parts_used_ = 0;
   bool must_send_again_ = false;
 };

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "dataplane/clock.h"
+#include "dataplane/memory/block_pool.h"
 #include "proto/network.h"
 
 namespace mx::dataplane {
@@ -27,6 +28,9 @@ inline constexpr std::size_t kReadBudgetBytes = 128 * 1024;
 class StreamEvents {
  public:
   virtual void on_open(StreamId stream, const proto::SocketAddress& remote, Listener listener) = 0;
+  // Where the stream's next input is best read to; never empty. An on_data() that follows at once, with bytes that
+  // start there, need not copy them.
+  virtual std::span<char> input_space(StreamId stream) = 0;
   // The bytes are all taken, and are valid during the call only.
   virtual void on_data(StreamId stream, std::string_view bytes) = 0;
   // No more input: end of stream, or a failure. Comes once, after all data. The stream stays until close().
@@ -47,7 +51,8 @@ inline std::size_t total_bytes(std::span<const iovec> parts) {
 struct Send {
   StreamId stream = 0;
   std::span<iovec> parts;
-  std::size_t bytes = 0;  // of all parts
+  std::size_t bytes = 0;           // of all parts
+  std::span<Block* const> blocks;  // one for each part, which holds it. Bytes that were offered never change.
 
   // The results. Less than `bytes` without `failed` means blocked, and on_writable() will follow.
   std::size_t taken = 0;
@@ -92,6 +97,9 @@ class Transport {
   virtual std::size_t unacknowledged_bytes(StreamId stream) = 0;
   // Whether the connection is known to be closed or reset from the other side, read or not.
   virtual bool is_dead(StreamId stream) = 0;
+
+  // What the transport holds for the stream, and counts against --max-memory.
+  virtual std::size_t memory_bytes(StreamId /*stream*/) { return 0; }
 
   // Closes the listeners.
   virtual void stop_accepting() = 0;

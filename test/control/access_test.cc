@@ -298,7 +298,7 @@ TEST(Revocation, EndsATapThatAnOrdinaryPeerBeganWhileAllWasOpen) {
 TEST(Revocation, APeerWhoseTypeIsRemovedStaysButNoNewOneGetsIn) {
   Rig rig(limit_clients("may_send: 'WORK'"));
   Client& passive = rig.join(kPassive);
-  rig.reload(rules_with(R"(type: 103 name: "PASSIVE")", R"(type: 105 name: "OTHER")", rig.rules_file));
+  rig.reload(rules_with(R"(type: 103 name: "PASSIVE")", R"(type: 106 name: "OTHER")", rig.rules_file));
   EXPECT_FALSE(passive.socket.closed);
   EXPECT_FALSE(gets_in(rig, kPassive, {}));
 }

@@ -181,7 +181,7 @@ TEST_F(StatedLimits, RecordsOfABatchForALegacyPeer) {
   }
   rig.settle();
   EXPECT_EQ(legacy.take_ids().size(), 1024U);
-  EXPECT_EQ(rig.drops(DropReason::kProtocolError), 1U);
+  EXPECT_EQ(rig.drops(DropReason::kProtocolError), 1025U);
 }
 
 TEST_F(StatedLimits, BytesOfTheRulesFileAndPartitions) {

@@ -121,6 +121,69 @@ TEST_F(Stop, WhatIsLeftAtTheDeadlineIsCounted) {
   EXPECT_EQ(rig.drops(DropReason::kClosing), kQueueSize);
 }
 
+class SlowStop : public Stop {
+ protected:
+  // The reader takes one message a second. Returns how many seconds the stop took.
+  static int stop_with_backlog(Rig& rig, std::size_t messages, Ids& missing) {
+    Client& reader = rig.join(kReader);
+    reader.stop_reading();
+    missing = rig.join(kClient).send_many(kToAllReaders, messages, 1000);
+    rig.controller.stop();
+    int seconds = 0;
+    for (; !rig.has_quit(); ++seconds, rig.advance(1001ms)) reader.socket.room_bytes = 1030;
+    missing.erase(missing.begin(), missing.begin() + std::ssize(reader.take_ids()));
+    return seconds;
+  }
+
+  Ids missing;
+};
+
+TEST_F(SlowStop, GoesOnWhileAQueueMakesProgress) {
+  EXPECT_LE(stop_with_backlog(rig, 15, missing), 17);
+  EXPECT_EQ(missing, Ids{});
+}
+
+TEST_F(SlowStop, For25SecondsAtMost) {
+  EXPECT_NEAR(stop_with_backlog(rig, 100, missing), 25, 1);
+  EXPECT_EQ(rig.drops(DropReason::kClosing), missing.size());
+}
+
+TEST_F(SlowStop, NotPastADeadlineThatWasGiven) {
+  Rig strict{kRules, {}, {.drain_time = 6s, .extended_drain_time = 6s}};
+  EXPECT_EQ(stop_with_backlog(strict, 100, missing), 6);
+}
+
+TEST_F(Stop, GoesOnWhileThePeerAcknowledgesWhatItsSocketTook) {
+  worker.socket.unacknowledged_bytes = 12;
+  rig.controller.stop();
+  for (; worker.socket.unacknowledged_bytes > 0; --worker.socket.unacknowledged_bytes) {
+    rig.advance(1s);
+    ASSERT_FALSE(worker.socket.closed);
+  }
+  rig.advance(1100ms);
+  EXPECT_TRUE(rig.has_quit());
+}
+
+TEST_F(Stop, APauseOfTheBrokerIsNeitherQuietNorTimeUsed) {
+  rig.controller.stop();
+  rig.settle();
+  rig.clock.time += 1min;
+  rig.advance(20ms);
+  EXPECT_TRUE(still_routes());
+}
+
+TEST_F(Stop, WhatAHeldSenderHasWrittenIsQueuedEvenIfRoomComesOnlyAfterRoutingHasEnded) {
+  Client& waiter = rig.join(kWaiter, {.shard = 1});
+  const Ids queued = fill(rig, sender, waiter);
+  const Ids held = sender.send_many(kToAnyWaiter, 100, 1000);
+  rig.settle();
+  rig.controller.stop();
+  rig.advance(4s);
+  waiter.read_on();
+  rig.settle();
+  EXPECT_EQ(waiter.take_ids(), queued + held);
+}
+
 TEST_F(Stop, ASecondSignalQuitsAtOnceAndHeldInputIsCounted) {
   fill(rig, sender, rig.join(kWaiter, {.shard = 1}));
   sender.send_many(kToAnyWaiter, 10);
@@ -131,17 +194,6 @@ TEST_F(Stop, ASecondSignalQuitsAtOnceAndHeldInputIsCounted) {
   EXPECT_TRUE(rig.has_quit());
   EXPECT_EQ(rig.drops(DropReason::kClosing), kQueueSize + 10);
   EXPECT_EQ(rig.total(&ShardCounters::received_messages), kQueueSize + 10);
-}
-
-TEST_F(Stop, HeldInputIsNotQuietAndIsRoutedWhenRoomComes) {
-  Client& waiter = rig.join(kWaiter, {.shard = 1});
-  const Ids queued = fill(rig, sender, waiter);
-  const Ids held = sender.send_many(kToAnyWaiter, 10);
-  rig.controller.stop();
-  rig.advance(1s);
-  waiter.read_on();
-  rig.advance(1s);
-  EXPECT_EQ(waiter.take_ids(), queued + held);
 }
 
 TEST_F(Stop, ALossNoticeGoesOutBeforeEndOfStream) {

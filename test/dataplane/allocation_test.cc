@@ -97,6 +97,18 @@ TEST_P(SteadyState, DropsAndReportsAllocateNothing) {
   });
 }
 
+TEST_P(SteadyState, FanningOutToBlockedPeersAllocatesNothing) {
+  const std::array readers = {&join(kReader), &join(kReader)};
+  expect_no_allocation(2 * 30, [&](std::size_t& counted) {
+    for (Client* const reader : readers) reader->stop_reading();
+    for (int burst = 0; burst < 3; ++burst) {
+      sender.send_many(kToAllReaders, 10);
+      counted += allocations_while_settling();
+    }
+    for (Client* const reader : readers) reader->read_on();
+  });
+}
+
 TEST_P(SteadyState, WaitingForRoomAllocatesNothing) {
   Client& waiter = join(kWaiter);
   expect_no_allocation(30, [&](std::size_t& counted) {

@@ -101,7 +101,7 @@ TEST(Fence, RulesStatusComesBehindWhatALateShardRoutedUnderTheOldRules) {
 }
 
 TEST(Fence, AStopWritesWhatALateShardRoutedBeforeItQuits) {
-  Rig rig(kRules, {.shards = 2}, {.drain_time = 0s});
+  Rig rig(kRules, {.shards = 2}, {.drain_time = 0s, .extended_drain_time = 0s});
   Client& worker = rig.join(kWorker);
   Client& sender = rig.join(kClient, {.shard = 1});
   const Ids ids = sender.send_many(kToAnyWorker, 3);
@@ -114,7 +114,7 @@ TEST(Fence, AStopWritesWhatALateShardRoutedBeforeItQuits) {
 }
 
 TEST(Fence, AShardThatQuitsInOneTurnHasSentItsLastMarker) {
-  Rig rig(kRules, {.shards = 2}, {.drain_time = 0s});
+  Rig rig(kRules, {.shards = 2}, {.drain_time = 0s, .extended_drain_time = 0s});
   rig.join(kWorker);
   rig.freeze(1);
   rig.controller.stop();

@@ -83,7 +83,7 @@ TEST(Liveness, HeartbeatsDoNotPileUpBehindABlockedSocket) {
   EXPECT_EQ(heartbeats(client), 1U);
 }
 
-TEST(Liveness, AShardThatWasStalledReadsBeforeItJudges) {
+TEST(Liveness, APauseOfTheShardIsNobodysSilenceEvenIfItsInputIsReadLate) {
   Rig rig(kRules, {.silence_timeout = 5s});
   Client& alive = rig.join(kClient);
   Client& silent = rig.join(kClient);
@@ -91,7 +91,11 @@ TEST(Liveness, AShardThatWasStalledReadsBeforeItJudges) {
   alive.send(message_type::kHeartbeat);
   rig.advance(60s);
   rig.thaw(0);
-  rig.settle();
+  const auto usual = std::exchange(rig.weather.read_size, [](std::size_t) { return 0; });
+  rig.step(0);
+  rig.step(0);
+  rig.weather.read_size = usual;
+  rig.advance(4900ms);
   EXPECT_FALSE(alive.socket.closed);
   EXPECT_TRUE(silent.socket.closed);
 }

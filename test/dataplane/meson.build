@@ -1,9 +1,13 @@
 dataplane_tests = executable(
   'dataplane_tests',
   'allocation_test.cc',
+  'default_queue_test.cc',
   'fence_test.cc',
+  'flow_control_test.cc',
   'keys_test.cc',
   'liveness_test.cc',
+  'loss_report_test.cc',
+  'policy_test.cc',
   'queue_test.cc',
   'threads_test.cc',
   dependencies: [rig_dep, gtest_main_dep],

@@ -117,17 +117,85 @@ TEST_P(Queues, WaitTurnsToDropAfterItsTimeAndBackWhenThePeerReads) {
 TEST_P(Queues, AByteNowAndThenKeepsTheWaitGoingAndTheHeldSenderIsNotSilent) {
   Client& waiter = rig.join(kWaiter);
   const Ids queued = fill(rig, sender, waiter);
-  const Ids more = sender.send_many(kToAllWaiters, 10, 200);
+  const Ids more = sender.send_many(kToAllWaiters, 1000, 3000);
   for (int seconds = 0; seconds < 100; ++seconds) {
     waiter.send(message_type::kHeartbeat);
     waiter.socket.room_bytes = 1;
     rig.advance(1s);
   }
   EXPECT_FALSE(sender.socket.closed);
-  EXPECT_GE(sender.take(message_type::kHeartbeat).size(), 30U) << "its own output flows";
+  EXPECT_EQ(sender.take(message_type::kHeartbeat).size(), 1U) << "one a minute, in case it has closed its socket";
   waiter.read_on();
   rig.settle();
   EXPECT_EQ(waiter.take_ids(), queued + more);
+}
+
+TEST_P(Queues, AHeldSenderGetsTheHeartbeatsThatItsWelcomeAsksFor) {
+  rig.reload(rules_with("max_wait_seconds: 2", "max_wait_seconds: 100"));
+  fill(rig, sender, rig.join(kWaiter));
+  Client& active = rig.join(kClient, {.shard = GetParam(), .welcome = "heartbeat_ms: 1000"});
+  Client& passive = rig.join(kPassive, {.shard = GetParam(), .welcome = "heartbeat_ms: 1"});
+  active.send_many(kToAllWaiters, 2);
+  passive.send_many(kToAllWaiters, 2);
+  rig.advance(10s);
+  EXPECT_EQ(active.take(message_type::kHeartbeat).size(), 10U);
+  EXPECT_EQ(passive.take(message_type::kHeartbeat).size(), 100U) << "no more often than every 100 ms";
+}
+
+TEST_P(Queues, APauseOfTheBrokerDoesNotUseUpTheWait) {
+  Client& waiter = rig.join(kWaiter);
+  const Ids queued = fill(rig, sender, waiter);
+  const Ids more = sender.send_many(kToAllWaiters, 10);
+  rig.settle();
+  rig.clock.time += 1min;
+  rig.advance(1s);
+  waiter.read_on();
+  rig.settle();
+  EXPECT_EQ(waiter.take_ids(), queued + more);
+}
+
+TEST_P(Queues, AStageThatWeHoldBackHasNotStoppedWhileTheNextOneReads) {
+  Client& stage = rig.join(kWaiter, {.shard = GetParam()});
+  Client& last = rig.join(kWaiter);
+  fill(rig, stage, last);
+  Ids ids = fill(rig, sender, stage);
+  for (int count = 0; count < 10; ++count) {
+    stage.send(addressed(last));
+    ids.push_back(sender.send(addressed(stage)));
+  }
+  for (int seconds = 0; seconds < 10; ++seconds) {
+    last.socket.room_bytes = 1;
+    rig.advance(1s);
+  }
+  last.read_on();
+  stage.read_on();
+  rig.settle();
+  EXPECT_EQ(stage.take_ids(), ids);
+}
+
+TEST_P(Queues, ADroppedBatchCountsAndIsToldAsItsRecords) {
+  Client& worker = rig.join(kWorker, {.welcome = "wants_loss_notices: true"});
+  multiplexer::MessageBatch records;
+  for (int count = 0; count < 17; ++count) records.add_message(make_message(kToAllWorkers).SerializeAsString());
+  Message batch = make_message(kToAllWorkers);
+  batch.set_batch(records.SerializeAsString());
+  fill(rig, sender, worker);
+  sender.send(batch);
+  rig.settle();
+  worker.read_on();
+  rig.settle();
+  EXPECT_EQ(rig.drops(DropReason::kQueueFull), 17U);
+  EXPECT_EQ(take_one<multiplexer::LossNotice>(worker, message_type::kLossNotice).dropped(), 17U);
+
+  worker.socket.reset = true;
+  rig.settle();
+  Client& next = rig.join(kWorker);
+  next.stop_reading();
+  sender.send(batch);
+  rig.settle();
+  next.socket.reset = true;
+  rig.settle();
+  EXPECT_EQ(rig.drops(DropReason::kPeerGone), 17U);
 }
 
 TEST_P(Queues, TheSenderGoesOnWhenThePeerItWaitsForLeaves) {
@@ -256,9 +324,9 @@ TEST(FanIn, ManySendersCannotOutgrowTheQueueOfAReaderThatKeepsReading) {
   for (waiter.socket.room_bytes = 2 * kMiB; rig.can_step(0); waiter.socket.room_bytes = 2 * kMiB) {
     rig.step(0);
     received += waiter.take_ids().size();
-    most_bytes = std::max<std::int64_t>(
-        most_bytes, rig.shared.shards[0].counters.queued_by_peer_type.read(
-                        rig.controller.context().rules->table->find_peer_type(kWaiter), &dataplane::Traffic::bytes));
+    most_bytes = std::max<std::int64_t>(most_bytes, rig.shared.shards[0].counters.by_peer_type.read(
+                                                        rig.controller.context().rules->table->find_peer_type(kWaiter),
+                                                        &dataplane::PeerTypeGauges::queued_bytes));
   }
   EXPECT_EQ(received, 32U * 32);
   EXPECT_LE(most_bytes, 5 * std::int64_t{kMiB});

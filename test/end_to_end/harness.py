@@ -13,8 +13,8 @@ import support
 import wire
 
 RULES = Path(__file__).with_name("end_to_end.rules").read_text()
-SOURCE, SINK, HOARDER = 201, 202, 203
-EVENT, FLOOD = 201, 202
+SOURCE, SINK, HOARDER, READER = 201, 202, 203, 204
+EVENT, FLOOD, FEED = 201, 202, 203
 IO_URING_SETUP = 425  # on every architecture
 
 # scripts/in-dpdk-namespace sets these.

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import support
 import wire
-from harness import EVENT, FLOOD, HOARDER, SINK, SOURCE, EndToEndTest, mixed_payloads, on_each_transport
+from harness import (EVENT, FEED, FLOOD, HOARDER, READER, RULES, SINK, SOURCE, EndToEndTest, mixed_payloads,
+                     on_each_transport)
 
 MIB = 1 << 20
+RETIRED_ALLOWS_SPLICE = 1003
 
 
 def peer_rows(broker):
@@ -49,7 +51,8 @@ class Delivery(EndToEndTest):
     @on_each_transport
     def test_a_sender_may_rewrite_the_file_that_it_sent_from(self):
         broker = self.broker(threads=1)
-        source, sink, sent = self.peer(broker, SOURCE), self.peer(broker, SINK), []
+        source = wire.Peer(wire.connect(self, broker.address), SOURCE, welcome={RETIRED_ALLOWS_SPLICE: 1}).welcomed()
+        sink, sent = self.peer(broker, SINK), []
         with (self.folder / "spool").open("w+b", buffering=0) as spool:
             for number in range(4):
                 sent += [bytes([number]) * 1000] * 40
@@ -59,6 +62,19 @@ class Delivery(EndToEndTest):
                 source.socket.sendfile(spool)
                 self.await_metric(broker, "mx_messages_delivered_total", len(sent))
         self.assertTrue(sent == sink.payloads(len(sent)))
+
+    @on_each_transport
+    def test_a_reader_that_holds_senders_back_is_named_and_loses_nothing(self):
+        patient = RULES.replace('"READER" }', '"READER" max_wait_seconds: 600 }')
+        broker = self.broker("--max-memory", "32MiB", rules=patient)
+        source, reader = self.peer(broker, SOURCE), self.peer(broker, READER)
+        payloads = [number.to_bytes(4, "little") * 16_384 for number in range(640)]
+        self.in_background(source.send, FEED, *payloads)
+        broker.await_err(f"connection id={reader.id} type=204 (READER) from ")
+        self.await_metric(broker, "mx_held_senders", peer_type="READER")
+        broker.await_that(lambda: peer_rows(broker)[reader.id]["held_senders"] == 1, "/peers to name it")
+        self.assertGreater(peer_rows(broker)[reader.id]["held_seconds"], 0)
+        self.assertTrue(payloads == reader.payloads(len(payloads)))
 
 
 class Memory(EndToEndTest):
@@ -72,24 +88,32 @@ class Memory(EndToEndTest):
         return 1024 * int(status[status.index("VmHWM:") + 1])
 
     def assert_bounded(self):
-        """Each test offers 256 MiB."""
+        """Each test offers 256 MiB to two shards."""
         self.assert_carries(self.source, self.sink)
-        self.assertLess(self.peak_bytes() - self.peak_at_start, 128 * MIB)
+        self.assertLess(self.peak_bytes() - self.peak_at_start, (16 + 2 * 24) * MIB)
 
     @on_each_transport
-    def test_a_peer_that_never_reads_is_shed(self):
+    def test_peers_that_never_read_are_full_before_the_memory_is(self):
         self.start()
-        flooder, hoarders = self.peer(self.mxd, SOURCE), []
+        flooder = self.peer(self.mxd, SOURCE)
         mebibyte = flooder.frame(FLOOD, bytes(1000)) * 1024
         for _ in range(4):
-            hoarders.append(self.peer(self.mxd, HOARDER))
+            self.peer(self.mxd, HOARDER)
             for _ in range(64):
                 flooder.socket.sendall(mebibyte)
                 self.assert_carries(self.source, self.sink)
-            self.mxd.await_err(f"is reached: closing connection id={hoarders[-1].id} ")
         self.assert_bounded()
-        self.assertEqual(4, self.mxd.metric("mx_connections_closed_total", reason="memory_limit"))
-        self.assertGreater(self.mxd.metric("mx_messages_dropped_total", reason="peer_gone"), 0)
+        self.assertEqual(0, self.mxd.metric("mx_connections_closed_total"))
+        self.assertGreater(self.mxd.metric("mx_messages_dropped_total", reason="queue_full"), 0)
+
+    @on_each_transport
+    def test_a_crowd_of_half_sent_frames_is_shed(self):
+        self.start()
+        for half in [self.peer(self.mxd, SOURCE) for _ in range(800)]:
+            with contextlib.suppress(ConnectionError):
+                half.socket.sendall(wire.header(600_000) + bytes(330_000))
+        self.await_metric(self.mxd, "mx_connections_closed_total", 700, reason="memory_limit")
+        self.assert_bounded()
 
     @on_each_transport
     def test_frames_that_never_end_are_shed(self):

@@ -70,9 +70,9 @@ def read_to_end(connection):
 class Peer:
     """Sends its welcome. Call welcomed() for the broker's."""
 
-    def __init__(self, connection, peer_type, token=None, checksum=current_checksum):
+    def __init__(self, connection, peer_type, token=None, checksum=current_checksum, welcome=()):
         self.socket, self.id, self._checksum, self._unread = connection, next(_ids), checksum, bytearray()
-        self.send(WELCOME, {1: peer_type, 2: self.id} | ({TOKEN: token} if token else {}))
+        self.send(WELCOME, {1: peer_type, 2: self.id} | ({TOKEN: token} if token else {}) | dict(welcome))
 
     def welcomed(self):
         answer = self.receive()

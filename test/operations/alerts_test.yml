@@ -64,15 +64,15 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'mx_wait_for_room_seconds_total{job="mxd",instance="a"}', values: '0+50x20'}
-      - {series: 'mx_wait_for_room_seconds_total{job="mxd",instance="b"}', values: '0+10x20'}
+      - {series: 'mx_held_senders{job="mxd",instance="a",peer_type="W"}', values: '1x20'}
+      - {series: 'mx_held_senders{job="mxd",instance="b",peer_type="W"}', values: '0x9 1 0x10'}
     alert_rule_test:
       - {alertname: MxdSendersHeldBack, eval_time: 4m}
       - alertname: MxdSendersHeldBack
         eval_time: 12m
         exp_alerts:
-          - exp_labels: {job: mxd, instance: a, severity: warning}
-            exp_annotations: {summary: "Senders on a wait for a slow consumer more than half the time."}
+          - exp_labels: {job: mxd, instance: a, peer_type: W, severity: warning}
+            exp_annotations: {summary: "Senders on a wait for a slow W more than half the time."}
 
   - interval: 1m
     input_series:

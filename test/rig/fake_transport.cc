@@ -75,14 +75,15 @@ void FakeTransport::serve(StreamId stream, Socket& socket) {
     events_->on_writable(stream);
   }
   for (std::size_t budget = dataplane::kReadBudgetBytes; budget > 0 && !socket.closed && has_data(socket);) {
-    const std::size_t size = weather_.read_size(std::min(budget, socket.input.size() - socket.handed_bytes));
+    const std::span<char> space = weather_.reads_in_place() ? events_->input_space(stream) : std::span(buffer_);
+    const std::size_t size = weather_.read_size(
+        std::min({budget, socket.input.size() - socket.handed_bytes, space.size(), read_limit_bytes_}));
     if (size == 0) break;
     if (socket.paused) --socket.late_reads;
-    buffer_.assign(socket.input, socket.handed_bytes, size);
-    socket.handed_bytes += size;
+    socket.handed_bytes += socket.input.copy(space.data(), size, socket.handed_bytes);
     budget -= size;
-    events_->on_data(stream, buffer_);
-    std::memset(buffer_.data(), '?', size);  // the bytes are valid during the call only
+    events_->on_data(stream, {space.data(), size});
+    if (space.data() == buffer_.data()) std::memset(space.data(), '?', size);  // ours are valid during the call only
   }
   if (socket.closed || !has_end(socket)) return;
   socket.end_told = true;

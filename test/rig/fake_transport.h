@@ -43,6 +43,8 @@ struct Socket {
 struct Weather {
   // How much of what is there the next read brings; 0 leaves it for a later poll.
   std::function<std::size_t(std::size_t available_bytes)> read_size = std::identity();
+  // Whether the next read goes to the shard's input_space().
+  std::function<bool()> reads_in_place = [] { return true; };
   // Called in the middle of a shard's turn, where other threads would be running.
   std::function<void()> meanwhile = [] {};
   unsigned reads_after_pause = 0;
@@ -63,6 +65,7 @@ class FakeTransport final : public dataplane::Transport {
   void send(std::span<dataplane::Send> sends) override;
   void pause(dataplane::StreamId stream) override;
   void resume(dataplane::StreamId stream) override { open_socket(stream).paused = false; }
+  void limit_reads(std::size_t max_bytes) override { read_limit_bytes_ = max_bytes; }
   void shutdown_output(dataplane::StreamId stream) override { open_socket(stream).output_ended = true; }
   void close(dataplane::StreamId stream) override;
   std::size_t unacknowledged_bytes(dataplane::StreamId stream) override {
@@ -85,7 +88,8 @@ class FakeTransport final : public dataplane::Transport {
   dataplane::StreamEvents* events_ = nullptr;
   std::deque<Socket*> arriving_;
   std::vector<Socket*> streams_;  // null where closed
-  std::string buffer_;
+  std::vector<char> buffer_ = std::vector<char>(dataplane::kReadBudgetBytes);
+  std::size_t read_limit_bytes_ = SIZE_MAX;
   dataplane::Instant polled_at_;
   std::uint64_t discarded_bytes_ = 0;
   bool accepting_ = true;

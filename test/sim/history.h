@@ -16,7 +16,8 @@ inline constexpr Step kNever = UINT32_MAX;
 inline constexpr std::uint32_t kDroppingPeer = 100;
 inline constexpr std::uint32_t kWaitingPeer = 101;
 inline constexpr std::uint32_t kPassivePeer = 102;
-inline constexpr std::uint32_t kPeerTypes = 3;
+inline constexpr std::uint32_t kDefaultPeer = 103;  // its entry has no queue settings
+inline constexpr std::uint32_t kPeerTypes = 4;
 
 // Message type kFirstType + n always goes the way kWays[n]; a reload changes to whom.
 enum class Way : std::uint8_t { kAny, kOwner, kAll, kDirect };
@@ -58,7 +59,7 @@ struct Peer {
   Step ending_at = kNever;      // from here on, some shard may have taken it out
   Step forgotten_at = kNever;   // from here on, all have
   Step drained_at = 0;          // the last time that the broker was at rest and had written it all
-  std::vector<Period> backups;  // from a short write until it was drained
+  std::vector<Period> backups;  // from a short write or a pause until it was drained
   std::uint64_t told_losses = 0;
 };
 
@@ -74,6 +75,8 @@ struct Sent {
   std::size_t way;  // of kWays
   std::optional<std::size_t> key;
   std::uint64_t to = 0;
+  bool is_reply = false;
+  bool asks_for_report = true;
   std::size_t begins_at_byte = 0;  // of its socket's input
   std::size_t ends_at_byte = 0;
   std::string record;  // of a batch
@@ -86,7 +89,9 @@ struct Sent {
 };
 
 struct History {
-  bool waits_without_end = false;  // kWaitingPeer's max_wait_seconds is longer than the run
+  bool waits_without_end = false;  // max_wait_seconds is longer than the run
+  bool memory_is_short = false;    // nothing else fills a default queue in a run
+  bool all_was_served = false;     // before the stop
   Step stopped_at = kNever;
   std::deque<Peer> peers;
   std::vector<RulesVersion> rules;

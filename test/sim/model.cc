@@ -67,6 +67,8 @@ class MessageCheck {
     expect(sent_.accepted || sent_.deliveries.empty(), "was delivered, yet its bytes count as discarded");
     expect(way_ == Way::kAll || sent_.deliveries.size() <= 1, "went to more than one peer");
     expect(sent_.reports <= (sent_.deliveries.empty() ? 1 : 0), "was reported twice, or reported and delivered");
+    expect(sent_.reports == 0 || sent_.asks_for_report, "was reported although it did not ask");
+    expect(sent_.reports > 0 || !must_be_reported(), "reached nobody, and its sender was not told");
     for (const Delivery& delivery : sent_.deliveries) {
       expect(eligibility_of(*delivery.to).may(), "went to a peer that was not to have it");
       const Eligibility eligibility = eligibility_of(*delivery.to, delivery.setting, delivery.rules);
@@ -109,6 +111,14 @@ class MessageCheck {
                                        kFirstType + sent_.way, sent_.handed_at, sent_.routed_by, complaint));
   }
 
+  // Its one copy was lost before the stop, while its sender was there to hear of it and had room.
+  bool must_be_reported() const {
+    const Peer& sender = *sent_.from;
+    return sent_.accepted && sent_.deliveries.empty() && sent_.asks_for_report && way_ != Way::kAll &&
+           history_.all_was_served && sent_.routed_by < history_.stopped_at &&
+           sender.ending_at >= history_.stopped_at && sender.backups.empty();
+  }
+
   bool is_current(const Period& period) const { return period.overlaps(sent_.handed_at, sent_.routed_by); }
 
   Eligibility eligibility_of(const Peer& peer, std::size_t first_setting = 0, std::size_t first_rules = 0) const {
@@ -145,6 +155,8 @@ class MessageCheck {
 
   bool may_have_been_full(const Peer& peer) const {
     if (peer.type == kWaitingPeer && history_.waits_without_end) return false;
+    const bool is_waited_for = history_.waits_without_end && !sent_.is_reply;
+    if (peer.type == kDefaultPeer && (is_waited_for || !history_.memory_is_short)) return false;
     return std::ranges::any_of(peer.backups, [&](const Period& backup) { return is_current(backup); });
   }
 

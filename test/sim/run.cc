@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 using dataplane::ShardCounters;
 
 constexpr dataplane::Duration kDrainTime = 300ms;
+constexpr dataplane::Duration kLongestStop = 600ms;
 constexpr std::size_t kMostOpenPeers = 10;
 
 // With the keys that each takes, worked out by hand.
@@ -29,15 +30,16 @@ class Run {
     broker_.weather.reads_after_pause = dice_.below(3);
     if (dice_.one_in(2)) broker_.weather.read_size = std::bind_front(&Run::cut_read, this);
     if (!dice_.one_in(4)) broker_.weather.meanwhile = std::bind_front(&Run::preempt, this);
+    broker_.weather.reads_in_place = [this] { return !dice_.one_in(4); };
     // Each run leaves some faults out, since one that is always there hides what only shows without it.
     offer(150, &Run::step);
     offer(30, &Run::send_burst);
     offer(3, &Run::connect);
     offer(1, &Run::rest);
     const std::pair<unsigned, Action> faults[] = {
-        {8, &Run::change_setting},  {12, &Run::change_room}, {6, &Run::pass_time},
-        {4, &Run::starve_an_actor}, {2, &Run::reconnect},    {2, &Run::leave},
-        {1, &Run::send_junk},       {2, &Run::reload},       {2, &Run::chatter},
+        {8, &Run::change_setting}, {12, &Run::change_room},    {6, &Run::pass_time}, {4, &Run::starve_an_actor},
+        {2, &Run::reconnect},      {2, &Run::leave},           {1, &Run::send_junk}, {2, &Run::reload},
+        {2, &Run::chatter},        {6, &Run::pause_or_resume},
     };
     for (const auto& [weight, action] : faults) offer(dice_.one_in(3) ? 0 : weight, action);
   }
@@ -84,23 +86,27 @@ class Run {
   dataplane::Settings choose_settings() {
     dataplane::Settings settings{.shards = 1 + static_cast<unsigned>(dice_.below(8))};
     if (dice_.one_in(8)) settings.silence_timeout = 500ms;
-    if (dice_.one_in(5)) settings.max_memory_bytes = sends_large_ ? 1'000'000 : 20'000;
+    history_.memory_is_short = dice_.one_in(4);
+    if (history_.memory_is_short) settings.max_memory_bytes = sends_large_ ? 1'000'000 : 20'000;
     return settings;
   }
 
   control::Policy choose_policy() {
-    return {.rules_check_interval = dice_.one_of({0ms, 100ms}), .drain_time = kDrainTime, .allows_taps = true};
+    return {.rules_check_interval = dice_.one_of({0ms, 100ms}),
+            .drain_time = kDrainTime,
+            .extended_drain_time = kLongestStop,
+            .allows_taps = true};
   }
 
   std::string write_rules(Step now = 0) {
     std::string text = fmt::format("# version {}\n", history_.rules.size());
-    for (const std::uint32_t type : {kDroppingPeer, kWaitingPeer, kPassivePeer}) {
-      text += fmt::format("peer {{ type: {0} name: 'P{0}' queue_size: {1} ", type, dice_.one_of({1, 3, 20}));
-      if (dice_.one_in(3)) text += "queue_bytes: 2000 ";
+    for (const std::uint32_t type : {kDroppingPeer, kWaitingPeer, kPassivePeer, kDefaultPeer}) {
+      text += fmt::format("peer {{ type: {0} name: 'P{0}' max_wait_seconds: {1} ", type,
+                          history_.waits_without_end ? 1e6 : 0.3);
+      if (type != kDefaultPeer) text += fmt::format("queue_size: {} ", dice_.one_of({1, 3, 20}));
+      if (type != kDefaultPeer && dice_.one_in(3)) text += "queue_bytes: 2000 ";
       if (type == kPassivePeer) text += "is_passive: true ";
-      if (type == kWaitingPeer) {
-        text += fmt::format("when_full: WAIT max_wait_seconds: {} ", history_.waits_without_end ? 1e6 : 0.3);
-      }
+      if (type == kWaitingPeer) text += "when_full: WAIT ";
       text += "}\n";
     }
     RulesVersion& version = history_.rules.emplace_back(RulesVersion{{now}});
@@ -288,6 +294,16 @@ class Run {
     witness_.asked(*peer, peer->client.send(proto::message_type::kRecordingControl, tap_or_untap), true);
   }
 
+  void pause_or_resume() {
+    if (Peer* const peer = choose_open_peer()) say_paused(*peer, dice_.one_in(2));
+  }
+
+  void say_paused(Peer& peer, bool paused) {
+    has_paused_ |= paused;
+    peer.client.send(proto::message_type::kFlowControl, paused ? "\x08\x01" : "");
+    witness_.asked_to_pause(peer, paused);
+  }
+
   // Neighbours that are alike take the broker's short cuts, and those that differ in one field must not.
   void send_burst() {
     Peer* const peer = choose_open_peer();
@@ -311,10 +327,13 @@ class Run {
     if (sent.key) message.set_key(kKeys[*sent.key]);
     if (kWays[sent.way] == Way::kDirect) {
       message.set_to(sent.to);
-      message.set_report_delivery_error(dice_.one_in(2));
+      message.set_report_delivery_error(sent.asks_for_report = dice_.one_in(2));
+      sent.is_reply = dice_.one_in(2);
+      if (sent.is_reply) message.set_references(1);
     } else if (dice_.one_in(12)) {
       // One record under the batch's own id, so that it is one message whether it is split or not.
       message.set_id(peer.client.next_message_id());
+      message.set_sender(peer.client.id);
       multiplexer::MessageBatch batch;
       batch.add_message(sent.record = message.SerializeAsString());
       message.clear_message();
@@ -327,18 +346,21 @@ class Run {
 
   // The end.
 
-  // With the faults lifted the broker must catch up, and no timer may be needed for that but the one of shedding.
+  // With the faults lifted the broker must catch up, and no timer may be needed for that but those of shedding and of a
+  // pause whose end cannot be heard.
   void calm_down() {
     for (Peer& peer : history_.peers) {
       peer.client.read_on();
       peer.client.socket.tells_writable = true;
     }
+    for (Peer* const peer : open_peers()) say_paused(*peer, false);
     rest();
     for (int tries = 0; !witness_.all_is_served(); ++tries) {
-      rig::require(broker_.shared.memory.limit_bytes() < INT64_MAX && tries < 2000, "the broker makes no progress");
-      broker_.clock.time += 1ms;
+      rig::require((history_.memory_is_short || has_paused_) && tries < 2000, "the broker makes no progress");
+      broker_.clock.time += tries < 100 ? 1ms : 50ms;
       rest();
     }
+    history_.all_was_served = true;
     rig::require(broker_.buffer_bytes() == 0, "a buffer was not returned although nothing is queued");
 
     // Shards publish their memory at each tick. A tick that closes a silent peer finds the mail about that in flight.
@@ -360,8 +382,8 @@ class Run {
   void stop() {
     history_.stopped_at = witness_.now();
     broker_.controller.stop();
-    const dataplane::Instant deadline = broker_.clock.time + kDrainTime;
     if (dice_.one_in(2)) act(dice_.below(200));
+    const dataplane::Instant deadline = broker_.clock.time + kLongestStop;
     if (dice_.one_in(6)) broker_.controller.stop();
     for (int late = 0; rest(), !broker_.has_quit(); broker_.clock.time += 60ms) {
       rig::require(broker_.clock.time < deadline || ++late < 3, "the stop overran its time");
@@ -377,6 +399,7 @@ class Run {
   std::vector<Action> actions_;
   std::optional<unsigned> starved_;
   bool may_preempt_ = false;
+  bool has_paused_ = false;
 };
 
 }  // namespace

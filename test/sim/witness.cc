@@ -48,6 +48,14 @@ void Witness::asked(Peer& peer, std::uint64_t id, bool is_answered, std::optiona
   if (setting) peer.settings.push_back(*setting);
 }
 
+void Witness::asked_to_pause(Peer& peer, bool paused) {
+  asked(peer, 0, false);
+  Stream& stream = stream_of(peer);
+  stream.wants_pause = paused;
+  stream.may_be_paused |= paused;
+  stream.has_paused |= paused;
+}
+
 void Witness::breaks_the_protocol(Peer& peer) {
   Stream& stream = stream_of(peer);
   stream.good_bytes = std::min(stream.good_bytes, peer.client.socket.input.size());
@@ -76,7 +84,7 @@ void Witness::look_at(Stream& stream) {
   if (std::exchange(stream.handed_bytes, socket.handed_bytes) != socket.handed_bytes) {
     stream.last_handed = broker_.clock.time;
   }
-  if (socket.blocked && (peer.backups.empty() || peer.backups.back().replaced_at != kNever)) {
+  if ((socket.blocked || stream.may_be_paused) && (peer.backups.empty() || peer.backups.back().replaced_at != kNever)) {
     peer.backups.push_back({now_});
   }
   if (!socket.output.empty()) {
@@ -117,8 +125,12 @@ void Witness::receive(Stream& stream, const rig::Message& message) {
 
 void Witness::receive_routed(Stream& stream, const rig::Message& message) {
   Sent& sent = history_.sent.at(message.id());
-  require(std::exchange(stream.last_id_from[sent.from], message.id()) < message.id(),
+  std::uint64_t& last_other = stream.last_id_from[sent.from];
+  std::uint64_t& last_reply = stream.last_reply_from[sent.from];
+  const bool may_be_overtaken = stream.has_paused && !sent.is_reply;
+  require(last_other < message.id() && (last_reply < message.id() || may_be_overtaken),
           "a message came twice, or behind a later one of the same connection");
+  (sent.is_reply ? last_reply : last_other) = message.id();
   const std::size_t body_at = sent.begins_at_byte + proto::kHeaderBytes;
   const std::string_view body =
       std::string_view(sent.from->client.socket.input).substr(body_at, sent.ends_at_byte - body_at);
@@ -163,7 +175,10 @@ void Witness::note_rest() {
     Peer& peer = stream.peer;
     const rig::Socket& socket = peer.client.socket;
     if (socket.closed) note_first(peer.forgotten_at, now_);
-    if (socket.closed || socket.write_failed || socket.blocked) continue;
+    const bool is_read_to_its_end = socket.handed_bytes == socket.input.size() &&
+                                    broker_.shared.shards[peer.shard].counters.backlogged_connections.get() == 0;
+    if (is_read_to_its_end) stream.may_be_paused = stream.wants_pause;
+    if (socket.closed || socket.write_failed || socket.blocked || stream.may_be_paused) continue;
     peer.drained_at = now_;
     if (!peer.backups.empty()) note_first(peer.backups.back().replaced_at, now_);
   }
@@ -173,9 +188,9 @@ void Witness::note_rest() {
 bool Witness::all_is_served() const {
   return unrouted_.empty() && std::ranges::all_of(streams_, [](const Stream& stream) {
            const rig::Socket& socket = stream.peer.client.socket;
-           return socket.closed ||
-                  (stream.peer.welcomed_at != kNever && socket.handed_bytes == socket.input.size() &&
-                   stream.questions.empty() && !socket.input_ended && !socket.reset && stream.good_bytes == SIZE_MAX);
+           return socket.closed || (stream.peer.welcomed_at != kNever && socket.handed_bytes == socket.input.size() &&
+                                    !stream.may_be_paused && stream.questions.empty() && !socket.input_ended &&
+                                    !socket.reset && stream.good_bytes == SIZE_MAX);
          });
 }
 

@@ -17,6 +17,7 @@ class Witness {
   void sent(Peer& peer, std::uint64_t id, Sent message);
   // Any other frame that counts as received. `setting` is what a valid PEER_CONTROL asks for.
   void asked(Peer& peer, std::uint64_t id, bool is_answered, std::optional<Setting> setting = {});
+  void asked_to_pause(Peer& peer, bool paused);
   // Told before: the next frame is a bad one.
   void breaks_the_protocol(Peer& peer);
 
@@ -42,6 +43,10 @@ class Witness {
     std::deque<Sent*> unhanded;
     std::deque<Question> questions;
     std::map<const Peer*, std::uint64_t> last_id_from;
+    std::map<const Peer*, std::uint64_t> last_reply_from;
+    bool wants_pause = false;
+    bool may_be_paused = false;
+    bool has_paused = false;
     std::size_t setting = 0;
     std::size_t rules = 0;
     std::size_t handed_bytes = 0;

@@ -50,9 +50,10 @@ bool SocketTransport::note_accept_error(int error, Instant now) {
 }
 
 ssize_t SocketTransport::read_and_deliver(StreamId stream) {
-  const ssize_t result = recv(socket_of(stream), buffer_.get(), std::min(read_limit_bytes_, kReadBytes), MSG_DONTWAIT);
+  const std::span<char> space = events_->input_space(stream);
+  const ssize_t result = recv(socket_of(stream), space.data(), std::min(read_limit_bytes_, space.size()), MSG_DONTWAIT);
   if (result <= 0) return result < 0 ? -errno : 0;
-  events_->on_data(stream, {buffer_.get(), static_cast<std::size_t>(result)});
+  events_->on_data(stream, {space.data(), static_cast<std::size_t>(result)});
   return result;
 }
 

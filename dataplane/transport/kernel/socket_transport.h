@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <vector>
 
 #include "dataplane/counter.h"
@@ -60,10 +59,6 @@ class SocketTransport : public Transport {
 
   void open(Dealt dealt);
 
-  // A frame that a read cuts in two is copied, so reads are large. This much still fits the L2 cache.
-  static constexpr std::size_t kReadBytes = 4 * kReadBudgetBytes;
-
-  const std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(kReadBytes);
   std::vector<Descriptor> sockets_;
   std::vector<StreamId> free_streams_;
   std::vector<SocketTransport*> shards_;

@@ -149,6 +149,10 @@ class TlsTransport final : public Transport, StreamEvents {
     events_->on_open(id, remote, listener);
   }
 
+  std::span<char> input_space(StreamId id) override {
+    return streams_[id] ? std::span(ciphertext_) : events_->input_space(id);
+  }
+
   void on_data(StreamId id, std::string_view bytes) override {
     if (!streams_[id]) return events_->on_data(id, bytes);
     Stream& stream = *streams_[id];
@@ -368,6 +372,7 @@ class TlsTransport final : public Transport, StreamEvents {
   std::list<Stream*> handshakes_;       // oldest first
   std::vector<StreamPointer> to_tend_;
   MpscQueue<std::function<void()>> from_worker_;  // one for each job
+  std::vector<char> ciphertext_ = std::vector<char>(4 * kReadBudgetBytes);
   std::vector<char> plaintext_ = std::vector<char>(kReadBudgetBytes + kRecordBytes);
 
   // Of one send().

@@ -37,11 +37,11 @@ groups:
           summary: "{{ $labels.instance }} keeps dropping {{ $labels.type }}: {{ $labels.reason }}."
 
       - alert: MxdSendersHeldBack
-        expr: rate(mx_wait_for_room_seconds_total[5m]) > 0.5
+        expr: avg_over_time(mx_held_senders[5m]) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Senders on {{ $labels.instance }} wait for a slow consumer more than half the time."
+          summary: "Senders on {{ $labels.instance }} wait for a slow {{ $labels.peer_type }} more than half the time."
 
       - alert: MxdShardSaturated
         expr: rate(mx_shard_busy_seconds_total[5m]) > 0.9

@@ -44,10 +44,12 @@ struct Events : StreamEvents {
     opened.push_back(stream);
     last_opened = remote.ip.to_string() + (listener == Listener::kTls ? " tls" : " plain");
   }
+  std::span<char> input_space(StreamId /*stream*/) override { return space; }
   void on_data(StreamId stream, std::string_view bytes) override { data[stream] += bytes; }
   void on_end(StreamId /*stream*/, bool failed) override { ends.push_back(failed); }
   void on_writable(StreamId /*stream*/) override { ++writable; }
 
+  std::vector<char> space = std::vector<char>(kReadBudgetBytes);
   std::vector<StreamId> opened;
   std::string last_opened;
   std::map<StreamId, std::string> data;

@@ -145,6 +145,10 @@ class TlsTransport : public ::testing::Test, StreamEvents {
     return *std::find_if(clients_.rbegin(), clients_.rend(), [&](const Client& each) { return each.stream == stream; });
   }
   void on_open(StreamId stream, const proto::SocketAddress&, Listener) override { clients_.back().stream = stream; }
+  std::span<char> input_space(StreamId /*stream*/) override {
+    static std::vector<char> space(kReadBudgetBytes);
+    return space;
+  }
   void on_data(StreamId stream, std::string_view bytes) override { client_of(stream).delivered += bytes; }
   void on_end(StreamId stream, bool failed) override { EXPECT_FALSE(std::exchange(client_of(stream).failed, failed)); }
   void on_writable(StreamId stream) override { client_of(stream).writable = true; }

@@ -1,0 +1,84 @@
+// The index of an output queue: which frames lie where, and how each is to be handled. Shard thread.
+#pragma once
+
+#include "dataplane/queue/run.h"
+
+namespace mx::dataplane {
+
+// Whole frames that lie side by side in one block and are handled alike. A stream needs one for each block.
+struct Segment {
+  Block* block;
+  std::uint32_t begin;  // of the first frame that is not fully written
+  std::uint32_t end;
+  Handling handling;
+  bool is_private;  // the block is this queue's alone, and all its segments share one reference
+  std::uint32_t frames = 0;
+  std::uint32_t charged_bytes = 0;  // its part of a block that others share
+  FanOut* fan_out = nullptr;
+  Segment* next = nullptr;
+
+  std::string_view bytes() const { return {block->data() + begin, end - begin}; }
+};
+
+class SegmentList {
+ public:
+  Segment* front() const { return front_; }
+  Segment* back() const { return back_; }
+  bool empty() const { return front_ == nullptr; }
+  std::uint64_t bytes() const { return bytes_; }
+  std::uint32_t frames() const { return frames_; }
+  bool has_urgent() const { return urgent_segments_ > 0; }
+
+  void push_back(Segment* segment) {
+    segment->next = nullptr;
+    (back_ != nullptr ? back_->next : front_) = segment;
+    back_ = segment;
+    bytes_ += segment->end - segment->begin;
+    frames_ += segment->frames;
+    urgent_segments_ += segment->handling.is_urgent ? 1 : 0;
+  }
+
+  Segment* pop_front() {
+    Segment* const segment = std::exchange(front_, front_->next);
+    if (front_ == nullptr) back_ = nullptr;
+    bytes_ -= segment->end - segment->begin;
+    frames_ -= segment->frames;
+    urgent_segments_ -= segment->handling.is_urgent ? 1 : 0;
+    return segment;
+  }
+
+  void extend_back(std::uint32_t bytes, std::uint32_t frames) {
+    back_->end += bytes;
+    back_->frames += frames;
+    bytes_ += bytes;
+    frames_ += frames;
+  }
+
+  // The front segment must have another.
+  void pop_frame(std::uint32_t bytes) {
+    front_->begin += bytes;
+    --front_->frames;
+    bytes_ -= bytes;
+    --frames_;
+  }
+
+  // Moves all of `other` behind this list's own.
+  void take_all(SegmentList& other) {
+    if (other.empty()) return;
+    (back_ != nullptr ? back_->next : front_) = other.front_;
+    back_ = other.back_;
+    bytes_ += other.bytes_;
+    frames_ += other.frames_;
+    urgent_segments_ += other.urgent_segments_;
+    other = {};
+  }
+
+ private:
+  Segment* front_ = nullptr;
+  Segment* back_ = nullptr;
+  std::uint64_t bytes_ = 0;
+  std::uint32_t frames_ = 0;
+  std::uint32_t urgent_segments_ = 0;
+};
+
+}  // namespace mx::dataplane

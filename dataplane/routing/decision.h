@@ -1,0 +1,63 @@
+// What the router makes of one message. The shard carries it out.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "dataplane/routing/drop_reason.h"
+#include "dataplane/routing/peer.h"
+
+namespace mx::dataplane {
+
+// The contents of a DELIVERY_ERROR.
+struct Report {
+  bool wanted = false;
+  bool includes_original = false;
+  std::optional<bool> is_known_type;
+  std::uint64_t failed_to = 0;
+  std::vector<std::uint32_t> failed_types;
+
+  void clear() {
+    wanted = includes_original = false;
+    is_known_type.reset();
+    failed_to = 0;
+    failed_types.clear();
+  }
+};
+
+// All that a queue knows of a frame beyond its bytes.
+struct Handling {
+  enum class OnLoss : std::uint8_t { kCount, kReport, kReportWithOriginal };
+
+  OnLoss on_loss = OnLoss::kCount;  // when no copy has been written, and every recipient has gone
+  bool is_urgent = false;           // it passes its recipient's pause
+
+  bool operator==(const Handling&) const = default;
+};
+
+struct Drop {
+  DropReason reason;
+  PeerTypeIndex peer_type = kNoPeerType;
+  std::uint64_t recipient_id = 0;
+  Peer* full_peer = nullptr;  // which is to hear that it missed a message
+  bool is_reported = false;
+  bool is_error = true;
+};
+
+struct Decision {
+  std::vector<Peer*> recipients;
+  Handling handling;
+  std::vector<std::uint32_t> types_to_report_on_loss;
+
+  std::uint32_t blocked_recipients = 0;  // those that are not Room::kFlowing
+  std::vector<Peer*> waits_for;          // the sender is held until these have room
+  std::vector<Drop> drops;
+  Report report;
+
+  bool goes_alone = false;  // it must not share a run with its neighbours
+  // A following frame with the same `type`, `to` and key would go the same way and leave the same state behind.
+  bool is_repeatable = false;
+  bool may_have_been_slow = false;
+};
+
+}  // namespace mx::dataplane

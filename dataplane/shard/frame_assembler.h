@@ -1,0 +1,51 @@
+// Gathers the frames that span reads. Shard thread.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "dataplane/shard/connections.h"
+
+namespace mx::dataplane {
+
+// A partial frame grows with the bytes that came, never with a length that it merely declares. While input takes more
+// than its part of the memory, large frames take turns: many halves would fill it, and none could be finished.
+class FrameAssembler {
+ public:
+  // Whoever has the turn loses it by sending nothing for this long.
+  static constexpr Duration kTurnPatience = std::chrono::microseconds(500);
+
+  FrameAssembler(ShardContext& context, Connections& connections) : context_(context), connections_(connections) {}
+
+  // The length in the header of the frame that `bytes` begins or continues, once it is all there.
+  static std::optional<std::size_t> declared_body_bytes(const Connection& connection, std::string_view bytes);
+
+  // The rest of a large frame, when it is worth a read of its own; or else nothing.
+  static std::span<char> space(const Connection& connection);
+
+  // Takes what belongs to the frame off `bytes`, unless it holds the connection until its turn. Returns the frame's
+  // block, with a reference, once it is whole.
+  Block* add(Connection& connection, std::string_view& bytes, std::optional<std::size_t> body_bytes);
+
+  // Once a turn of the shard.
+  void pass_the_turn();
+  bool has_waiters() const { return !proven_.empty() || !unproven_.empty(); }
+
+ private:
+  static constexpr std::size_t kLargeFrameBytes = 16 * 1024;
+
+  bool take_turn(Connection& connection);
+  bool turn_is_in_use();
+  void grow(Connection& connection, std::size_t arrived_bytes, std::size_t frame_bytes);
+
+  ShardContext& context_;
+  Connections& connections_;
+  std::optional<ConnectionHandle> turn_;
+  unsigned turns_passed_ = 0;
+  // Those that have finished a large frame before get three turns in four, so that a crowd that finishes none delays
+  // them little.
+  std::deque<ConnectionHandle> proven_;
+  std::deque<ConnectionHandle> unproven_;
+};
+
+}  // namespace mx::dataplane

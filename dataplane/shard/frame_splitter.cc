@@ -1,0 +1,137 @@
+#include "dataplane/shard/frame_splitter.h"
+
+#include "proto/envelope_shape.h"
+
+namespace mx::dataplane {
+
+std::optional<CloseReason> FrameSplitter::read(Connection& connection, std::string_view& bytes, Block* block) {
+  forwarder_.set_sender(connection);
+  while (!bytes.empty() && !fault_ && may_read(connection)) {
+    if (connection.partial_frame == nullptr) read_whole_frames(connection, bytes, block);
+    if (!bytes.empty() && !fault_ && may_read(connection)) assemble(connection, bytes);
+  }
+  for (const ConnectionHandle slow : filter_watch_.slow_peers) context_.tell_control(SlowFilter{slow});
+  filter_watch_.slow_peers.clear();
+  return std::exchange(fault_, std::nullopt);
+}
+
+// The hot loop: frames are checked and routed where they lie.
+void FrameSplitter::read_whole_frames(Connection& connection, std::string_view& bytes, Block* block) {
+  const char* at = bytes.data();
+  const char* const end = at + bytes.size();
+  while (static_cast<std::size_t>(end - at) >= proto::kHeaderBytes) {
+    const std::size_t body_bytes = proto::read_header(at).body_bytes;
+    const std::size_t size = proto::kHeaderBytes + body_bytes;
+    if (size > static_cast<std::size_t>(end - at) || !check_length(connection, body_bytes)) break;
+    Run frame{.bytes = {at, size}, .block = block, .dialect = connection.dialect};
+    at = take_frame(connection, frame, end);
+    if (fault_ || !may_read(connection)) [[unlikely]] {
+      break;
+    }
+  }
+  forwarder_.finish_run();
+  bytes = {at, end};
+}
+
+void FrameSplitter::assemble(Connection& connection, std::string_view& bytes) {
+  const std::optional<std::size_t> body_bytes = FrameAssembler::declared_body_bytes(connection, bytes);
+  if (body_bytes && !check_length(connection, *body_bytes)) return;
+  Block* const block = assembler_.add(connection, bytes, body_bytes);
+  if (block == nullptr) return;
+  Run frame{.bytes = block->bytes(), .block = block, .dialect = connection.dialect};
+  take_frame(connection, frame, frame.bytes.end());
+  forwarder_.finish_run();
+  context_.pool.release(block);
+}
+
+bool FrameSplitter::check_length(const Connection& connection, std::size_t body_bytes) {
+  const bool is_welcome = connection.state == Connection::State::kUnwelcomed;
+  if (body_bytes - 1 < (is_welcome ? proto::kMaxControlBytes : context_.settings.max_message_bytes)) [[likely]] {
+    return true;
+  }
+  fault_ = body_bytes == 0 ? CloseReason::kEmptyFrame : CloseReason::kFrameTooLong;
+  return false;
+}
+
+const char* FrameSplitter::take_frame(Connection& connection, Run& frame, const char* end) {
+  const std::string_view body = frame.body();
+  proto::Envelope message;
+  if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
+    take_first_frame(connection, frame);
+  } else if (proto::checksum(frame.dialect, body) != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
+    fault_ = CloseReason::kBadChecksum;
+  } else if (!parser_.read(body, message)) [[unlikely]] {
+    fault_ = CloseReason::kBadMessage;
+  } else if (message.type == proto::message_type::kWelcome) [[unlikely]] {
+    fault_ = CloseReason::kSecondWelcome;
+  } else {
+    frame.is_batch = message.has_batch;
+    const Incoming incoming{frame, message, context_.rules->find_type(message.type)};
+    if (screening_.admits(connection, incoming)) {
+      const bool repeatable = forwarder_.forward(frame, message, router_.route(message, incoming.type));
+      if (body.end() != end && forwarder_.has_open_run() && connection.holds == 0) {
+        return take_followers(connection, incoming, repeatable, end);
+      }
+    }
+  }
+  return body.end();
+}
+
+// A stream's frames mostly differ from the one before in id, payload and key alone. What was checked for the leader
+// holds for them, and often so does its route. Anything else, faults too, is left for take_frame().
+const char* FrameSplitter::take_followers(Connection& connection, const Incoming& leader, bool repeatable,
+                                          const char* const end) {
+  const char* const start = leader.frame.bytes.end();
+  proto::EnvelopeShape shape;
+  if (!shape.learn(leader.frame.body(), leader.message)) return start;
+  proto::Envelope message = leader.message;
+  const proto::Dialect dialect = connection.dialect;
+  const std::size_t max_body_bytes = context_.settings.max_message_bytes;
+  const char* at = start;
+  std::uint32_t taken = 0;
+  std::uint32_t in_run = 0;  // the forwarder hears of these all at once
+  while (end - at >= static_cast<std::ptrdiff_t>(proto::kHeaderBytes)) {
+    const proto::FrameHeader header = proto::read_header(at);
+    if (header.body_bytes > std::min<std::size_t>(end - at - proto::kHeaderBytes, max_body_bytes)) break;
+    const std::string_view body(at + proto::kHeaderBytes, header.body_bytes);
+    proto::EnvelopeShape::Varying varying;
+    if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
+    ++taken;
+    if (repeatable && (proto::same_text(varying.key, message.key) || router_.routes_alike(varying.key))) {
+      ++in_run;
+      at = body.end();
+      continue;
+    }
+    if (in_run > 0) forwarder_.extend_run(at, std::exchange(in_run, 0));
+    proto::read_varint(varying.id, body.end(), message.id);
+    message.message = varying.message;
+    message.key = varying.key;
+    const Run frame{
+        .bytes = {std::exchange(at, body.end()), body.end()}, .block = leader.frame.block, .dialect = dialect};
+    repeatable = forwarder_.forward(frame, message, router_.route(message, leader.type));
+    if (connection.holds > 0) break;
+  }
+  if (in_run > 0) forwarder_.extend_run(at, in_run);
+  screening_.count(connection, leader.type.index, taken, at - start);
+  return at;
+}
+
+void FrameSplitter::take_first_frame(Connection& connection, const Run& frame) {
+  const std::string_view body = frame.body();
+  const std::uint32_t checksum = proto::read_header(frame.bytes.data()).checksum;
+  const bool is_current = checksum == proto::checksum(proto::Dialect::kCurrent, body);
+  proto::Envelope message;
+  if (!is_current && checksum != proto::checksum(proto::Dialect::kLegacy, body)) {
+    fault_ = CloseReason::kBadChecksum;
+  } else if (!parser_.read(body, message)) {
+    fault_ = CloseReason::kBadMessage;
+  } else if (message.type != proto::message_type::kWelcome) {
+    fault_ = CloseReason::kNoWelcome;
+  }
+  if (fault_) return;
+
+  connection.dialect = is_current ? proto::Dialect::kCurrent : proto::Dialect::kLegacy;
+  screening_.take_welcome(connection, message);
+}
+
+}  // namespace mx::dataplane

@@ -1,0 +1,49 @@
+// Splits a connection's bytes into frames, checks each, and takes it through screening, the router and the forwarder.
+// This is the path of every message. Shard thread.
+#pragma once
+
+#include <optional>
+
+#include "dataplane/shard/frame_assembler.h"
+#include "dataplane/shard/screening.h"
+
+namespace mx::dataplane {
+
+class FrameSplitter {
+ public:
+  FrameSplitter(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
+                FrameAssembler& assembler)
+      : context_(context),
+        forwarder_(forwarder),
+        assembler_(assembler),
+        screening_(context, connections, writer, router_, forwarder) {}
+
+  bool may_read(const Connection& connection) const {
+    return connection.holds == 0 || context_.phase >= Phase::kUnrouted;
+  }
+
+  // Takes frames off `bytes` until a hold or a bad one stops it, and returns what was wrong with that. The frames
+  // before it are on their way. `block` contains the bytes, or is null.
+  std::optional<CloseReason> read(Connection& connection, std::string_view& bytes, Block* block);
+
+ private:
+  void read_whole_frames(Connection& connection, std::string_view& bytes, Block* block);
+  void assemble(Connection& connection, std::string_view& bytes);
+  bool check_length(const Connection& connection, std::size_t body_bytes);
+
+  // Each may go on with the frames between that one and `end`, and returns where it stopped.
+  const char* take_frame(Connection& connection, Run& frame, const char* end);
+  const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
+  void take_first_frame(Connection& connection, const Run& frame);
+
+  ShardContext& context_;
+  Forwarder& forwarder_;
+  FrameAssembler& assembler_;
+  proto::EnvelopeParser parser_;
+  FilterWatch filter_watch_{context_.shared.clock, context_.now};
+  Router router_{context_.rules, context_.peers, parser_, filter_watch_};
+  Screening screening_;
+  std::optional<CloseReason> fault_;
+};
+
+}  // namespace mx::dataplane

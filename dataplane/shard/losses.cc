@@ -1,0 +1,111 @@
+#include "dataplane/shard/losses.h"
+
+#include "dataplane/routing/report.h"
+#include "proto/reserved.h"
+#include "proto/wire_field.h"
+
+namespace mx::dataplane {
+namespace {
+
+// As far as a batch parses, and one at least.
+std::uint64_t records_in(const proto::Envelope& message) {
+  std::uint64_t records = 0;
+  for (const char* at = message.batch.begin(); at != message.batch.end();) {
+    proto::WireField field;
+    at = proto::read_field(at, message.batch.end(), field);
+    if (at == nullptr) break;
+    records += field.tag == proto::bytes_tag(1) ? 1 : 0;
+  }
+  return std::max<std::uint64_t>(records, 1);
+}
+
+}  // namespace
+
+Losses::Losses(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail)
+    : context_(context), connections_(connections), writer_(writer), mail_(mail) {
+  connections.on_lost = std::bind_front(&Losses::lose, this);
+}
+
+void Losses::count(const Drop& drop, const proto::Envelope& message) {
+  const std::uint64_t records = records_in(message);
+  const DropKind kind{drop.reason, drop.is_error, context_.rules->find_type(message.type).index, drop.peer_type};
+  if (context_.counters.drops.add(kind, records, message.id, message.type)) context_.tell_control(NewKindOfDrop{});
+  if (drop.full_peer == nullptr) return;
+  if (drop.full_peer->untold_drops == 0) peers_with_untold_drops_.push_back(drop.full_peer->id);
+  drop.full_peer->untold_drops += records;
+}
+
+void Losses::tell_full_peers() {
+  for (const std::uint64_t id : peers_with_untold_drops_) {
+    Peer* const peer = context_.peers.find(id);
+    if (peer == nullptr || peer->untold_drops == 0) continue;
+    const std::uint64_t count = std::exchange(peer->untold_drops, 0);
+    if (peer->connection.shard == context_.shard) {
+      writer_.note_drops(connections_.at(peer->connection.stream), count);
+    } else {
+      const Recipient recipient{peer->connection, peer->type};
+      mail_.post(peer->connection.shard, {.kind = ShardMessage::Kind::kDropped, .number = count}, {&recipient, 1});
+    }
+  }
+  peers_with_untold_drops_.clear();
+}
+
+void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
+  const std::uint32_t reported_frames = settle(run, peer_type);
+  std::uint32_t frames_left = run.frames;
+  for_each_body(run.bytes, [&](std::string_view body) {
+    proto::Envelope message;
+    context_.spare_parser.read(body, message);
+    // The broker's own frames are no loss, unless they are reports.
+    if (message.sender != context_.settings.broker_id || message.type == proto::message_type::kDeliveryError) {
+      count({reason, peer_type}, message);
+    }
+    if (frames_left-- > reported_frames) return;
+    if (message.to != 0) {
+      send_report({.includes_original = loss_report_.includes_original, .failed_to = message.to}, message, body);
+    } else {
+      send_report(loss_report_, message, body);
+    }
+  });
+}
+
+std::uint32_t Losses::settle(const Run& run, PeerTypeIndex peer_type) {
+  loss_report_.includes_original = run.handling.on_loss == Handling::OnLoss::kReportWithOriginal;
+  std::uint32_t frames = run.handling.on_loss == Handling::OnLoss::kCount ? 0 : run.frames;
+  if (run.fan_out == nullptr) {
+    loss_report_.failed_types.assign(1, context_.rules->peer_types()[peer_type].number);
+  } else if (const std::optional<std::uint32_t> unwritten_everywhere = run.fan_out->settle(run.frames)) {
+    frames = *unwritten_everywhere;
+    loss_report_.failed_types.assign(run.fan_out->peer_types().begin(), run.fan_out->peer_types().end());
+    context_.queue_memory.free(run.fan_out);
+  } else {
+    frames = 0;
+  }
+  return context_.phase < Phase::kUnrouted ? frames : 0;  // behind the last fence, a report would find no way
+}
+
+unsigned Losses::send_report(const Report& report, const proto::Envelope& message, std::string_view body) {
+  if (message.sender == 0) return context_.shard;
+  Peer* const sender = context_.peers.find(message.sender);
+  if (sender == nullptr || !has_room(sender->queue.urgent_room)) {
+    count(sender == nullptr ? Drop{.reason = DropReason::kNotConnected, .is_error = false}
+                            : Drop{.reason = DropReason::kQueueFull, .peer_type = sender->type, .full_peer = sender},
+          {.id = message.id, .type = proto::message_type::kDeliveryError});
+    return context_.shard;
+  }
+  const proto::Envelope envelope = context_.own_envelope(proto::message_type::kDeliveryError, message.sender);
+  Block* const frame = write_report(context_.pool, envelope, report, message, body);
+  const unsigned shard = sender->connection.shard;
+  if (shard == context_.shard) {
+    context_.counters.delivered_messages.add();
+    writer_.enqueue_own(connections_.at(sender->connection.stream), frame);
+    return shard;
+  }
+  proto::seal_frame(frame->data(), frame->size - proto::kHeaderBytes, proto::Dialect::kCurrent);
+  const Recipient recipient{sender->connection, sender->type};
+  mail_.post_frames(shard, {.bytes = frame->bytes(), .block = frame, .handling = {.is_urgent = true}}, {&recipient, 1});
+  context_.pool.release(frame);
+  return shard;
+}
+
+}  // namespace mx::dataplane

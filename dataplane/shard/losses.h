@@ -1,0 +1,34 @@
+// Counts the messages that a recipient did not get, and tells their senders and those who missed them. Shard thread.
+#pragma once
+
+#include "dataplane/shard/writer.h"
+
+namespace mx::dataplane {
+
+class Losses {
+ public:
+  Losses(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail);
+
+  // A batch counts as its records. The shard of a peer that was full is told at the end of the turn.
+  void count(const Drop& drop, const proto::Envelope& message);
+  void tell_full_peers();
+
+  // Whole frames that were routed, and lost with their recipient. Reports those of which no copy was written.
+  void lose(const Run& run, PeerTypeIndex peer_type, DropReason reason);
+
+  // A report makes nobody wait, and is never reported itself. Returns the shard that it went to.
+  unsigned send_report(const Report& report, const proto::Envelope& message, std::string_view body);
+
+ private:
+  // Fills in `loss_report_`, and returns how many frames at the run's end are to get it.
+  std::uint32_t settle(const Run& run, PeerTypeIndex peer_type);
+
+  ShardContext& context_;
+  Connections& connections_;
+  Writer& writer_;
+  Mailboxes& mail_;
+  Report loss_report_;
+  std::vector<std::uint64_t> peers_with_untold_drops_;
+};
+
+}  // namespace mx::dataplane

@@ -1,0 +1,49 @@
+#include "dataplane/shard/survey.h"
+
+namespace mx::dataplane {
+namespace {
+
+ConnectionReport describe_connection(const Connection& connection, ShardContext& context) {
+  const bool is_gathering = connection.partial_frame != nullptr && !connection.is_held();
+  const bool is_owed_output = !connection.output.empty() || connection.outstanding_bytes > 0;
+  const bool is_waited_for = connection.is_backed_up() || connection.output_ended;
+  const Duration output_idle = is_waited_for ? context.now - connection.last_progress : Duration();
+  return {
+      .connection = connection.handle,
+      .input_memory_bytes = connection.gauged_input_bytes + context.transport.memory_bytes(connection.handle.stream),
+      .queue_memory_bytes = connection.output.load().memory_bytes,
+      .input_idle = is_gathering ? context.now - connection.last_heard : Duration(),
+      .output_idle = is_owed_output && connection.takes_output() ? std::optional(output_idle) : std::nullopt,
+      .queued_messages = connection.output.frames(),
+      .queued_bytes = connection.output.bytes(),
+      .received_messages = connection.received_messages,
+      .received_bytes = connection.received_bytes,
+      .sent_messages = connection.sent_messages,
+      .sent_bytes = connection.sent_bytes,
+      .dropped_messages = connection.dropped_messages,
+  };
+}
+
+}  // namespace
+
+Surveyed answer_survey(const Survey& survey, ShardContext& context, Connections& connections) {
+  Surveyed result{survey.ticket};
+  const auto add = [&](const Connection& connection) {
+    result.connections.push_back(describe_connection(connection, context));
+  };
+  if (survey.of == Survey::Of::kAll) connections.for_each(add);
+  if (const Connection* const one = survey.of == Survey::Of::kOne ? connections.find(survey.connection) : nullptr) {
+    add(*one);
+    result.connections.back().dead = context.transport.is_dead(one->handle.stream);
+  }
+  if (survey.of == Survey::Of::kAll || survey.of == Survey::Of::kHolds) {
+    context.peers.for_each([&](const Peer& peer) {
+      if (peer.waiters.empty() && peer.waited == Duration()) return;
+      HoldReport& hold = result.holds.emplace_back(HoldReport{peer.connection, peer.waiters.size(), peer.waited});
+      for (const Peer::Waiter& waiter : peer.waiters) hold.held_time += context.now - waiter.since;
+    });
+  }
+  return result;
+}
+
+}  // namespace mx::dataplane
