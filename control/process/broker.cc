@@ -201,7 +201,8 @@ class Broker {
   void stop() {
     sd_notify(0, "STOPPING=1");
     if (!controller_.context().stopping) exit_within(options_.policy.longest_stop() + kTimeToExit);
-    stop_deadline_ = clock_.now() + (controller_.context().stopping ? Duration::zero() : options_.policy.drain_time);
+    stop_deadline_ =
+        clock_.now() + (controller_.context().stopping ? Duration::zero() : options_.policy.longest_stop());
     controller_.stop();
   }
 

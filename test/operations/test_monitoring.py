@@ -11,7 +11,8 @@ import unittest
 import urllib.parse
 from pathlib import Path
 
-from support import MXCONTROL, PATIENCE, SOURCE, Background, Broker, OperationsTest, eventually, http_get, json_lines
+from support import (MXCONTROL, PATIENCE, RULES, SOURCE, Background, Broker, OperationsTest, eventually, http_get,
+                     json_lines)
 
 MONITORING = SOURCE / "scripts/packaging/monitoring"
 ALERT_TESTS = Path(__file__).resolve().with_name("alerts_test.yml")
@@ -95,6 +96,19 @@ class PeersAndTop(OperationsTest):
         self.assertEqual(1, top.wait())
         self.assertEqual([(brokers[0].monitor, True), (brokers[1].monitor, False)],
                          [(view["monitor"], "error" in view) for view in json_lines(top.out)])
+
+    def test_reader_that_holds_senders_is_named(self):
+        rules = self.write("rules", RULES.read_text().replace("when_full: WAIT", "queue_size: 4 when_full: WAIT"))
+        broker = Broker(self, rules=rules)
+        worker = self.listen(broker, stdout=subprocess.DEVNULL)
+        worker.freeze()
+        with self.write("lines", (b"x" * 100_000 + b"\n") * 200).open() as lines:
+            self.start(broker, "send", "--as", 200, 300, "--lines", stdin=lines)
+        notice = f"WORKER {worker.id} at {broker.monitor} reads too slowly, and holds 1 sender back"
+        eventually(lambda: notice in self.peers(broker).err, "the notice")
+        self.assertRegex(self.peers(broker).out, rf"WORKER +{worker.id} .* 1 +\d+\.\d\n")
+        top = self.top(broker, "--rows", 0)
+        top.await_that(lambda: notice in top.out, "the notice")
 
     def test_on_a_terminal_it_redraws_and_outlives_the_broker(self):
         broker = Broker(self)
