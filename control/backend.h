@@ -1,4 +1,4 @@
-// Sets up one kind of network access and makes a transport for each shard on it. Main thread, unless stated.
+// Sets up one kind of network access and makes a source for each shard on it. Main thread, unless stated.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "dataplane/transport/transport.h"
+#include "dataplane/memory/budget.h"
+#include "dataplane/transport/source.h"
+
+namespace mx::dataplane {
+struct SharedState;
+}
 
 namespace mx::control {
 
@@ -36,7 +41,7 @@ struct BackendMetric {
   double value = 0;
 };
 
-// Outlives its transports. Setting one up throws std::runtime_error with a text that says what to do.
+// Outlives its sources. Setting one up throws std::runtime_error with a text that says what to do.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -46,18 +51,20 @@ class Backend {
   // With the port that was picked.
   virtual proto::SocketAddress address(dataplane::Listener listener) const = 0;
   // Once for each shard, counting from 0, before any of them starts.
-  virtual std::unique_ptr<dataplane::Transport> make_transport(unsigned shard) = 0;
+  virtual std::unique_ptr<dataplane::Source> make_source(unsigned shard) = 0;
   // Control thread, while the shards run.
   virtual std::vector<BackendMetric> metrics() const { return {}; }
 };
 
 enum class KernelTransport : std::uint8_t { kAuto, kUring, kEpoll };
 
-std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, KernelTransport transport);
+std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, KernelTransport transport,
+                                             dataplane::SharedState& shared);
 
 // These two are defined only when built with MX_HAVE_DPDK. The check throws for flags that no device could serve.
 void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options);
 // Leaves the calling thread's CPU affinity as it found it.
-std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options);
+std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options,
+                                           dataplane::Budget& memory);
 
 }  // namespace mx::control

@@ -31,7 +31,7 @@ dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address 
   dpdk::ListeningPorts ports;
   ports.plain = given_or_picked(listen.plain.second, listen.tls ? listen.tls->second : 0);
   if (listen.tls) {
-    ports.tls = given_or_picked(listen.tls->second, ports.plain);
+    ports.tls = given_or_picked(listen.tls->second, *ports.plain);
     if (dpdk::parse_host_address(listen.tls->first, "--tls-address") != address || ports.tls == ports.plain) {
       throw std::runtime_error(
           "the DPDK transport owns one address: give --tls-address the host of --address and another port");
@@ -46,13 +46,14 @@ tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options
 
 class DpdkBackend final : public Backend {
  public:
-  DpdkBackend(const ListenOptions& listen, const DpdkOptions& options)
-      : config_(stack_config(listen, options)),
+  DpdkBackend(const ListenOptions& listen, const DpdkOptions& options, dataplane::Budget& memory)
+      : memory_(memory),
+        config_(stack_config(listen, options)),
         listening_(choose_ports(listen, config_.address)),
         eal_(options.eal_arguments),
         port_id_(eal_.choose_port(options.port)),
         port_(port_id_, dpdk::plan_port(dpdk::Port::capabilities(port_id_), listen.shards, options.mtu)),
-        exchange_(port_),
+        steering_(port_, listening_),
         counters_(listen.shards) {
     if (port_.plan().waits_for_link) port_.await_link(kLinkPatience);
   }
@@ -61,11 +62,11 @@ class DpdkBackend final : public Backend {
 
   proto::SocketAddress address(dataplane::Listener listener) const override {
     return {proto::IpAddress::from_v4(htobe32(config_.address)),
-            listener == dataplane::Listener::kPlain ? listening_.plain : listening_.tls.value()};
+            listener == dataplane::Listener::kPlain ? listening_.plain.value() : listening_.tls.value()};
   }
 
-  std::unique_ptr<dataplane::Transport> make_transport(unsigned shard) override {
-    return dpdk::make_transport(port_, exchange_, shard, config_, listening_, counters_.at(shard));
+  std::unique_ptr<dataplane::Source> make_source(unsigned shard) override {
+    return dpdk::make_transport(port_, steering_, shard, config_, memory_, counters_.at(shard));
   }
 
   std::vector<BackendMetric> metrics() const override {
@@ -101,9 +102,9 @@ class DpdkBackend final : public Backend {
       }
     };
     add("mx_dpdk_handed_over_packets_total", "Packets that this shard passed to another.",
-        [this](unsigned shard) { return exchange_.handed_over(shard); });
+        [this](unsigned shard) { return steering_.handed_over(shard); });
     add("mx_dpdk_hand_over_drops_total", "Packets dropped because another shard had too many waiting.",
-        [this](unsigned shard) { return exchange_.dropped(shard); });
+        [this](unsigned shard) { return steering_.dropped(shard); });
     add("mx_dpdk_refused_packets_total", "Packets dropped because the device would not take them.",
         [this](unsigned shard) { return counters_[shard].refused_by_device.get(); });
     add("mx_tcp_connections", "TCP connections in any state.",
@@ -118,13 +119,14 @@ class DpdkBackend final : public Backend {
     }
   }
 
+  dataplane::Budget& memory_;
   // The flags are checked before DPDK starts.
   const tcp::Config config_;
   const dpdk::ListeningPorts listening_;
   dpdk::Eal eal_;
   const std::uint16_t port_id_;
   dpdk::Port port_;
-  dpdk::Exchange exchange_;
+  dpdk::Steering steering_;
   std::vector<dpdk::ShardCounters> counters_;
 };
 
@@ -135,8 +137,9 @@ void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options)
   dpdk::split_arguments(options.eal_arguments);
 }
 
-std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options) {
-  return std::make_unique<DpdkBackend>(listen, options);
+std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options,
+                                           dataplane::Budget& memory) {
+  return std::make_unique<DpdkBackend>(listen, options, memory);
 }
 
 }  // namespace mx::control

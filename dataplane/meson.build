@@ -31,6 +31,7 @@ shard_lib = static_library(
   'shard/mailboxes.cc',
   'shard/reader.cc',
   'shard/record_buffer.cc',
+  'shard/running_checksums.cc',
   'shard/screening.cc',
   'shard/shard.cc',
   'shard/survey.cc',
@@ -46,18 +47,24 @@ kernel_transport_lib = static_library(
   'transport/epoll/epoll_transport.cc',
   'transport/kernel/socket_transport.cc',
   'transport/kernel/sockets.cc',
+  'transport/source_set.cc',
   'transport/uring/ring.cc',
   'transport/uring/uring_transport.cc',
+  'transport/uring/zero_copy.cc',
   dependencies: [wire_dep, uring_dep],
   cpp_args: hot_path_arguments,
 )
-kernel_transport_dep = declare_dependency(link_with: kernel_transport_lib, dependencies: [wire_dep, uring_dep])
+kernel_transport_dep = declare_dependency(link_with: kernel_transport_lib, dependencies: [shard_dep, uring_dep])
 
 tls_transport_lib = static_library(
   'mx_tls_transport',
+  'transport/tls/handshake.cc',
+  'transport/tls/record_key.cc',
+  'transport/tls/record_reader.cc',
+  'transport/tls/record_writer.cc',
   'transport/tls/service.cc',
-  'transport/tls/session.cc',
   'transport/tls/tls_transport.cc',
   dependencies: [wire_dep, openssl_dep, threads_dep],
+  cpp_args: hot_path_arguments,
 )
-tls_transport_dep = declare_dependency(link_with: tls_transport_lib, dependencies: [wire_dep, openssl_dep, threads_dep])
+tls_transport_dep = declare_dependency(link_with: tls_transport_lib, dependencies: [shard_dep, openssl_dep])

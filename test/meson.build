@@ -15,7 +15,8 @@ test_env = {
   'PYTHONDONTWRITEBYTECODE': '1',
 }
 
-foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'dataplane/tls', 'control', 'sim',
+foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'dataplane/tls',
+                  'dataplane/kernel', 'control', 'sim',
                   'fuzz', 'http', 'client', 'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations',
                   'interop', 'soak', 'layers']
   skip = folder.endswith('dpdk') and not dpdk_dep.found()

@@ -47,7 +47,7 @@ void MemoryLimit::shed(const Dispatcher::Reports& reports) {
     if (member == nullptr) continue;
     const auto input = static_cast<std::int64_t>(report.input_memory_bytes);
     const auto queue = static_cast<std::int64_t>(report.queue_memory_bytes);
-    const auto other = input + static_cast<std::int64_t>(member->memory_bytes());
+    const auto other = input + static_cast<std::int64_t>(member->memory_bytes() + report.other_memory_bytes);
     other_bytes += other;
     const Duration output_idle = report.output_idle.value_or(Duration());
     if (input >= kWorthClosingBytes && !member->registered) {

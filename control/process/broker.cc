@@ -50,7 +50,7 @@ class Broker {
   Broker(const Options& options, const std::shared_ptr<const LoadedRules>& rules)
       : options_(options),
         shared_(options.settings, clock_),
-        network_(options),
+        network_(options, shared_),
         controller_(shared_, loop_, with_descriptor_limit(options.policy, options), rules, proto::read_rules_bytes,
                     [] { exit_within(kTimeToExit); }) {
     for (unsigned index = 0; index < options.settings.shards; ++index) {
@@ -127,7 +127,7 @@ class Broker {
 
   void start_shard(unsigned index) {
     const std::vector<unsigned>& cpus = options_.cpus;
-    const bool is_pinned = !cpus.empty() && (index < options_.listen.shards || index < cpus.size());
+    const bool is_pinned = !cpus.empty();
     const std::vector<unsigned> own_cpus = allowed_cpus();
     if (is_pinned) run_only_on({cpus[index % cpus.size()]});  // the thread inherits it
     threads_.emplace_back([this, index] {

@@ -1,5 +1,7 @@
 #include "control/process/network.h"
 
+#include "dataplane/transport/source_set.h"
+
 namespace mx::control {
 
 void Network::check(const Options& options) {
@@ -11,24 +13,23 @@ void Network::check(const Options& options) {
 #endif
 }
 
-Network::Network(const Options& options) {
+Network::Network(const Options& options, dataplane::SharedState& shared) {
   check(options);
-  if (options.listen.tls) tls_ = std::make_unique<TlsKeeper>(options.tls_files, options.settings);
-  if (!options.dpdk) {
-    add(make_kernel_backend(options.listen, options.kernel_transport), options.listen.shards);
-    return;
-  }
+  const unsigned shards = options.listen.shards;
+  if (options.listen.tls) tls_ = std::make_unique<TlsKeeper>(options.tls_files, shared);
+  if (!options.dpdk) backends_.push_back(make_kernel_backend(options.listen, options.kernel_transport, shared));
 #ifdef MX_HAVE_DPDK
-  add(make_dpdk_backend(options.listen, *options.dpdk), options.listen.shards);
-  if (options.kernel_address) add(make_kernel_backend({.plain = *options.kernel_address}, KernelTransport::kAuto), 1);
+  if (options.dpdk) backends_.push_back(make_dpdk_backend(options.listen, *options.dpdk, shared.memory));
 #endif
-}
-
-void Network::add(std::unique_ptr<Backend> backend, unsigned shards) {
-  Backend& added = *backends_.emplace_back(std::move(backend));
+  if (options.kernel_address) {
+    backends_.push_back(
+        make_kernel_backend({.plain = *options.kernel_address, .shards = shards}, KernelTransport::kAuto, shared));
+  }
   for (unsigned shard = 0; shard < shards; ++shard) {
-    std::unique_ptr<dataplane::Transport> transport = added.make_transport(shard);
-    transports_.push_back(tls_ && backends_.size() == 1 ? tls_->wrap(std::move(transport)) : std::move(transport));
+    std::vector<std::unique_ptr<dataplane::Source>> sources;
+    for (const auto& backend : backends_) sources.push_back(backend->make_source(shard));
+    std::unique_ptr<dataplane::Transport> transport = dataplane::combine(std::move(sources));
+    transports_.push_back(tls_ ? tls_->wrap(std::move(transport), shared.shards[shard].pool) : std::move(transport));
   }
 }
 

@@ -1,4 +1,4 @@
-// The backends that the flags ask for, and one transport for each shard. Main thread, unless stated.
+// The backends that the flags ask for, and for each shard one transport over all of them. Main thread, unless stated.
 #pragma once
 
 #include "control/monitor/metrics.h"
@@ -13,7 +13,7 @@ class Network {
   static void check(const Options& options);
 
   // Listens, or throws std::runtime_error.
-  explicit Network(const Options& options);
+  Network(const Options& options, dataplane::SharedState& shared);
 
   dataplane::Transport& transport(unsigned shard) { return *transports_[shard]; }
   // The one for --address first.
@@ -26,8 +26,6 @@ class Network {
   NetworkFigures figures() const;
 
  private:
-  void add(std::unique_ptr<Backend> backend, unsigned shards);
-
   std::vector<std::unique_ptr<Backend>> backends_;
   std::vector<std::unique_ptr<dataplane::Transport>> transports_;
   std::unique_ptr<TlsKeeper> tls_;  // its worker must end before the transports do

@@ -234,7 +234,7 @@ class Parser {
         count("--dpdk-prefix-length", "Of the network that --address is on (24)", dpdk_.prefix_length, 0, 32),
         text("--dpdk-gateway", "ADDRESS", "The router to other networks", dpdk_.gateway),
         count("--dpdk-mtu", "The largest IP packet (1500)", dpdk_.mtu, 576, 65'535),
-        address("--kernel-address", "Also listen through the kernel, on one more shard", options_.kernel_address,
+        address("--kernel-address", "Also listen through the kernel, beside DPDK", options_.kernel_address,
                 kDefaultPort),
     };
   }
@@ -263,7 +263,7 @@ class Parser {
     if (threads_ == 0) threads_ = std::min<std::size_t>(options_.cpus.size(), dataplane::kMaxShards - 1);
     if (threads_ == 0) threads_ = traditional_ ? 1 : default_shards(allowed_cpus().size(), cgroup_);
     options_.listen.shards = threads_;
-    options_.settings.shards = threads_ + (options_.kernel_address ? 1 : 0);
+    options_.settings.shards = threads_;
     std::random_device random;
     options_.settings.broker_id = std::uniform_int_distribution<std::uint64_t>(1)(random);
   }

@@ -15,7 +15,7 @@ struct Options {
   bool only_check = false;
   log::Flags log;
   Policy policy;
-  dataplane::Settings settings;  // `shards` counts the one for --kernel-address too
+  dataplane::Settings settings;
   std::vector<unsigned> cpus;
 
   ListenOptions listen;

@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "dataplane/transport/tls/session.h"
+#include "dataplane/transport/tls/handshake.h"
 #include "proto/text.h"
 
 namespace mx::control {

@@ -7,18 +7,18 @@ namespace {
 
 namespace tls = dataplane::tls;
 
-// A handshake can hold about 256 KiB, so all of them together stay near a quarter of --max-memory.
+// All handshakes together stay within a quarter of --max-memory, or within half of a small one.
 tls::Limits limits_for(const dataplane::Settings& settings) {
   tls::Limits limits;
-  const std::size_t affordable = settings.max_memory_bytes / proto::kMiB / settings.shards;
-  limits.handshakes_per_shard = std::max(limits.handshakes_per_shard, affordable);
+  const std::size_t quarter = settings.max_memory_bytes / 4 / tls::Handshake::kMemoryBytes / settings.shards;
+  limits.handshakes_per_shard = std::max({quarter, std::min(2 * quarter, limits.handshakes_per_shard), std::size_t{1}});
   return limits;
 }
 
 }  // namespace
 
-TlsKeeper::TlsKeeper(const TlsFiles& files, const dataplane::Settings& settings)
-    : files_(files), service_(load("loaded"), limits_for(settings)) {}
+TlsKeeper::TlsKeeper(const TlsFiles& files, dataplane::SharedState& shared)
+    : files_(files), service_(load("loaded"), limits_for(shared.settings), shared.memory) {}
 
 tls::Credentials TlsKeeper::load(const char* verb) {
   const Certificates loaded = load_certificates(files_);

@@ -12,10 +12,10 @@ namespace mx::control {
 class TlsKeeper {
  public:
   // Throws std::runtime_error.
-  TlsKeeper(const TlsFiles& files, const dataplane::Settings& settings);
+  TlsKeeper(const TlsFiles& files, dataplane::SharedState& shared);
 
-  std::unique_ptr<dataplane::Transport> wrap(std::unique_ptr<dataplane::Transport> inner) {
-    return dataplane::tls::wrap(std::move(inner), service_);
+  std::unique_ptr<dataplane::Transport> wrap(std::unique_ptr<dataplane::Transport> inner, dataplane::BlockPool& pool) {
+    return dataplane::tls::wrap(std::move(inner), service_, pool);
   }
 
   // Files that cannot be used leave the old ones in use.

@@ -126,7 +126,8 @@ struct ConnectionReport {
   ConnectionHandle connection;
   std::uint64_t input_memory_bytes;  // with what its transport holds
   std::uint64_t queue_memory_bytes;
-  Duration input_idle;                  // since it last added to a partial frame, unless it is held
+  std::uint64_t other_memory_bytes;     // its transport's output and state
+  Duration input_idle;                  // since it last added to a partial frame or record, unless it is held
   std::optional<Duration> output_idle;  // since it last took something, while more is on its way to it
   std::uint64_t queued_messages;
   std::uint64_t queued_bytes;

@@ -35,10 +35,20 @@ Block* FrameAssembler::add(Connection& connection, std::string_view& bytes, std:
   } else {
     partial->append(piece);
   }
+  if (body_bytes >= RunningChecksums::kFromBytes && connection.state != Connection::State::kUnwelcomed) {
+    if (have_bytes < proto::kHeaderBytes) checksums_.begin(connection.handle, connection.dialect);
+    checksums_.advance(connection.handle, partial->bytes().substr(proto::kHeaderBytes));
+  }
   if (!body_bytes || partial->size < frame_bytes) return nullptr;
   connection.largest_frame_bytes = std::max(connection.largest_frame_bytes, partial->size);
   if (turn_ == connection.handle) turn_.reset();
   return std::exchange(partial, nullptr);
+}
+
+std::uint32_t FrameAssembler::finish_checksum(const Connection& connection, std::string_view body) {
+  const auto running =
+      body.size() >= RunningChecksums::kFromBytes ? checksums_.finish(connection.handle) : std::nullopt;
+  return running ? *running : proto::checksum(connection.dialect, body);
 }
 
 // A connection that has sent frames of about this size gets all the room at once, so that nothing is copied again.

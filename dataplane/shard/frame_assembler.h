@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "dataplane/shard/connections.h"
+#include "dataplane/shard/running_checksums.h"
 
 namespace mx::dataplane {
 
@@ -27,6 +28,9 @@ class FrameAssembler {
   // block, with a reference, once it is whole.
   Block* add(Connection& connection, std::string_view& bytes, std::optional<std::size_t> body_bytes);
 
+  // Of the body of the frame that add() has just returned.
+  std::uint32_t finish_checksum(const Connection& connection, std::string_view body);
+
   // Once a turn of the shard.
   void pass_the_turn();
   bool has_waiters() const { return !proven_.empty() || !unproven_.empty(); }
@@ -40,6 +44,7 @@ class FrameAssembler {
 
   ShardContext& context_;
   Connections& connections_;
+  RunningChecksums checksums_;
   std::optional<ConnectionHandle> turn_;
   unsigned turns_passed_ = 0;
   // Those that have finished a large frame before get three turns in four, so that a crowd that finishes none delays

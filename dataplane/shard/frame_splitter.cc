@@ -24,7 +24,7 @@ void FrameSplitter::read_whole_frames(Connection& connection, std::string_view& 
     const std::size_t size = proto::kHeaderBytes + body_bytes;
     if (size > static_cast<std::size_t>(end - at) || !check_length(connection, body_bytes)) break;
     Run frame{.bytes = {at, size}, .block = block, .dialect = connection.dialect};
-    at = take_frame(connection, frame, end);
+    at = take_frame(connection, frame, proto::checksum(frame.dialect, frame.body()), end);
     if (fault_ || !may_read(connection)) [[unlikely]] {
       break;
     }
@@ -39,7 +39,7 @@ void FrameSplitter::assemble(Connection& connection, std::string_view& bytes) {
   Block* const block = assembler_.add(connection, bytes, body_bytes);
   if (block == nullptr) return;
   Run frame{.bytes = block->bytes(), .block = block, .dialect = connection.dialect};
-  take_frame(connection, frame, frame.bytes.end());
+  take_frame(connection, frame, assembler_.finish_checksum(connection, frame.body()), frame.bytes.end());
   forwarder_.finish_run();
   context_.pool.release(block);
 }
@@ -53,12 +53,12 @@ bool FrameSplitter::check_length(const Connection& connection, std::size_t body_
   return false;
 }
 
-const char* FrameSplitter::take_frame(Connection& connection, Run& frame, const char* end) {
+const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::uint32_t checksum, const char* end) {
   const std::string_view body = frame.body();
   proto::Envelope message;
   if (connection.state == Connection::State::kUnwelcomed) [[unlikely]] {
     take_first_frame(connection, frame);
-  } else if (proto::checksum(frame.dialect, body) != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
+  } else if (checksum != proto::read_header(frame.bytes.data()).checksum) [[unlikely]] {
     fault_ = CloseReason::kBadChecksum;
   } else if (!parser_.read(body, message)) [[unlikely]] {
     fault_ = CloseReason::kBadMessage;

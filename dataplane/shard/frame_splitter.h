@@ -32,7 +32,7 @@ class FrameSplitter {
   bool check_length(const Connection& connection, std::size_t body_bytes);
 
   // Each may go on with the frames between that one and `end`, and returns where it stopped.
-  const char* take_frame(Connection& connection, Run& frame, const char* end);
+  const char* take_frame(Connection& connection, Run& frame, std::uint32_t checksum, const char* end);
   const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
   void take_first_frame(Connection& connection, const Run& frame);
 

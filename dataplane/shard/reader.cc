@@ -40,13 +40,17 @@ void Reader::keep_for_later(Connection& connection, std::string_view bytes) {
 // Past the limit, nothing more is routed until the control thread has made room.
 void Reader::check_memory(Connection& connection) {
   connections_.gauge_input(connection);
+  if (check_bound() && connection.holds == 0) held_for_memory_.push_back(connections_.hold(connection));
+}
+
+bool Reader::check_bound() {
   context_.memory.publish_if_changed_much();
   limit_reads(std::min(read_limit_bytes_, context_.memory.read_limit_bytes()));
   if (!context_.shared.memory.exceeded()) [[likely]] {
-    return;
+    return false;
   }
   if (!std::exchange(awaits_relief_, true)) context_.tell_control(MemoryExceeded{});
-  if (connection.holds == 0) held_for_memory_.push_back(connections_.hold(connection));
+  return true;
 }
 
 void Reader::limit_reads(std::size_t bytes) {

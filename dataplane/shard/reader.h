@@ -26,6 +26,8 @@ class Reader {
   // Reads all that the connection has in hand, held or not: for the end of a stop.
   void drain(Connection& connection);
 
+  // Returns whether --max-memory is passed, and tells the control thread if so.
+  bool check_bound();
   // The control thread has shed connections, so those held for memory go on.
   void on_memory_relieved();
   // Larger reads are allowed again only here, so that the limit does not flap.

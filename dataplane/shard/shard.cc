@@ -46,7 +46,10 @@ bool Shard::turn() {
   context_.memory.start_turn();
   worked |= forwarder_.start_turn();
   worked |= reader_.resume_released();
-  worked |= context_.transport.poll(context_.now);  // calls on_data(), which splits, checks and routes
+  if (context_.transport.poll(context_.now)) {  // calls on_data(), which splits, checks and routes
+    worked = true;
+    reader_.check_bound();  // a transport may have taken memory with no input to show for it
+  }
 
   liveness_.advance();
 

@@ -4,14 +4,16 @@ namespace mx::dataplane {
 namespace {
 
 ConnectionReport describe_connection(const Connection& connection, ShardContext& context) {
-  const bool is_gathering = connection.partial_frame != nullptr && !connection.is_held();
+  const HeldMemory transport = context.transport.held_memory(connection.handle.stream);
+  const bool is_gathering = (connection.partial_frame != nullptr || transport.input_bytes > 0) && !connection.is_held();
   const bool is_owed_output = !connection.output.empty() || connection.outstanding_bytes > 0;
   const bool is_waited_for = connection.is_backed_up() || connection.output_ended;
   const Duration output_idle = is_waited_for ? context.now - connection.last_progress : Duration();
   return {
       .connection = connection.handle,
-      .input_memory_bytes = connection.gauged_input_bytes + context.transport.memory_bytes(connection.handle.stream),
+      .input_memory_bytes = connection.gauged_input_bytes + transport.input_bytes,
       .queue_memory_bytes = connection.output.load().memory_bytes,
+      .other_memory_bytes = transport.other_bytes,
       .input_idle = is_gathering ? context.now - connection.last_heard : Duration(),
       .output_idle = is_owed_output && connection.takes_output() ? std::optional(output_idle) : std::nullopt,
       .queued_messages = connection.output.frames(),

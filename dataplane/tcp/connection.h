@@ -52,6 +52,10 @@ class Connection {
   // Of the bytes that `send` took.
   std::size_t unacknowledged_bytes() const { return static_cast<std::size_t>(sender_.buffered_bytes()); }
 
+  // Its state and its buffers.
+  std::size_t memory_bytes() const { return state_bytes() + sender_.page_bytes() + receiver_.page_bytes(); }
+  std::size_t receive_buffer_bytes() const { return receiver_.page_bytes(); }
+
   // For the application's own use.
   std::uint64_t tag() const { return tag_; }
   void set_tag(std::uint64_t tag) { tag_ = tag; }
@@ -65,6 +69,7 @@ class Connection {
   void fail(Failure failure);
   void reset();
   void deliver();
+  std::size_t state_bytes() const { return sizeof(Connection) + sender_.heap_bytes() + receiver_.heap_bytes(); }
   bool synchronized() const { return state_ != State::kSynSent && state_ != State::kSynReceived; }
 
   // connection_handshake.cc
@@ -113,6 +118,7 @@ class Connection {
   // Kept by the stack.
   bool touched_ = false;
   std::size_t slot_ = 0;
+  std::size_t counted_state_bytes_ = 0;
   Time scheduled_at_ = kNever;
 
   // The application's side.

@@ -31,7 +31,7 @@ struct Host {
   Counters& counters;
   PacketWriter writer;
   Neighbors neighbors;
-  BlockPool pool;
+  PagePool pool;
   Time now{};
   // Connections that the next flush must look at, each at most once.
   std::vector<Connection*> touched;

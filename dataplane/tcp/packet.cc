@@ -200,7 +200,7 @@ Packet parse_packet(std::string_view frame, const Config& config, bool tcp_check
   return Dropped{Counter::kDroppedNotForUs};
 }
 
-Audience audience_of(std::string_view frame) {
+FlowOwner owner_of(std::string_view frame) {
   if (frame.size() < kEthernetHeaderBytes + kIpHeaderBytes) {
     return {};
   }
@@ -214,7 +214,7 @@ Audience audience_of(std::string_view frame) {
   }
   const Flow flow{{load32(datagram, 12), load16(datagram, tcp_at)}, load16(datagram, tcp_at + 2)};
   // Fibonacci hashing: the top bits of the product depend on all bits of the key.
-  return {false, static_cast<std::uint32_t>((flow.key() * 0x9e3779b97f4a7c15U) >> 32U)};
+  return {false, static_cast<std::uint32_t>((flow.key() * 0x9e3779b97f4a7c15U) >> 32U), flow.local_port};
 }
 
 }  // namespace mx::tcp

@@ -100,13 +100,14 @@ using Packet = std::variant<Dropped, Segment, Arp, EchoRequest, Unreachable>;
 Packet parse_packet(std::string_view frame, const Config& config, bool tcp_checksum_verified);
 
 // Which of several stacks that share an address must see a frame. Reads only a few header fields.
-struct Audience {
+struct FlowOwner {
   // ARP and ICMP, which may teach something to each.
   bool everyone = false;
   // For TCP: the same for all segments of a connection.
   std::optional<std::uint32_t> flow_hash;
+  std::uint16_t local_port = 0;
 };
 
-Audience audience_of(std::string_view frame);
+FlowOwner owner_of(std::string_view frame);
 
 }  // namespace mx::tcp

@@ -9,7 +9,7 @@ Receiver::Result Receiver::accept(Position start, std::string_view payload, bool
   const Position end = start + std::ssize(payload);
   // A FIN needs no room. One that contradicts bytes or a FIN already seen is ignored.
   if (fin && fin_at_ < 0 && end >= next_ && end <= edge_ &&
-      std::none_of(islands_.begin(), islands_.end(), [end](Range island) { return island.end > end; })) {
+      std::none_of(out_of_order_.begin(), out_of_order_.end(), [end](Range range) { return range.end > end; })) {
     fin_at_ = end;
   }
   if (payload.empty()) {
@@ -25,7 +25,7 @@ Receiver::Result Receiver::accept(Position start, std::string_view payload, bool
   }
   payload = payload.substr(static_cast<std::size_t>(fresh.start - start), static_cast<std::size_t>(fresh.size()));
   if (fresh.start > next_) {
-    return {add_island(fresh.start, payload), {}};
+    return {add_out_of_order(fresh.start, payload), {}};
   }
 
   Result result;
@@ -38,19 +38,20 @@ Receiver::Result Receiver::accept(Position start, std::string_view payload, bool
   }
   if (next_ < fresh.end) {
     result.arrival = Arrival::kNoBuffer;
-  } else if (!islands_.empty()) {
+  } else if (!out_of_order_.empty()) {
     result.arrival = Arrival::kFilledGap;
   }
-  if (!islands_.empty()) {
-    join_islands();
+  if (!out_of_order_.empty()) {
+    join_out_of_order();
   }
   return result;
 }
 
-Receiver::Arrival Receiver::add_island(Position start, std::string_view payload) {
+Receiver::Arrival Receiver::add_out_of_order(Position start, std::string_view payload) {
   Range added{start, start + std::ssize(payload)};
-  const auto touches = [&added](Range island) { return island.start <= added.end && added.start <= island.end; };
-  if (islands_.size() >= kMaxIslands && std::none_of(islands_.begin(), islands_.end(), touches)) {
+  const auto touches = [&added](Range range) { return range.start <= added.end && added.start <= range.end; };
+  if (out_of_order_.size() >= kMaxOutOfOrderRanges &&
+      std::none_of(out_of_order_.begin(), out_of_order_.end(), touches)) {
     return Arrival::kNoBuffer;
   }
   buffer_.release_before(read_);
@@ -59,41 +60,41 @@ Receiver::Arrival Receiver::add_island(Position start, std::string_view payload)
     return Arrival::kNoBuffer;
   }
   Range merged = added;
-  for (const Range island : islands_) {
-    if (touches(island)) {
-      merged = {std::min(merged.start, island.start), std::max(merged.end, island.end)};
+  for (const Range range : out_of_order_) {
+    if (touches(range)) {
+      merged = {std::min(merged.start, range.start), std::max(merged.end, range.end)};
     }
-    if (island.start <= added.start && added.end <= island.end) {
+    if (range.start <= added.start && added.end <= range.end) {
       note_duplicate(added);
     }
   }
-  std::erase_if(islands_, touches);
-  islands_.insert(islands_.begin(), merged);
+  std::erase_if(out_of_order_, touches);
+  out_of_order_.insert(out_of_order_.begin(), merged);
   return Arrival::kOutOfOrder;
 }
 
-void Receiver::join_islands() {
-  // Islands never touch each other, so joining one cannot bring another within reach.
+void Receiver::join_out_of_order() {
+  // These ranges never touch each other, so joining one cannot bring another within reach.
   const Position reached = next_;
-  for (const Range island : islands_) {
-    if (island.start <= reached) {
-      next_ = std::max(next_, island.end);
+  for (const Range range : out_of_order_) {
+    if (range.start <= reached) {
+      next_ = std::max(next_, range.end);
     }
   }
-  std::erase_if(islands_, [reached](Range island) { return island.start <= reached; });
+  std::erase_if(out_of_order_, [reached](Range range) { return range.start <= reached; });
   consume(0);
 }
 
 void Receiver::consume(std::size_t bytes) {
   read_ += static_cast<std::int64_t>(bytes);
-  if (!has_unread() && islands_.empty()) {
+  if (!has_unread() && out_of_order_.empty()) {
     buffer_.clear();
   }
   buffer_.release_before(read_);
 }
 
 void Receiver::discard() {
-  islands_.clear();
+  out_of_order_.clear();
   read_ = next_;
   buffer_.clear();
 }
@@ -119,8 +120,8 @@ std::size_t Receiver::take_sacks(std::span<Range> blocks) {
     blocks[count++] = *duplicate_;
     duplicate_.reset();
   }
-  for (auto island = islands_.begin(); island != islands_.end() && count < blocks.size(); ++island) {
-    blocks[count++] = *island;
+  for (auto range = out_of_order_.begin(); range != out_of_order_.end() && count < blocks.size(); ++range) {
+    blocks[count++] = *range;
   }
   return count;
 }

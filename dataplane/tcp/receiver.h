@@ -14,7 +14,7 @@ namespace mx::tcp {
 class Receiver {
  public:
   // Stretches kept beyond gaps. A segment that would add one more is dropped.
-  static constexpr std::size_t kMaxIslands = 128;
+  static constexpr std::size_t kMaxOutOfOrderRanges = 128;
 
   enum class Arrival : std::uint8_t { kInOrder, kFilledGap, kOutOfOrder, kOutsideWindow, kNoBuffer };
 
@@ -24,7 +24,7 @@ class Receiver {
     std::string_view deliver_now;
   };
 
-  Receiver(BlockPool& pool, std::int64_t capacity_bytes) : buffer_(pool), capacity_(capacity_bytes) {}
+  Receiver(PagePool& pool, std::int64_t capacity_bytes) : buffer_(pool), capacity_(capacity_bytes) {}
 
   // `reading` says whether the application takes bytes now.
   Result accept(Position start, std::string_view payload, bool fin, bool reading);
@@ -49,14 +49,17 @@ class Receiver {
   // Whether reading made enough room to be worth a segment of its own (RFC 9293 3.8.6.2.2).
   bool window_update_due(unsigned shift) const;
 
-  bool has_sacks() const { return !islands_.empty() || duplicate_; }
+  std::size_t page_bytes() const { return buffer_.page_bytes(); }
+  std::size_t heap_bytes() const { return out_of_order_.capacity() * sizeof(Range); }
+
+  bool has_sacks() const { return !out_of_order_.empty() || duplicate_; }
   // Fills in the blocks for an ACK and returns their number.
   std::size_t take_sacks(std::span<Range> blocks);
 
  private:
   std::int64_t window(unsigned shift) const;
-  Arrival add_island(Position start, std::string_view payload);
-  void join_islands();
+  Arrival add_out_of_order(Position start, std::string_view payload);
+  void join_out_of_order();
 
   StreamBuffer buffer_;
   std::int64_t capacity_;
@@ -66,7 +69,7 @@ class Receiver {
   Position edge_ = 1;
   Position fin_at_ = -1;
   // Disjoint, the most recently changed first, which is the order of RFC 2018 4.
-  std::vector<Range> islands_;
+  std::vector<Range> out_of_order_;
   std::optional<Range> duplicate_;
 };
 

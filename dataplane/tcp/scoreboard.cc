@@ -23,7 +23,7 @@ void Scoreboard::on_resent(Range range, Time now) {
     if (record.range.end > range.end) {
       break;
     }
-    set_fate(record, Fate::kInFlight);
+    set_status(record, Status::kInFlight);
     record.resent = true;
     record.sent_at = now;
     record.serial = ++serial_;
@@ -38,7 +38,7 @@ Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const R
     if (record.range.start >= acknowledged) {
       break;
     }
-    covers_resent = covers_resent || (record.resent && record.fate != Fate::kSacked);
+    covers_resent = covers_resent || (record.resent && record.status != Status::kSacked);
     count(record, -1);
     if (record.range.end > acknowledged) {
       delivery.bytes += acknowledged - record.range.start;
@@ -46,7 +46,7 @@ Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const R
       count(record, +1);
       break;
     }
-    if (record.fate != Fate::kSacked) {
+    if (record.status != Status::kSacked) {
       note_delivered(record, echo_before, min_round_trip, now, delivery);
     }
     ++first_;
@@ -60,10 +60,10 @@ Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const R
       if (record.range.end > block.end) {
         break;
       }
-      if (record.fate != Fate::kSacked) {
+      if (record.status != Status::kSacked) {
         // Beyond a gap the echoed timestamp is that of an earlier segment, and says nothing about this one.
         note_delivered(record, kNever, min_round_trip, now, delivery);
-        set_fate(record, Fate::kSacked);
+        set_status(record, Status::kSacked);
       }
     }
   }
@@ -123,9 +123,9 @@ Scoreboard::Losses Scoreboard::detect_losses(const RoundTrip& round_trip, bool r
       if (!record.resent) {
         break;  // All behind it went out later still.
       }
-    } else if (record.fate == Fate::kInFlight && record.serial < delivered_serial_) {
+    } else if (record.status == Status::kInFlight && record.serial < delivered_serial_) {
       if (record.sent_at + patience <= now) {
-        set_fate(record, Fate::kLost);
+        set_status(record, Status::kLost);
         losses.latest = std::max(losses.latest, record.serial);
       } else {
         losses.check_at = std::min(losses.check_at, record.sent_at + patience);
@@ -137,16 +137,16 @@ Scoreboard::Losses Scoreboard::detect_losses(const RoundTrip& round_trip, bool r
 
 Scoreboard::Serial Scoreboard::mark_first_lost() {
   Record& record = live().front();
-  set_fate(record, Fate::kLost);
+  set_status(record, Status::kLost);
   return record.serial;
 }
 
 void Scoreboard::mark_all_lost(bool distrust_sacks) {
   // A SACKed first segment would have been acknowledged, had the peer kept it.
-  distrust_sacks = distrust_sacks || (segments() > 0 && live().front().fate == Fate::kSacked);
+  distrust_sacks = distrust_sacks || (segments() > 0 && live().front().status == Status::kSacked);
   for (Record& record : live()) {
-    if (distrust_sacks || record.fate != Fate::kSacked) {
-      set_fate(record, Fate::kLost);
+    if (distrust_sacks || record.status != Status::kSacked) {
+      set_status(record, Status::kLost);
     }
   }
 }
@@ -156,8 +156,8 @@ void Scoreboard::shrink_segments(std::int64_t mss) {
   for (Record record : live()) {
     const auto too_long = [&] { return record.range.size() - (record.has_fin ? 1 : 0) > mss; };
     count(record, -1);
-    if (too_long() && record.fate != Fate::kSacked) {
-      record.fate = Fate::kLost;
+    if (too_long() && record.status != Status::kSacked) {
+      record.status = Status::kLost;
     }
     for (; too_long(); record.range.start += mss) {
       Record& head = cut.emplace_back(record);
@@ -175,7 +175,7 @@ void Scoreboard::shrink_segments(std::int64_t mss) {
 void Scoreboard::clear() { *this = {}; }
 
 Range Scoreboard::next_lost(std::int64_t mss) {
-  const auto is_lost = [](const Record& record) { return record.fate == Fate::kLost; };
+  const auto is_lost = [](const Record& record) { return record.status == Status::kLost; };
   const std::span<Record> candidates = from(lost_from_);
   auto record = std::find_if(candidates.begin(), candidates.end(), is_lost);
   Range range = record->range;
@@ -189,7 +189,7 @@ Range Scoreboard::next_lost(std::int64_t mss) {
 
 Range Scoreboard::last_unconfirmed() const {
   std::size_t index = records_.size() - 1;
-  while (index > first_ && records_[index].fate == Fate::kSacked) {
+  while (index > first_ && records_[index].status == Status::kSacked) {
     --index;
   }
   return records_[index].range;
@@ -202,24 +202,24 @@ std::span<Scoreboard::Record> Scoreboard::from(Position position) {
 }
 
 void Scoreboard::count(const Record& record, std::int64_t sign) {
-  switch (record.fate) {
-    case Fate::kInFlight:
+  switch (record.status) {
+    case Status::kInFlight:
       in_flight_bytes_ += sign * record.range.size();
       break;
-    case Fate::kLost:
+    case Status::kLost:
       lost_bytes_ += sign * record.range.size();
       break;
-    case Fate::kSacked:
+    case Status::kSacked:
       sacked_segments_ += sign;
       break;
   }
 }
 
-void Scoreboard::set_fate(Record& record, Fate fate) {
+void Scoreboard::set_status(Record& record, Status status) {
   count(record, -1);
-  record.fate = fate;
+  record.status = status;
   count(record, +1);
-  if (fate == Fate::kLost) {
+  if (status == Status::kLost) {
     lost_from_ = std::min(lost_from_, record.range.start);
   }
 }

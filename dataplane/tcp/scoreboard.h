@@ -57,6 +57,7 @@ class Scoreboard {
   Range last_unconfirmed() const;
 
   std::size_t segments() const { return records_.size() - first_; }
+  std::size_t heap_bytes() const { return records_.capacity() * sizeof(Record); }
   bool has_lost() const { return lost_bytes_ > 0; }
   bool has_sacked() const { return sacked_segments_ > 0; }
   // The bytes thought to be in the network ("pipe" of RFC 6675).
@@ -65,13 +66,13 @@ class Scoreboard {
   Serial last_delivered() const { return delivered_serial_; }
 
  private:
-  enum class Fate : std::uint8_t { kInFlight, kLost, kSacked };
+  enum class Status : std::uint8_t { kInFlight, kLost, kSacked };
 
   struct Record {
     Range range;
     Time sent_at{};
     Serial serial = 0;
-    Fate fate = Fate::kInFlight;
+    Status status = Status::kInFlight;
     bool resent = false;
     bool has_fin = false;
   };
@@ -80,7 +81,7 @@ class Scoreboard {
   // The records that start at or after this position.
   std::span<Record> from(Position position);
   void count(const Record& record, std::int64_t sign);
-  void set_fate(Record& record, Fate fate);
+  void set_status(Record& record, Status status);
   void note_delivered(const Record& record, Time echo_before, Duration min_round_trip, Time now, Delivery& delivery);
   void compact();
   Duration reordering_window(const RoundTrip& round_trip, bool recovering) const;

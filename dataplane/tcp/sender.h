@@ -39,7 +39,7 @@ class Sender {
  public:
   // The most payload in one transmission, with segmentation offload.
   static constexpr std::int64_t kMaxTransmissionBytes = 60 << 10;
-  using Pieces = std::array<std::string_view, kMaxTransmissionBytes / kBlockBytes + 2>;
+  using Pieces = std::array<std::string_view, kMaxTransmissionBytes / kPageBytes + 2>;
 
   struct Opening {
     std::int64_t mss = 0;
@@ -51,7 +51,7 @@ class Sender {
 
   enum class Alarm : std::uint8_t { kNone, kTimedOut, kProbeWindow, kGiveUp };
 
-  Sender(const Config& config, BlockPool& pool, Counters& counters)
+  Sender(const Config& config, PagePool& pool, Counters& counters)
       : config_(config), counters_(counters), buffer_(pool) {}
 
   void open(const Opening& opening, Time now);
@@ -84,6 +84,8 @@ class Sender {
   std::int64_t mss() const { return mss_; }
   Position written() const { return written_; }
   std::int64_t buffered_bytes() const { return std::max<std::int64_t>(written_ - acknowledged_, 0); }
+  std::size_t page_bytes() const { return buffer_.page_bytes(); }
+  std::size_t heap_bytes() const { return scoreboard_.heap_bytes(); }
   bool finished() const { return finished_; }
   bool fin_acknowledged() const { return acknowledged_ > written_; }
 

@@ -2,8 +2,10 @@
 #include "dataplane/tcp/stack.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dataplane/tcp/secrets.h"
+#include "proto/invariant.h"
 
 namespace mx::tcp {
 
@@ -24,7 +26,8 @@ Connection* Stack::connect(const Endpoint& remote, Time now, std::uint16_t local
   const std::uint32_t offset = port_offset(host_.config, remote);
   for (std::uint32_t tries = 0; flow.local_port == 0 && tries < kPorts; ++tries) {
     const auto port = static_cast<std::uint16_t>(kFirstPort + (offset + ports_tried_++) % kPorts);
-    if (!listens_on(port) && find({remote, port}) == nullptr) {
+    const bool is_ours = port % host_.config.port_modulus == host_.config.port_remainder;
+    if (is_ours && !listens_on(port) && find({remote, port}) == nullptr) {
       flow.local_port = port;
     }
   }
@@ -38,13 +41,25 @@ Connection* Stack::connect(const Endpoint& remote, Time now, std::uint16_t local
 
 void Stack::abort_all() {
   for (const auto& connection : connections_) {
-    // A peer that has every byte and was sent our FIN is better off without a reset, which it would see as an error.
-    const Sender& sender = connection->sender_;
-    if (sender.buffered_bytes() == 0 && sender.next() > sender.written()) {
-      connection->set_state(State::kClosed);
-    }
-    connection->abort();
+    give_up(*connection);
   }
+}
+
+void Stack::abort_orphans() {
+  for (const auto& connection : connections_) {
+    if (!connection->held_ && connection->synchronized()) {
+      give_up(*connection);
+    }
+  }
+}
+
+void Stack::give_up(Connection& connection) {
+  // A peer that has every byte and was sent our FIN is better off without a reset, which it would see as an error.
+  const Sender& sender = connection.sender_;
+  if (sender.buffered_bytes() == 0 && sender.next() > sender.written()) {
+    connection.set_state(State::kClosed);
+  }
+  connection.abort();
 }
 
 void Stack::receive(std::string_view frame, Time now, bool tcp_checksum_verified) {
@@ -160,6 +175,8 @@ void Stack::flush(Time now) {
       break;
     }
     connection.touched_ = false;
+    const std::size_t state_bytes = connection.state_bytes();
+    state_bytes_ += state_bytes - std::exchange(connection.counted_state_bytes_, state_bytes);
     resolving_ = resolving_ || !connection.route_.mac;
     if (connection.state() == State::kClosed && !connection.held_) {
       destroy(connection);
@@ -205,6 +222,8 @@ Connection& Stack::create(const Flow& flow) {
 }
 
 void Stack::destroy(Connection& connection) {
+  MX_INVARIANT(!connection.held_ && !connection.touched_);
+  state_bytes_ -= connection.counted_state_bytes_;
   const std::uint64_t key = connection.flow().key();
   timers_.erase({connection.scheduled_at_, key, &connection});
   if (const auto found = flows_.find(key); found != flows_.end() && found->second == &connection) {

@@ -29,6 +29,8 @@ class Stack {
   Connection* connect(const Endpoint& remote, Time now, std::uint16_t local_port = 0);
   // For the end of the program: gives up every connection, resetting those that would leave a peer waiting.
   void abort_all();
+  // For when memory has run out: the same, for those that the application has closed.
+  void abort_orphans();
 
   // Takes an Ethernet frame, whatever it holds.
   void receive(std::string_view frame, Time now, bool tcp_checksum_verified = false);
@@ -44,6 +46,8 @@ class Stack {
   // In any state.
   std::size_t connections() const { return connections_.size(); }
   std::size_t buffered_bytes() const { return host_.pool.lent_bytes(); }
+  // The buffers, and the state of the connections as of the last flush.
+  std::size_t memory_bytes() const { return buffered_bytes() + state_bytes_; }
   std::size_t neighbors() const { return host_.neighbors.size(); }
 
  private:
@@ -63,6 +67,7 @@ class Stack {
   bool listens_on(std::uint16_t port) const;
   Connection* find(const Flow& flow);
   Connection& create(const Flow& flow);
+  static void give_up(Connection& connection);
   void destroy(Connection& connection);
   void schedule(Connection& connection, Time at);
 
@@ -78,6 +83,7 @@ class Stack {
   bool resolving_ = false;
   Time cookie_sent_at_ = kLongAgo;
   std::uint32_t ports_tried_ = 0;
+  std::size_t state_bytes_ = 0;
 };
 
 }  // namespace mx::tcp

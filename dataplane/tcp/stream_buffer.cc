@@ -1,53 +1,56 @@
-// The block pool, and the buffers that borrow from it. The stack's thread.
+// The page pool, and the buffers that borrow from it. The stack's thread.
 #include "dataplane/tcp/stream_buffer.h"
 
 #include <algorithm>
 #include <cstring>
 
+#include "proto/invariant.h"
+
 namespace mx::tcp {
 namespace {
 
-// What the pool keeps of a burst's memory: 8 MiB.
-constexpr std::size_t kMaxSpareBlocks = 1024;
+// What the pool keeps of a burst's memory: 2 MiB.
+constexpr std::size_t kMaxSparePages = 256;
 // What a buffer gets even from an exhausted pool, so that stalled connections cannot stop the others.
-constexpr std::size_t kGuaranteedBlocks = 2;
+constexpr std::size_t kGuaranteedPages = 2;
 
 }  // namespace
 
-std::unique_ptr<Block> BlockPool::take() {
+std::unique_ptr<Page> PagePool::take() {
   ++lent_;
   if (spare_.empty()) {
-    return std::make_unique_for_overwrite<Block>();
+    return std::make_unique_for_overwrite<Page>();
   }
-  std::unique_ptr<Block> block = std::move(spare_.back());
+  std::unique_ptr<Page> page = std::move(spare_.back());
   spare_.pop_back();
-  return block;
+  return page;
 }
 
-void BlockPool::give_back(std::unique_ptr<Block> block) {
+void PagePool::give_back(std::unique_ptr<Page> page) {
+  MX_INVARIANT(lent_ > 0);
   --lent_;
-  if (spare_.size() < kMaxSpareBlocks) {
-    spare_.push_back(std::move(block));
+  if (spare_.size() < kMaxSparePages) {
+    spare_.push_back(std::move(page));
   }
 }
 
 std::int64_t StreamBuffer::write(Position at, std::string_view bytes) {
   const Position start = at;
   while (!bytes.empty()) {
-    const auto index = static_cast<std::size_t>(at / kBlockBytes - first_block_);
-    if (index >= blocks_.size()) {
-      blocks_.resize(index + 1);
+    const auto index = static_cast<std::size_t>(at / kPageBytes - first_page_);
+    if (index >= pages_.size()) {
+      pages_.resize(index + 1);
     }
-    if (!blocks_[index]) {
-      if (held_ >= kGuaranteedBlocks && pool_.exhausted()) {
+    if (!pages_[index]) {
+      if (held_ >= kGuaranteedPages && pool_.exhausted()) {
         break;
       }
-      blocks_[index] = pool_.take();
+      pages_[index] = pool_.take();
       ++held_;
     }
-    const std::size_t count = std::min(bytes.size(), static_cast<std::size_t>(kBlockBytes - at % kBlockBytes));
-    // Not memcpy: knowing that a copy is at most a block long, GCC would inline it as a slow `rep movsq`.
-    std::memmove(blocks_[index]->bytes.data() + at % kBlockBytes, bytes.data(), count);
+    const std::size_t count = std::min(bytes.size(), static_cast<std::size_t>(kPageBytes - at % kPageBytes));
+    // Not memcpy: knowing that a copy is at most a page long, GCC would inline it as a slow `rep movsq`.
+    std::memmove(pages_[index]->bytes.data() + at % kPageBytes, bytes.data(), count);
     bytes.remove_prefix(count);
     at += static_cast<std::int64_t>(count);
   }
@@ -55,32 +58,32 @@ std::int64_t StreamBuffer::write(Position at, std::string_view bytes) {
 }
 
 std::string_view StreamBuffer::piece(Range range) const {
-  const Block& block = *blocks_[static_cast<std::size_t>(range.start / kBlockBytes - first_block_)];
-  const std::int64_t offset = range.start % kBlockBytes;
-  return {block.bytes.data() + offset, static_cast<std::size_t>(std::min(range.size(), kBlockBytes - offset))};
+  const Page& page = *pages_[static_cast<std::size_t>(range.start / kPageBytes - first_page_)];
+  const std::int64_t offset = range.start % kPageBytes;
+  return {page.bytes.data() + offset, static_cast<std::size_t>(std::min(range.size(), kPageBytes - offset))};
 }
 
 void StreamBuffer::release_before(Position position) {
-  const std::int64_t passed = position / kBlockBytes - first_block_;
+  const std::int64_t passed = position / kPageBytes - first_page_;
   if (passed <= 0) {
     return;
   }
-  const auto end = blocks_.begin() + std::min(passed, std::ssize(blocks_));
-  std::for_each(blocks_.begin(), end, [this](auto& block) { release(block); });
-  blocks_.erase(blocks_.begin(), end);
-  first_block_ += passed;
+  const auto end = pages_.begin() + std::min(passed, std::ssize(pages_));
+  std::for_each(pages_.begin(), end, [this](auto& page) { release(page); });
+  pages_.erase(pages_.begin(), end);
+  first_page_ += passed;
 }
 
 void StreamBuffer::clear() {
-  for (auto& block : blocks_) {
-    release(block);
+  for (auto& page : pages_) {
+    release(page);
   }
-  blocks_.clear();
+  pages_.clear();
 }
 
-void StreamBuffer::release(std::unique_ptr<Block>& block) {
-  if (block) {
-    pool_.give_back(std::move(block));
+void StreamBuffer::release(std::unique_ptr<Page>& page) {
+  if (page) {
+    pool_.give_back(std::move(page));
     --held_;
   }
 }

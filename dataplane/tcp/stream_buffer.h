@@ -1,4 +1,4 @@
-// Holds stretches of a byte stream in blocks from a pool that all connections share. The stack's thread.
+// Holds stretches of a byte stream in pages from a pool that all connections share. The stack's thread.
 #pragma once
 
 #include <array>
@@ -10,31 +10,31 @@
 
 namespace mx::tcp {
 
-inline constexpr std::int64_t kBlockBytes = 8192;
+inline constexpr std::int64_t kPageBytes = 8192;
 
-struct alignas(64) Block {
-  std::array<char, kBlockBytes> bytes;
+struct alignas(64) Page {
+  std::array<char, kPageBytes> bytes;
 };
 
-class BlockPool {
+class PagePool {
  public:
-  explicit BlockPool(std::size_t limit_bytes) : limit_(limit_bytes / kBlockBytes) {}
+  explicit PagePool(std::size_t limit_bytes) : limit_(limit_bytes / kPageBytes) {}
 
   bool exhausted() const { return lent_ >= limit_; }
-  std::size_t lent_bytes() const { return lent_ * kBlockBytes; }
-  std::unique_ptr<Block> take();
-  void give_back(std::unique_ptr<Block> block);
+  std::size_t lent_bytes() const { return lent_ * kPageBytes; }
+  std::unique_ptr<Page> take();
+  void give_back(std::unique_ptr<Page> page);
 
  private:
   std::size_t limit_;
   std::size_t lent_ = 0;
-  std::vector<std::unique_ptr<Block>> spare_;
+  std::vector<std::unique_ptr<Page>> spare_;
 };
 
 // Bytes by position, with gaps allowed. Its user knows which positions hold bytes, and bounds their span.
 class StreamBuffer {
  public:
-  explicit StreamBuffer(BlockPool& pool) : pool_(pool) {}
+  explicit StreamBuffer(PagePool& pool) : pool_(pool) {}
   StreamBuffer(const StreamBuffer&) = delete;
   StreamBuffer& operator=(const StreamBuffer&) = delete;
   ~StreamBuffer() { clear(); }
@@ -47,13 +47,15 @@ class StreamBuffer {
   void release_before(Position position);
   void clear();
 
- private:
-  void release(std::unique_ptr<Block>& block);
+  std::size_t page_bytes() const { return held_ * kPageBytes; }
 
-  BlockPool& pool_;
-  // The number of the block that `blocks_[0]` stands for.
-  std::int64_t first_block_ = 0;
-  std::vector<std::unique_ptr<Block>> blocks_;
+ private:
+  void release(std::unique_ptr<Page>& page);
+
+  PagePool& pool_;
+  // The number of the page that `pages_[0]` stands for.
+  std::int64_t first_page_ = 0;
+  std::vector<std::unique_ptr<Page>> pages_;
   std::size_t held_ = 0;
 };
 

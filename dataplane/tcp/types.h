@@ -69,6 +69,9 @@ struct Config {
   SecretKey secret{};
   // Of the stacks that share an address, one announces it and answers ARP and ping. The others only learn.
   bool speaks_for_address = true;
+  // Those stacks connect from ports of their own: this one from those that leave `port_remainder`.
+  unsigned port_modulus = 1;
+  unsigned port_remainder = 0;
 
   // The link completes TCP checksums.
   bool checksum_offload = false;
@@ -77,7 +80,7 @@ struct Config {
 
   std::int64_t send_buffer_bytes = std::int64_t{512} << 10U;
   std::int64_t receive_buffer_bytes = std::int64_t{512} << 10U;
-  // For all buffers together. Beyond it each buffer still gets two blocks, so that every connection moves.
+  // For all buffers together. Beyond it each buffer still gets two pages, so that every connection moves.
   std::size_t total_buffer_bytes = std::size_t{1} << 30U;
   // In any state. A SYN beyond it is reset.
   std::size_t max_connections = std::size_t{1} << 18U;

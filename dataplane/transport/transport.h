@@ -17,10 +17,11 @@ namespace mx::dataplane {
 // Chosen by the transport: small and dense, since it indexes arrays. It may be used again after close().
 using StreamId = std::uint32_t;
 
-enum class Listener : std::uint8_t { kPlain, kTls };
+// Where a stream came in. kNone is for one that this side opened.
+enum class Listener : std::uint8_t { kPlain, kTls, kNone };
 
-// A transport gives one stream a few times this much input in one poll at most, so that a flood cannot starve the
-// others.
+// What a stream is given in one poll, so that a flood cannot starve the others. A read straight from a socket may fill
+// the stream's input_space() instead.
 inline constexpr std::size_t kReadBudgetBytes = 128 * 1024;
 
 // Called from inside Transport::poll() only. A callback may call any method of the transport but poll(), wait() and
@@ -31,7 +32,8 @@ class StreamEvents {
   // Where the stream's next input is best read to; never empty. An on_data() that follows at once, with bytes that
   // start there, need not copy them.
   virtual std::span<char> input_space(StreamId stream) = 0;
-  // The bytes are all taken, and are valid during the call only.
+  // Once a poll for a stream, however many packets brought the bytes. They are all taken, and are valid during the
+  // call only.
   virtual void on_data(StreamId stream, std::string_view bytes) = 0;
   // No more input: end of stream, or a failure. Comes once, after all data. The stream stays until close().
   virtual void on_end(StreamId stream, bool failed) = 0;
@@ -51,12 +53,21 @@ inline std::size_t total_bytes(std::span<const iovec> parts) {
 struct Send {
   StreamId stream = 0;
   std::span<iovec> parts;
-  std::size_t bytes = 0;           // of all parts
-  std::span<Block* const> blocks;  // one for each part, which holds it. Bytes that were offered never change.
+  std::size_t bytes = 0;  // of all parts
+  // The block that each part lies in, or none at all. Bytes that were offered in a block never change.
+  std::span<Block* const> blocks;
 
   // The results. Less than `bytes` without `failed` means blocked, and on_writable() will follow.
   std::size_t taken = 0;
   bool failed = false;  // on_end() follows, or came already
+};
+
+// What a transport holds for one stream, and counts against --max-memory.
+struct HeldMemory {
+  std::size_t input_bytes = 0;  // for what it cannot deliver yet, a handshake included
+  std::size_t other_bytes = 0;  // output and state
+
+  std::size_t total_bytes() const { return input_bytes + other_bytes; }
 };
 
 class Transport {
@@ -76,16 +87,17 @@ class Transport {
   // Any thread. Ends the current wait(), or else the next.
   virtual void wake() = 0;
 
-  // Writes what each stream takes now, and fills in the results. A stream appears at most once, and the transport
-  // keeps no pointer into the parts. What a stream did not take must come first in its next send.
+  // Writes what each stream takes now, and fills in the results. A stream appears at most once. The transport keeps no
+  // pointer into the parts unless it shares their blocks. What a stream did not take must come first in its next send.
   virtual void send(std::span<Send> sends) = 0;
 
   // Back-pressure. What was already received may still be delivered after pause().
   virtual void pause(StreamId stream) = 0;
   virtual void resume(StreamId stream) = 0;
 
-  // Memory is short: from here on a stream is read `max_bytes` at a time, so that little is on its way when pause()
-  // comes. It holds within the poll that is under way, but for what was received already. SIZE_MAX lifts it.
+  // Memory is short: from here on, within the poll that is under way too, a stream is given `max_bytes` at a time, so
+  // that little is on its way when pause() comes. DPDK cuts no packet, nor TLS a record, and the packets that this
+  // poll has received already are delivered. SIZE_MAX lifts it.
   virtual void limit_reads(std::size_t /*max_bytes*/) {}
 
   // End of stream, after what was taken. Input goes on.
@@ -98,8 +110,7 @@ class Transport {
   // Whether the connection is known to be closed or reset from the other side, read or not.
   virtual bool is_dead(StreamId stream) = 0;
 
-  // What the transport holds for the stream, and counts against --max-memory.
-  virtual std::size_t memory_bytes(StreamId /*stream*/) { return 0; }
+  virtual HeldMemory held_memory(StreamId /*stream*/) { return {}; }
 
   // Closes the listeners.
   virtual void stop_accepting() = 0;

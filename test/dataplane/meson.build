@@ -5,6 +5,7 @@ dataplane_tests = executable(
   'fence_test.cc',
   'flow_control_test.cc',
   'keys_test.cc',
+  'large_frame_test.cc',
   'liveness_test.cc',
   'loss_report_test.cc',
   'policy_test.cc',

@@ -40,6 +40,7 @@ class TlsTest(EndToEndTest):
         if identity:
             context.load_cert_chain(identity.certificate, identity.key)
         connection = wire.connect(self, broker.tls_address, **options)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or the welcome waits for a delayed ACK
         return self.enterContext(context.wrap_socket(connection, server_hostname=HOST, suppress_ragged_eofs=False))
 
     def tls_peer(self, broker, peer_type, identity=None, **options):
@@ -97,6 +98,17 @@ class Traffic(TlsTest):
         wire.Peer(connection, SOURCE).send(EVENT, *payloads)
         connection.shutdown(socket.SHUT_WR)
         self.assertTrue(payloads == sink.payloads(len(payloads)))
+
+
+class Memory(TlsTest):
+    @on_each_transport
+    def test_a_crowd_of_half_records_is_shed_and_a_reader_that_never_sent_is_not(self):
+        broker = self.tls_broker("--max-memory", "8MiB")
+        source, sink = self.tls_peer(broker, SOURCE), self.tls_peer(broker, SINK)
+        for peer in [self.tls_peer(broker, SOURCE) for _ in range(500)]:
+            os.write(peer.socket.fileno(), b"\x17\x03\x03\x40\x00" + bytes(16_000))
+        self.await_metric(broker, "mx_connections_closed_total", 50, reason="memory_limit")
+        self.assert_carries(source, sink)
 
 
 class Handshakes(TlsTest):

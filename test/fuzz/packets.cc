@@ -165,7 +165,7 @@ class PacketFuzzer : Link, Application {
 
   // As it is, and again addressed to us with its checksums made right.
   void receive_raw(std::string frame) {
-    audience_of(frame);
+    owner_of(frame);
     stack_.receive(frame, now_);
     if (frame.size() < 38) return;
     std::copy(ours_.mac.begin(), ours_.mac.end(), frame.begin());

@@ -1,10 +1,17 @@
-// Joins a queue, the exchange and a TCP stack into what a shard polls. The shard's thread.
+// Joins a queue, the steering and a TCP stack into what a shard polls. The shard's thread.
 #include "dataplane/transport/dpdk/dpdk_transport.h"
 
 #include <endian.h>
+#include <rte_mbuf.h>
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
+
+#include "dataplane/tcp/stack.h"
+#include "dataplane/transport/dpdk/input_gatherer.h"
+#include "dataplane/transport/running_time.h"
+#include "proto/invariant.h"
 
 namespace mx::dataplane::dpdk {
 namespace {
@@ -12,28 +19,37 @@ namespace {
 // Without interrupts a shard naps, for a sixteenth of the time that it has been idle, within these bounds.
 constexpr Duration kShortestNap = std::chrono::microseconds(20);
 constexpr Duration kLongestNap = std::chrono::milliseconds(1);
+// The shared memory figure may lag by this much while the shard is busy, so that its cache line is seldom written.
+constexpr std::int64_t kMemorySlackBytes = 256 * 1024;
+constexpr Duration kOrphanSweepInterval = std::chrono::milliseconds(10);
 
-class DpdkTransport final : public Transport, tcp::Application {
+class DpdkTransport final : public Source, tcp::Application {
  public:
-  DpdkTransport(const Port& port, Exchange& exchange, unsigned shard, const tcp::Config& config,
-                const ListeningPorts& listening, ShardCounters& counters)
-      : exchange_(exchange),
+  DpdkTransport(const Port& port, Steering& steering, unsigned shard, const tcp::Config& config, Budget& memory,
+                ShardCounters& counters)
+      : steering_(steering),
         shard_(shard),
-        plain_port_(listening.plain),
         bursts_per_poll_(std::max<std::size_t>(kReadBudgetBytes / config.mtu / kBurstPackets, 1)),
+        largest_piece_bytes_(std::max<std::size_t>(port.plan().buffer_bytes, tcp::kPageBytes)),
         has_wakeup_(port.wakeup() != Wakeup::kNone),
+        memory_(memory),
         counters_(counters),
         queue_(port, shard, counters.refused_by_device),
-        stack_(config, queue_, *this, counters.tcp) {
-    stack_.listen(listening.plain);
-    if (listening.tls) stack_.listen(*listening.tls);
+        stack_(config, queue_, *this, counters.tcp),
+        input_(
+            kReadBudgetBytes + largest_piece_bytes_, [this](StreamId stream) { return events_->input_space(stream); },
+            [this](StreamId stream, std::string_view bytes) { deliver(stream, bytes); }) {
+    for (const auto& listening : {steering.listening().plain, steering.listening().tls}) {
+      if (listening) stack_.listen(*listening);
+    }
   }
 
   // No kernel finishes our connections for us, so each peer is told now.
   ~DpdkTransport() override {
-    say_goodbye();
+    drain_output();
     stack_.abort_all();
-    say_goodbye();
+    drain_output();
+    memory_.add(-published_bytes_);
   }
 
   void start(StreamEvents& events) override {
@@ -41,34 +57,60 @@ class DpdkTransport final : public Transport, tcp::Application {
     register_thread();
   }
 
+  StreamId connect(const proto::SocketAddress& remote) override {
+    const auto refuse = [&](int error) {
+      return std::system_error(error, std::generic_category(), "cannot connect to " + remote.to_string());
+    };
+    if (!remote.ip.is_v4()) throw refuse(EAFNOSUPPORT);
+    std::uint32_t address = 0;
+    std::memcpy(&address, &remote.ip.bytes[12], sizeof address);
+    tcp::Connection* const connection = stack_.connect({be32toh(address), remote.port}, now_);
+    if (connection == nullptr) throw refuse(EADDRNOTAVAIL);
+    return add_stream(*connection);
+  }
+
   bool poll(Instant now) override {
-    now_ = now.time_since_epoch();
+    now_ = time_.advance(now);
+    if (memory_.exceeded() && now_ >= next_sweep_) [[unlikely]] {
+      next_sweep_ = now_ + kOrphanSweepInterval;
+      stack_.abort_orphans();
+    }
     // What the last turn owes, if it had nothing to send that would have carried it.
     flush();
     bool any_packet = receive_from_device();
     any_packet = receive_from_shards() || any_packet;
     if (any_packet) active_at_ = now_;
     const bool any_timer = stack_.advance(now_);
-    if (any_packet || any_timer) {
-      counters_.connections.set(stack_.connections());
-      counters_.buffered_bytes.set(stack_.buffered_bytes());
-    }
+    if (any_packet || any_timer) finish_input();
+    publish(any_packet ? kMemorySlackBytes : 0);
     return any_packet || any_timer;
   }
 
   void wait(Duration timeout) override {
+    std::array<pollfd, kWatchedDescriptors> watched{kNotWatched, kNotWatched};
+    sleep_on(watched, begin_wait(timeout, watched));
+    end_wait(watched);
+  }
+
+  Duration begin_wait(Duration timeout, Watched watched) override {
     flush();
-    counters_.connections.set(stack_.connections());
+    publish(0);
     if (stack_.blocked_by_link() || queue_.has_unsent()) {
       timeout = std::min(timeout, kShortestNap);  // No device says when it has room again.
     } else {
       timeout = std::min(timeout, stack_.next_deadline() - now_);
     }
     if (!has_wakeup_) timeout = std::min(timeout, std::clamp((now_ - active_at_) / 16, kShortestNap, kLongestNap));
-    if (timeout > Duration::zero()) exchange_.sleep(shard_, queue_, timeout);
+    time_.will_sleep(timeout);
+    return queue_.begin_wait(steering_.begin_wait(shard_, timeout, watched[0]), watched[1]);
   }
 
-  void wake() override { exchange_.wake(shard_); }
+  void end_wait(Watched watched) override {
+    steering_.end_wait(shard_, watched[0]);
+    queue_.end_wait(watched[1]);
+  }
+
+  void wake() override { steering_.wake(shard_); }
 
   void send(std::span<Send> sends) override {
     for (Send& one : sends) {
@@ -85,14 +127,32 @@ class DpdkTransport final : public Transport, tcp::Application {
     flush();
   }
 
-  void pause(StreamId stream) override { at(stream).pause(); }
-  void resume(StreamId stream) override { at(stream).resume(); }
+  void pause(StreamId stream) override {
+    streams_[stream].paused = true;
+    at(stream).pause();
+  }
+
+  void resume(StreamId stream) override {
+    streams_[stream].paused = false;
+    if (!streams_[stream].throttled) at(stream).resume();
+  }
+
+  void limit_reads(std::size_t max_bytes) override { read_budget_bytes_ = std::min(max_bytes, kReadBudgetBytes); }
   void shutdown_output(StreamId stream) override { at(stream).shutdown(); }
 
+  // With no memory left, a stream that is closed to make room must not live on in the stack.
   void close(StreamId stream) override {
-    at(stream).close();
+    tcp::Connection& connection = at(stream);
+    memory_.exceeded() && connection.unacknowledged_bytes() > 0 ? connection.abort() : connection.close();
+    input_.discard(stream);
     streams_[stream] = {};
     free_streams_.push_back(stream);
+    publish(0);
+  }
+
+  HeldMemory held_memory(StreamId stream) override {
+    const std::size_t input_bytes = at(stream).receive_buffer_bytes();
+    return {input_bytes, at(stream).memory_bytes() - input_bytes};
   }
 
   std::size_t unacknowledged_bytes(StreamId stream) override { return at(stream).unacknowledged_bytes(); }
@@ -103,17 +163,22 @@ class DpdkTransport final : public Transport, tcp::Application {
  private:
   struct Stream {
     tcp::Connection* connection = nullptr;
+    bool paused = false;     // by the shard
+    bool throttled = false;  // paused by us, since it has had its input for this poll
     bool ended = false;
   };
 
-  tcp::Connection& at(StreamId stream) { return *streams_[stream].connection; }
+  tcp::Connection& at(StreamId stream) {
+    MX_INVARIANT(streams_[stream].connection != nullptr);
+    return *streams_[stream].connection;
+  }
   static StreamId id_of(const tcp::Connection& connection) { return static_cast<StreamId>(connection.tag()); }
 
   bool receive_from_device() {
     for (std::size_t burst = 0; burst < bursts_per_poll_; ++burst) {
       const std::span<rte_mbuf*> packets = queue_.receive();
       if (packets.empty()) return burst > 0;
-      deliver(exchange_.sort(shard_, packets), stack_, now_);
+      receive(steering_.sort(shard_, packets));
       if (packets.size() < kBurstPackets) break;
     }
     return true;
@@ -121,11 +186,57 @@ class DpdkTransport final : public Transport, tcp::Application {
 
   bool receive_from_shards() {
     for (std::size_t burst = 0; burst < bursts_per_poll_; ++burst) {
-      const std::span<rte_mbuf*> packets = exchange_.collect(shard_, handed_over_);
+      const std::span<rte_mbuf*> packets = steering_.collect(shard_, handed_over_);
       if (packets.empty()) return burst > 0;
-      deliver(packets, stack_, now_);
+      receive(packets);
     }
     return true;
+  }
+
+  void receive(std::span<rte_mbuf*> packets) {
+    for (const rte_mbuf* packet : packets) rte_prefetch0(rte_pktmbuf_mtod(packet, const char*));
+    for (const rte_mbuf* packet : packets) {
+      // The bit is also in ..._NONE, by which virtio says that the data is sound and the field was never filled in.
+      const bool verified = (packet->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0;
+      // A chain is longer than the MTU. The stack sees its first buffer only, and counts it as malformed.
+      packet_ = {rte_pktmbuf_mtod(packet, const char*), packet->data_len};
+      stack_.receive(packet_, now_, verified);
+    }
+    packet_ = {};
+    received_.insert(received_.end(), packets.begin(), packets.end());
+  }
+
+  // No packet outlives its poll, so a slow reader pins none.
+  void finish_input() {
+    delivering_early_ = false;
+    input_.deliver_all();
+    rte_pktmbuf_free_bulk(received_.data(), received_.size());
+    received_.clear();
+    for (const StreamId stream : throttled_) {
+      if (std::exchange(streams_[stream].throttled, false) && !streams_[stream].paused) at(stream).resume();
+    }
+    throttled_.clear();
+    delivering_early_ = true;
+  }
+
+  void deliver(StreamId stream, std::string_view bytes) {
+    if (delivering_early_) throttle(stream);
+    events_->on_data(stream, bytes);
+  }
+
+  // The stack keeps what else comes for the stream until the next poll.
+  void throttle(StreamId stream) {
+    if (!std::exchange(streams_[stream].throttled, true)) throttled_.push_back(stream);
+    at(stream).pause();
+  }
+
+  void publish(std::int64_t slack_bytes) {
+    const std::int64_t change_bytes = static_cast<std::int64_t>(stack_.memory_bytes()) - published_bytes_;
+    if (std::abs(change_bytes) <= slack_bytes) return;
+    memory_.add(change_bytes);
+    published_bytes_ += change_bytes;
+    counters_.connections.set(stack_.connections());
+    counters_.buffered_bytes.set(stack_.buffered_bytes());
   }
 
   void flush() {
@@ -133,14 +244,14 @@ class DpdkTransport final : public Transport, tcp::Application {
     queue_.flush(now_);
   }
 
-  void say_goodbye() {
+  void drain_output() {
     const Instant deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
     do {
       flush();
     } while ((stack_.blocked_by_link() || queue_.has_unsent()) && std::chrono::steady_clock::now() < deadline);
   }
 
-  void on_open(tcp::Connection& connection) override {
+  StreamId add_stream(tcp::Connection& connection) {
     if (free_streams_.empty()) {
       free_streams_.push_back(static_cast<StreamId>(streams_.size()));
       streams_.emplace_back();
@@ -149,45 +260,80 @@ class DpdkTransport final : public Transport, tcp::Application {
     free_streams_.pop_back();
     streams_[stream].connection = &connection;
     connection.set_tag(stream);
+    return stream;
+  }
+
+  void on_open(tcp::Connection& connection) override {
     const tcp::Flow& flow = connection.flow();
-    events_->on_open(stream, {proto::IpAddress::from_v4(htobe32(flow.remote.address)), flow.remote.port},
-                     flow.local_port == plain_port_ ? Listener::kPlain : Listener::kTls);
+    Listener listener = Listener::kNone;
+    if (flow.local_port == steering_.listening().plain) listener = Listener::kPlain;
+    if (flow.local_port == steering_.listening().tls) listener = Listener::kTls;
+    const StreamId stream = listener == Listener::kNone ? id_of(connection) : add_stream(connection);
+    events_->on_open(stream, {proto::IpAddress::from_v4(htobe32(flow.remote.address)), flow.remote.port}, listener);
   }
 
   void on_data(tcp::Connection& connection, std::string_view bytes) override {
-    events_->on_data(id_of(connection), bytes);
+    const StreamId stream = id_of(connection);
+    const bool is_in_packet =
+        std::less_equal()(packet_.begin(), bytes.begin()) && std::less_equal()(bytes.end(), packet_.end());
+    if (!is_in_packet) {
+      input_.make_room_for(stream);
+      if (streams_[stream].connection != &connection) return;  // another stream's callback closed it
+    }
+    const std::size_t size = is_in_packet ? input_.add_lasting(stream, bytes) : input_.add_copy(stream, bytes);
+    if (size + largest_piece_bytes_ > read_budget_bytes_) throttle(stream);
   }
-  void on_writable(tcp::Connection& connection) override { events_->on_writable(id_of(connection)); }
-  void on_end_of_stream(tcp::Connection& connection) override { end(id_of(connection), false); }
-  void on_failure(tcp::Connection& connection, tcp::Failure /*cause*/) override { end(id_of(connection), true); }
 
-  void end(StreamId stream, bool failed) {
+  void on_writable(tcp::Connection& connection) override { events_->on_writable(id_of(connection)); }
+  void on_end_of_stream(tcp::Connection& connection) override { end(connection, false); }
+  void on_failure(tcp::Connection& connection, tcp::Failure /*cause*/) override { end(connection, true); }
+
+  void end(const tcp::Connection& connection, bool failed) {
+    const StreamId stream = id_of(connection);
+    input_.deliver(stream);
+    if (streams_[stream].connection != &connection) return;
     if (!std::exchange(streams_[stream].ended, true)) events_->on_end(stream, failed);
   }
 
-  Exchange& exchange_;
+  Steering& steering_;
   const unsigned shard_;
-  const std::uint16_t plain_port_;
   const std::size_t bursts_per_poll_;
+  const std::size_t largest_piece_bytes_;  // that the stack hands over at once
   const bool has_wakeup_;
+  Budget& memory_;
   ShardCounters& counters_;
   Queue queue_;
   tcp::Stack stack_;
   StreamEvents* events_ = nullptr;
+  RunningTime time_;
   tcp::Time now_{};
+  tcp::Time next_sweep_{};
+  std::int64_t published_bytes_ = 0;
   // When a packet last came, or the shard last sent.
   tcp::Time active_at_{};
   std::vector<Stream> streams_;
   std::vector<StreamId> free_streams_;
+  std::size_t read_budget_bytes_ = kReadBudgetBytes;
+
+  // Of one poll.
+  InputGatherer input_;
   std::array<rte_mbuf*, kBurstPackets> handed_over_{};
+  std::vector<rte_mbuf*> received_;
+  std::string_view packet_;  // that the stack is looking at
+  std::vector<StreamId> throttled_;
+  bool delivering_early_ = true;  // while the stack may still have more
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(const Port& port, Exchange& exchange, unsigned shard, tcp::Config config,
-                                          const ListeningPorts& listening, ShardCounters& counters) {
+std::unique_ptr<Source> make_transport(const Port& port, Steering& steering, unsigned shard, tcp::Config config,
+                                       Budget& memory, ShardCounters& counters) {
+  const unsigned shards = port.plan().queue_pairs;
   config.speaks_for_address = shard == 0;
-  return std::make_unique<DpdkTransport>(port, exchange, shard, port.complete(config), listening, counters);
+  config.port_modulus = shards;
+  config.port_remainder = shard;
+  config.total_buffer_bytes = std::min<std::size_t>(config.total_buffer_bytes, memory.limit_bytes() / 8 / shards);
+  return std::make_unique<DpdkTransport>(port, steering, shard, port.complete(config), memory, counters);
 }
 
 }  // namespace mx::dataplane::dpdk

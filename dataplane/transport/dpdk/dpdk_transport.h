@@ -2,12 +2,12 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "dataplane/counter.h"
+#include "dataplane/memory/budget.h"
 #include "dataplane/tcp/counters.h"
-#include "dataplane/transport/dpdk/exchange.h"
-#include "dataplane/transport/transport.h"
+#include "dataplane/transport/dpdk/steering.h"
+#include "dataplane/transport/source.h"
 
 namespace mx::dataplane::dpdk {
 
@@ -19,13 +19,9 @@ struct alignas(kCacheLineBytes) ShardCounters {
   Counter buffered_bytes;
 };
 
-struct ListeningPorts {
-  std::uint16_t plain = 0;
-  std::optional<std::uint16_t> tls;
-};
-
-// Main thread. What it refers to must outlive it. `config` holds the addresses, and the port supplies the rest.
-std::unique_ptr<Transport> make_transport(const Port& port, Exchange& exchange, unsigned shard, tcp::Config config,
-                                          const ListeningPorts& listening, ShardCounters& counters);
+// Main thread. What it refers to must outlive it. `config` holds the addresses, and the port supplies the rest. The
+// stack's buffers and connections count against `memory`.
+std::unique_ptr<Source> make_transport(const Port& port, Steering& steering, unsigned shard, tcp::Config config,
+                                       Budget& memory, ShardCounters& counters);
 
 }  // namespace mx::dataplane::dpdk

@@ -2,7 +2,6 @@
 #include "dataplane/transport/dpdk/queue.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 #include <rte_epoll.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
@@ -10,13 +9,14 @@
 #include <rte_ip.h>
 #include <rte_lcore.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
 #include <utility>
+
+#include "dataplane/tcp/packet.h"
 
 namespace mx::dataplane::dpdk {
 namespace {
@@ -27,17 +27,6 @@ constexpr tcp::Duration kStallLimit = std::chrono::milliseconds(100);
 
 // It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
 void register_thread() { rte_thread_register(); }
-
-void deliver(std::span<rte_mbuf*> packets, tcp::Stack& stack, tcp::Time now) {
-  for (const rte_mbuf* packet : packets) rte_prefetch0(rte_pktmbuf_mtod(packet, const char*));
-  for (const rte_mbuf* packet : packets) {
-    // The bit is also in ..._NONE, by which virtio says that the data is sound and the field was never filled in.
-    const bool verified = (packet->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0;
-    // A chain is longer than the MTU. The stack sees its first buffer only, and counts it as malformed.
-    stack.receive({rte_pktmbuf_mtod(packet, const char*), packet->data_len}, now, verified);
-  }
-  for (rte_mbuf* packet : packets) rte_pktmbuf_free(packet);
-}
 
 Queue::Queue(const Port& port, unsigned index, Counter& refused)
     : port_(port), index_(static_cast<std::uint16_t>(index)), refused_(refused) {
@@ -149,25 +138,22 @@ void Queue::drop_unsent() {
   stalled_since_ = tcp::kNever;
 }
 
-void Queue::sleep(int doorbell, tcp::Duration timeout) {
-  const bool interrupts = port_.wakeup() == Wakeup::kInterrupt;
-  if (interrupts) {
+tcp::Duration Queue::begin_wait(tcp::Duration timeout, pollfd& watched) {
+  if (port_.wakeup() == Wakeup::kInterrupt) {
     // A packet that came before the interrupt was enabled raises none.
     port_.set_interrupt(index_, true);
     early_count_ = receive().size();
   }
-  if (early_count_ == 0) {
-    std::array<pollfd, 2> descriptors{{{doorbell, POLLIN, 0}, {wakeup_descriptor_, POLLIN, 0}}};
-    const timespec limit{timeout / std::chrono::seconds(1), (timeout % std::chrono::seconds(1)).count()};
-    ppoll(descriptors.data(), descriptors.size(), &limit, nullptr);
-    if (eventfd_t rings = 0; descriptors[0].revents != 0) eventfd_read(doorbell, &rings);
-    if ((descriptors[1].revents & POLLERR) != 0) {
-      // A tap that is down reports an error at once, every time.
-      const timespec pause{0, std::min<tcp::Duration>(timeout, std::chrono::milliseconds(1)).count()};
-      ppoll(descriptors.data(), 1, &pause, nullptr);
-    }
-  }
-  if (interrupts) {
+  if (early_count_ > 0) return {};
+  // A tap that is down reports an error at once, every time.
+  if (wakeup_failed_) return std::min<tcp::Duration>(timeout, std::chrono::milliseconds(1));
+  watched = {wakeup_descriptor_, POLLIN, 0};
+  return timeout;
+}
+
+void Queue::end_wait(const pollfd& watched) {
+  wakeup_failed_ = (watched.revents & POLLERR) != 0;
+  if (port_.wakeup() == Wakeup::kInterrupt) {
     rte_epoll_event event{};
     rte_epoll_wait(wakeup_descriptor_, &event, 1, 0);  // Clears the interrupt.
     port_.set_interrupt(index_, false);

@@ -1,12 +1,13 @@
 // One receive and one transmit queue of a port, as the link of one TCP stack. That stack's thread.
 #pragma once
 
+#include <poll.h>
+
 #include <array>
 #include <span>
 
 #include "dataplane/counter.h"
 #include "dataplane/tcp/link.h"
-#include "dataplane/tcp/stack.h"
 #include "dataplane/transport/dpdk/port.h"
 
 struct rte_mbuf;
@@ -17,9 +18,6 @@ inline constexpr std::size_t kBurstPackets = 32;
 
 // Gives the calling thread its own cache of packet buffers.
 void register_thread();
-
-// Shows the packets to the stack and frees them.
-void deliver(std::span<rte_mbuf*> packets, tcp::Stack& stack, tcp::Time now);
 
 class Queue final : public tcp::Link {
  public:
@@ -35,8 +33,9 @@ class Queue final : public tcp::Link {
   void flush(tcp::Time now);
   bool has_unsent() const { return unsent_count_ > 0; }
 
-  // Sleeps until a packet comes, if the port can tell, or else until the eventfd `doorbell` rings or the time is up.
-  void sleep(int doorbell, tcp::Duration timeout);
+  // Around a sleep, as a Source has them. `watched` becomes ready when a packet comes, if the port can tell.
+  tcp::Duration begin_wait(tcp::Duration timeout, pollfd& watched);
+  void end_wait(const pollfd& watched);
 
  private:
   rte_mbuf* copy_to_buffers(const tcp::OutgoingFrame& frame) const;
@@ -49,9 +48,10 @@ class Queue final : public tcp::Link {
   Counter& refused_;
   // Readable when the device has something to say; -1 for none. Ours to close only with interrupts.
   int wakeup_descriptor_ = -1;
+  bool wakeup_failed_ = false;
 
   std::array<rte_mbuf*, kBurstPackets> received_{};
-  // How many of them `sleep` found, for the next `receive`.
+  // How many of them `begin_wait` found, for the next `receive`.
   std::size_t early_count_ = 0;
 
   std::array<rte_mbuf*, 2 * kBurstPackets> unsent_{};

@@ -30,13 +30,19 @@ class EpollTransport final : public SocketTransport {
     // Only now can no event in hand be mistaken for a new socket's.
     for (const StreamId stream : closed_) reuse(stream);
     closed_.clear();
-    return take_dealt() || count > 0;
+    return open_assigned() || count > 0;
   }
 
   void wait(Duration timeout) override {
     const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(std::max(timeout, Duration())).count();
     ready_count_ = epoll_wait(epoll_.get(), ready_.data(), ready_.size(), static_cast<int>(milliseconds));
   }
+
+  Duration begin_wait(Duration timeout, Watched watched) override {
+    watched[0] = {epoll_.get(), POLLIN, 0};
+    return timeout;
+  }
+  void end_wait(Watched /*watched*/) override {}
 
   void send(std::span<Send> sends) override {
     for (Send& send : sends) {
@@ -67,6 +73,7 @@ class EpollTransport final : public SocketTransport {
   static constexpr int kAcceptsPerPoll = 64;
 
   struct Stream {
+    bool connecting = false;
     bool paused = false;
     bool ended = false;
     bool blocked = false;
@@ -78,9 +85,9 @@ class EpollTransport final : public SocketTransport {
     return epoll_ctl(epoll_.get(), operation, descriptor, &event);
   }
 
-  void adopt(StreamId stream) override {
+  void adopt(StreamId stream, bool connecting) override {
     if (stream >= streams_.size()) streams_.resize(stream + 1);
-    streams_[stream] = {};
+    streams_[stream] = {.connecting = connecting, .blocked = connecting};
     watch(stream);
   }
 
@@ -92,7 +99,8 @@ class EpollTransport final : public SocketTransport {
   // A socket that is watched for nothing would still report a reset, again and again, so it leaves the set.
   void watch(StreamId stream) {
     Stream& state = streams_[stream];
-    const std::uint32_t wanted = (state.paused || state.ended ? 0U : EPOLLIN) | (state.blocked ? EPOLLOUT : 0U);
+    const bool wants_input = !state.connecting && !state.paused && !state.ended;
+    const std::uint32_t wanted = (wants_input ? EPOLLIN : 0U) | (state.blocked ? EPOLLOUT : 0U);
     if (wanted == state.watched) return;
     const int operation = wanted == 0 ? EPOLL_CTL_DEL : (state.watched == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD);
     if (control(operation, socket_of(stream), wanted, stream) == 0) {
@@ -118,11 +126,19 @@ class EpollTransport final : public SocketTransport {
         if (note_accept_error(errno, now)) watch_listeners(false);
         return;
       }
-      deal(std::move(socket), listener);
+      assign(std::move(socket), listener);
     }
   }
 
+  void finish_connect(StreamId stream) {
+    const bool failed = connect_failed(stream);
+    streams_[stream] = {.ended = failed, .watched = streams_[stream].watched};
+    watch(stream);
+    report_connect(stream, failed);
+  }
+
   void serve(StreamId stream, std::uint32_t events) {
+    if (streams_[stream].connecting) return finish_connect(stream);
     if (streams_[stream].blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0) events_->on_writable(stream);
     if (streams_[stream].paused || streams_[stream].ended || (events & ~EPOLLOUT) == 0) return;
     const ssize_t result = read_and_deliver(stream);

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "dataplane/transport/kernel/sockets.h"
+#include "proto/invariant.h"
 
 namespace mx::dataplane {
 
@@ -19,27 +20,50 @@ void SocketTransport::accept_for(Listeners listeners, std::vector<SocketTranspor
 
 void SocketTransport::wake() { eventfd_write(wake_event_.get(), 1); }
 
-void SocketTransport::deal(Descriptor socket, Listener listener) {
+void SocketTransport::assign(Descriptor socket, Listener listener) {
   SocketTransport& shard = *shards_[next_shard_++ % shards_.size()];
   if (&shard == this) return open({std::move(socket), listener});
-  shard.dealt_.push({std::move(socket), listener});
+  shard.assigned_.push({std::move(socket), listener});
   shard.wake();
 }
 
-bool SocketTransport::take_dealt() {
-  return dealt_.drain([&](Dealt& dealt) { open(std::move(dealt)); });
+bool SocketTransport::open_assigned() {
+  return assigned_.drain([&](Accepted& accepted) { open(std::move(accepted)); });
 }
 
-void SocketTransport::open(Dealt dealt) {
+void SocketTransport::open(Accepted accepted) {
+  const StreamId stream = add_socket(std::move(accepted.socket));
+  adopt(stream, false);
+  events_->on_open(stream, remote_address(socket_of(stream)), accepted.listener);
+}
+
+StreamId SocketTransport::connect(const proto::SocketAddress& remote) {
+  const StreamId stream = add_socket(connect_to(remote));
+  adopt(stream, true);
+  return stream;
+}
+
+bool SocketTransport::connect_failed(StreamId stream) const {
+  int error = 0;
+  socklen_t size = sizeof error;
+  return getsockopt(socket_of(stream), SOL_SOCKET, SO_ERROR, &error, &size) < 0 || error != 0;
+}
+
+void SocketTransport::report_connect(StreamId stream, bool failed) {
+  if (failed) return events_->on_end(stream, true);
+  events_->on_open(stream, remote_address(socket_of(stream)), Listener::kNone);
+}
+
+StreamId SocketTransport::add_socket(Descriptor socket) {
   if (free_streams_.empty()) {
     free_streams_.push_back(sockets_.size());
     sockets_.emplace_back();
   }
   const StreamId stream = free_streams_.back();
   free_streams_.pop_back();
-  sockets_[stream] = std::move(dealt.socket);
-  adopt(stream);
-  events_->on_open(stream, remote_address(socket_of(stream)), dealt.listener);
+  MX_INVARIANT(!sockets_[stream]);
+  sockets_[stream] = std::move(socket);
+  return stream;
 }
 
 bool SocketTransport::note_accept_error(int error, Instant now) {

@@ -1,4 +1,4 @@
-// What the io_uring and epoll transports have in common: the sockets, dealing them to shards, and waking.
+// What the io_uring and epoll transports have in common: the sockets, assigning them to shards, and waking.
 #pragma once
 
 #include <array>
@@ -6,18 +6,19 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/mpsc_queue.h"
-#include "dataplane/transport/transport.h"
+#include "dataplane/transport/source.h"
 #include "proto/descriptor.h"
 
 namespace mx::dataplane {
 
-class SocketTransport : public Transport {
+class SocketTransport : public Source {
  public:
   using Listeners = std::array<Descriptor, 2>;  // by Listener
 
-  // Makes this the one that accepts, dealing sockets to `shards` in turn. Before any of them starts.
+  // Makes this the one that accepts, assigning sockets to `shards` in turn. Before any of them starts.
   void accept_for(Listeners listeners, std::vector<SocketTransport*> shards);
 
+  StreamId connect(const proto::SocketAddress& remote) final;
   void wake() final;
   void limit_reads(std::size_t max_bytes) override { read_limit_bytes_ = max_bytes; }
   void shutdown_output(StreamId stream) final;
@@ -28,12 +29,15 @@ class SocketTransport : public Transport {
  protected:
   SocketTransport();
 
-  // A socket that this shard now owns has become `stream`.
-  virtual void adopt(StreamId stream) = 0;
+  // A socket that this shard now owns has become `stream`. One that is `connecting` becomes writable when it is done.
+  virtual void adopt(StreamId stream, bool connecting) = 0;
+  // For a socket that is done connecting: whether it failed, and the event that says so.
+  bool connect_failed(StreamId stream) const;
+  void report_connect(StreamId stream, bool failed);
 
-  void deal(Descriptor socket, Listener listener);
-  // Returns whether another shard had dealt this one any.
-  bool take_dealt();
+  void assign(Descriptor socket, Listener listener);
+  // Returns whether another shard had assigned this one any.
+  bool open_assigned();
 
   // Returns whether accepting must rest: trying again at once, with no descriptor to be had, would spin.
   bool note_accept_error(int error, Instant now);
@@ -52,12 +56,13 @@ class SocketTransport : public Transport {
   const Descriptor wake_event_;  // watched for edges, so never read
 
  private:
-  struct Dealt {
+  struct Accepted {
     Descriptor socket;
     Listener listener;
   };
 
-  void open(Dealt dealt);
+  void open(Accepted accepted);
+  StreamId add_socket(Descriptor socket);
 
   std::vector<Descriptor> sockets_;
   std::vector<StreamId> free_streams_;
@@ -65,7 +70,7 @@ class SocketTransport : public Transport {
   std::size_t next_shard_ = 0;
   Instant accept_rests_until_;
   Counter accept_failures_;
-  MpscQueue<Dealt> dealt_;  // bounded by the descriptor limit
+  MpscQueue<Accepted> assigned_;  // bounded by the descriptor limit
 };
 
 }  // namespace mx::dataplane

@@ -38,6 +38,21 @@ const char* advice_for_bind(int error) {
   }
 }
 
+void set_option(const Descriptor& socket, int level, int name, int value, const std::string& failure) {
+  or_throw(setsockopt(socket.get(), level, name, &value, sizeof value), failure);
+}
+
+void set_stream_options(const Descriptor& socket, const std::string& failure) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1, failure);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1, failure);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30, failure);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10, failure);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6, failure);
+}
+
+// Loopback has no queue to protect, and pacing (BBR's) would arm a timer for each packet. Every user may ask for Reno.
+void use_reno(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4); }
+
 }  // namespace
 
 Descriptor listen_on(const std::string& host, std::uint16_t port) {
@@ -50,25 +65,33 @@ Descriptor listen_on(const std::string& host, std::uint16_t port) {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, &freeaddrinfo);
 
   Descriptor listener(or_throw(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), failure));
-  const auto set = [&](int level, int name, int value) {
-    or_throw(setsockopt(listener.get(), level, name, &value, sizeof value), failure);
-  };
-  set(SOL_SOCKET, SO_REUSEADDR, 1);
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
-  if (found->ai_family == AF_INET6) set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1, failure);
+  set_stream_options(listener, failure);
+  if (found->ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0, failure);
   if (bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0) {
     throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
   }
-  // Loopback has no queue to protect, and pacing (BBR's) would arm a timer for each packet. Every user may ask for
-  // Reno.
-  if (local_address(listener.get()).ip.is_loopback())
-    setsockopt(listener.get(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+  if (local_address(listener.get()).ip.is_loopback()) use_reno(listener);
   or_throw(listen(listener.get(), 65'535), failure);  // the kernel lowers it to net.core.somaxconn
   return listener;
+}
+
+Descriptor connect_to(const proto::SocketAddress& remote) {
+  const std::string failure = "cannot connect to " + remote.to_string();
+  const bool is_v4 = remote.ip.is_v4();
+  Descriptor stream(
+      or_throw(socket(is_v4 ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), failure));
+  set_stream_options(stream, failure);
+  if (remote.ip.is_loopback()) use_reno(stream);
+
+  sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(remote.port)};
+  sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(remote.port)};
+  std::memcpy(&v4.sin_addr, &remote.ip.bytes[12], sizeof v4.sin_addr);
+  std::memcpy(&v6.sin6_addr, remote.ip.bytes.data(), sizeof v6.sin6_addr);
+  const int result = is_v4 ? connect(stream.get(), reinterpret_cast<const sockaddr*>(&v4), sizeof v4)
+                           : connect(stream.get(), reinterpret_cast<const sockaddr*>(&v6), sizeof v6);
+  if (result < 0 && errno != EINPROGRESS) or_throw(result, failure);
+  return stream;
 }
 
 proto::SocketAddress local_address(int socket) {

@@ -1,7 +1,6 @@
-// Listening sockets and socket addresses. Any thread.
+// Listening and connecting sockets, and socket addresses. Any thread.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "proto/descriptor.h"
@@ -11,6 +10,9 @@ namespace mx::dataplane {
 
 // `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Throws std::runtime_error.
 Descriptor listen_on(const std::string& host, std::uint16_t port);
+
+// A non-blocking socket that has begun to connect, with a listener's options. Throws std::system_error.
+Descriptor connect_to(const proto::SocketAddress& remote);
 
 proto::SocketAddress local_address(int socket);
 // Also after a reset, when getpeername() has forgotten it.

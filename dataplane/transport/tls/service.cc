@@ -4,8 +4,9 @@
 
 namespace mx::dataplane::tls {
 
-Service::Service(Credentials credentials, const Limits& limits)
+Service::Service(Credentials credentials, const Limits& limits, Budget& memory)
     : limits(limits),
+      memory(memory),
       credentials_(std::move(credentials)),
       wake_event_(or_throw(eventfd(0, EFD_CLOEXEC), "eventfd")),
       worker_([this] { work(); }) {}

@@ -1,4 +1,5 @@
-// What the TLS transports of all shards share: the credentials, the counters and the thread that does handshakes.
+// What the TLS transports of all shards share: the credentials, the counters, the budget and the thread that does
+// handshakes.
 #pragma once
 
 #include <functional>
@@ -7,8 +8,9 @@
 
 #include "dataplane/clock.h"
 #include "dataplane/counter.h"
+#include "dataplane/memory/budget.h"
 #include "dataplane/transport/tls/failures.h"
-#include "dataplane/transport/tls/session.h"
+#include "dataplane/transport/tls/handshake.h"
 #include "proto/descriptor.h"
 
 namespace mx::dataplane::tls {
@@ -25,7 +27,7 @@ class Service {
  public:
   using Job = std::function<void(const Credentials&)>;
 
-  Service(Credentials credentials, const Limits& limits);
+  Service(Credentials credentials, const Limits& limits, Budget& memory);
   ~Service();
 
   // Any thread but a shard's.
@@ -37,6 +39,7 @@ class Service {
   void offload(Job job);
 
   const Limits limits;
+  Budget& memory;
   Failures failures;
   Counter handshakes;  // completed; written by jobs
 

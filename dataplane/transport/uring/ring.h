@@ -33,6 +33,12 @@ class Ring {
            (IO_URING_READ_ONCE(*ring_.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0;
   }
 
+  bool has_completions() const { return io_uring_cq_ready(&ring_) > 0; }
+
+  // From here on the kernel adds to this eventfd when it has completions, or work deferred for us. The ring's own
+  // descriptor does not become readable for the latter. Returns whether it could be arranged.
+  bool signal_on(int event) { return io_uring_register_eventfd(&ring_, event) == 0; }
+
   // Each submits what is queued, and runs the kernel's deferred work.
   void enter() { io_uring_submit_and_get_events(&ring_); }
   void enter_and_wait(Duration timeout);

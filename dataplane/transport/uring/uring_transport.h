@@ -7,7 +7,8 @@
 
 namespace mx::dataplane {
 
-// Throws std::system_error where io_uring is forbidden or too old.
-std::unique_ptr<SocketTransport> make_uring_transport();
+// `pool` is the shard's. Zero-copy sends keep `max_zero_copy_bytes` of its blocks at most. Throws std::system_error
+// where io_uring is forbidden or too old.
+std::unique_ptr<SocketTransport> make_uring_transport(BlockPool& pool, std::size_t max_zero_copy_bytes);
 
 }  // namespace mx::dataplane

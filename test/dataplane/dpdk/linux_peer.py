@@ -7,7 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import HOST, PATIENCE, BrokerTest, address_in, eventually, shell
+from broker import FLAGS, HOST, PATIENCE, BrokerTest, address_in, eventually, shell
 
 
 class LinuxPeer(BrokerTest):
@@ -92,6 +92,7 @@ class LinuxPeer(BrokerTest):
             message = sender.frame_to(receiver, os.urandom(100_000))
             sender.socket.sendall(message)
             self.assertTrue(message == receiver.read_message())
+        self.assertIn(f"shards: {FLAGS[FLAGS.index('--threads') + 1]}\n", self.log.read_text())
 
     def test_tls_on_a_second_port(self):
         key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))

@@ -7,8 +7,11 @@
 #include <sched.h>
 
 #include <map>
+#include <random>
+#include <set>
 #include <thread>
 
+#include "dataplane/tcp/stack.h"
 #include "dataplane/transport/dpdk/addressing.h"
 #include "dataplane/transport/dpdk/dpdk_transport.h"
 #include "dataplane/transport/dpdk/eal.h"
@@ -45,7 +48,11 @@ struct Events : StreamEvents {
     last_opened = remote.ip.to_string() + (listener == Listener::kTls ? " tls" : " plain");
   }
   std::span<char> input_space(StreamId /*stream*/) override { return space; }
-  void on_data(StreamId stream, std::string_view bytes) override { data[stream] += bytes; }
+  void on_data(StreamId stream, std::string_view bytes) override {
+    EXPECT_TRUE(read_in_this_poll.insert(stream).second) << "input came twice in one poll";
+    data[stream] += bytes;
+    largest_read_bytes = std::max(largest_read_bytes, bytes.size());
+  }
   void on_end(StreamId /*stream*/, bool failed) override { ends.push_back(failed); }
   void on_writable(StreamId /*stream*/) override { ++writable; }
 
@@ -55,6 +62,8 @@ struct Events : StreamEvents {
   std::map<StreamId, std::string> data;
   std::vector<bool> ends;
   int writable = 0;
+  std::set<StreamId> read_in_this_poll;
+  std::size_t largest_read_bytes = 0;
 };
 
 class RingPort : public ::testing::Test, public tcp::Link, public tcp::Application {
@@ -70,16 +79,17 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
     port.emplace(id, plan_port(Port::capabilities(id), kShards, 1500));
     const_cast<PortPlan&>(port->plan()) = plan_port(pretended, kShards, 1500);
     buffers_ = port->free_buffers();
-    exchange.emplace(*port);
+    steering.emplace(*port, kListening);
     for (unsigned shard = 0; shard < kShards; ++shard) {
-      transports[shard] = make_transport(*port, *exchange, shard, server_, kListening, counters[shard]);
+      transports[shard] = make_transport(*port, *steering, shard, server_, memory, counters[shard]);
       transports[shard]->start(events[shard]);
     }
   }
 
   void TearDown() override {
     transports = {};
-    exchange.reset();
+    EXPECT_EQ(memory.used_bytes(), 0);
+    steering.reset();
     for (rte_ring* ring : rings_) {
       for (void* packet = nullptr; rte_ring_dequeue(ring, &packet) == 0;)
         rte_pktmbuf_free(static_cast<rte_mbuf*>(packet));
@@ -96,13 +106,14 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
       for (auto& transport : transports) {
         if (transport) transport->poll(Instant(now));
       }
+      for (Events& own : events) own.read_in_this_poll.clear();
       take_from_device();
       client.advance(now);
     }
   }
 
   // Returns the client's end, and notes the broker's.
-  tcp::Connection& connect(std::uint16_t to = kListening.plain) {
+  tcp::Connection& connect(std::uint16_t to = *kListening.plain) {
     const std::size_t before = events[1].opened.size();
     tcp::Connection& connection = *client.connect({server_.address, to}, now);
     run();
@@ -113,12 +124,13 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
 
   Send write(std::string bytes) {
     std::array<iovec, 2> parts{{{bytes.data(), 1}, {bytes.data() + 1, bytes.size() - 1}}};
-    Send one{stream, parts, bytes.size()};
+    Send one{.stream = stream, .parts = parts, .bytes = bytes.size()};
     transports[owner]->send({&one, 1});
     return one;
   }
 
   bool send(const tcp::OutgoingFrame& frame) override {
+    if (loses()) return true;
     std::string bytes(frame.headers);
     for (const std::string_view piece : frame.payload) bytes += piece;
     rte_mbuf* packet = rte_pktmbuf_alloc(port->pool());
@@ -132,14 +144,16 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
   void on_writable(tcp::Connection& /*connection*/) override {}
   void on_failure(tcp::Connection& /*connection*/, tcp::Failure /*failure*/) override { received += "<failed>"; }
 
+  Budget memory{32 << 20};
   std::optional<Port> port;
-  std::optional<Exchange> exchange;
+  std::optional<Steering> steering;
   std::array<ShardCounters, kShards> counters;
   std::array<Events, kShards> events;
-  std::array<std::unique_ptr<Transport>, kShards> transports;
+  std::array<std::unique_ptr<Source>, kShards> transports;
   tcp::Counters client_counters;
   tcp::Stack client{make_stack_config("192.0.2.1", "", 24, ""), *this, *this, client_counters};
   tcp::Time now = 1s;
+  std::function<bool()> loses = [] { return false; };
   unsigned arrival_queue = 0;
   unsigned owner = 0;
   StreamId stream = 0;
@@ -215,7 +229,7 @@ TEST_F(RingPort, WithRssTheDevicesChoiceStands) {
   for (int count = 0; count < 10; ++count) connect();
   EXPECT_EQ(events[1].opened.size(), 10U);
   // Only ARP crossed, which shard 0 answered.
-  EXPECT_LT(exchange->handed_over(1), 4U);
+  EXPECT_LT(steering->handed_over(1), 4U);
 }
 
 TEST_F(RingPort, EachListenerIsNamedUntilAcceptingStops) {
@@ -225,7 +239,7 @@ TEST_F(RingPort, EachListenerIsNamedUntilAcceptingStops) {
   connect();
   EXPECT_EQ(events[owner].last_opened, "192.0.2.1 plain");
   for (auto& transport : transports) transport->stop_accepting();
-  const tcp::Connection& late = *client.connect({0xc0000202, kListening.plain}, now);
+  const tcp::Connection& late = *client.connect({0xc0000202, *kListening.plain}, now);
   run();
   EXPECT_EQ(late.failure(), tcp::Failure::kRefused);
 }
@@ -297,24 +311,113 @@ TEST_F(RingPort, PacketsForAShardThatDoesNotTurnAreBoundedAndCounted) {
     client.connect({0xc0000202, 9}, now);
     if (count % 50 == 0) run(2);
   }
-  EXPECT_GT(exchange->dropped(0), 0U);
-  EXPECT_LT(exchange->handed_over(0), Port::kHandOverPackets + 10);
+  EXPECT_GT(steering->dropped(0), 0U);
+  EXPECT_LT(steering->handed_over(0), Port::kHandOverPackets + 10);
+}
+
+TEST_F(RingPort, EachShardConnectsWhicheverQueueTheAnswersReach) {
+  open({.queue_pairs = kShards, .hashes_tcp_flows = true, .redirection_table_size = 128});
+  client.listen(7);
+  const proto::IpAddress there = proto::IpAddress::parse("192.0.2.1").value();
+  for (int count = 0; count < 8; ++count) {
+    owner = count % 2;
+    arrival_queue = count / 2 % 2;
+    stream = transports[owner]->connect({there, 7});
+    run();
+    ASSERT_EQ(events[owner].opened.size(), count / 2 + 1U);
+    EXPECT_EQ(events[owner].opened.back(), stream);
+    write("hello");
+    run();
+    EXPECT_EQ(std::exchange(received, {}), "hello");
+  }
+  transports[0]->connect({there, 9});
+  run();
+  EXPECT_EQ(events[0].ends, std::vector{true});
+  EXPECT_THROW(transports[0]->connect({proto::IpAddress::parse("::1").value(), 7}), std::system_error);
+}
+
+// The fixture checks the "once".
+TEST_F(RingPort, InputComesOnceAPollThroughLossAndWithinTheReadLimit) {
+  open();
+  const std::string text = numbered(200'000);
+  for (const std::size_t limit : {SIZE_MAX, std::size_t{16 * 1024}}) {
+    std::vector<std::tuple<tcp::Connection*, unsigned, StreamId>> flows;
+    loses = [] { return false; };
+    for (int count = 0; count < 6; ++count) {
+      tcp::Connection& connection = connect();
+      flows.emplace_back(&connection, owner, stream);
+    }
+    for (unsigned shard = 0; shard < kShards; ++shard) {
+      transports[shard]->limit_reads(limit);
+      events[shard].largest_read_bytes = 0;
+      events[shard].ends.clear();
+    }
+    loses = [random = std::mt19937(1)]() mutable { return random() % 50 == 0; };
+    for (const auto& [connection, shard, id] : flows) {
+      connection->send(text);
+      connection->shutdown();
+    }
+    for (int round = 0; round < 2000 && events[0].ends.size() + events[1].ends.size() < flows.size(); ++round) run();
+    for (const auto& [connection, shard, id] : flows) EXPECT_TRUE(events[shard].data[id] == text);
+    const std::size_t largest_bytes = std::max(events[0].largest_read_bytes, events[1].largest_read_bytes);
+    EXPECT_GT(largest_bytes, 8000U);
+    EXPECT_LE(largest_bytes, limit);
+  }
+}
+
+TEST_F(RingPort, BuffersAreChargedToTheirStreamsAndKeepToAnEighthOfTheBound) {
+  open();
+  std::vector<std::pair<unsigned, StreamId>> stalled;
+  for (int count = 0; count < 24; ++count) {
+    connect().pause();
+    stalled.emplace_back(owner, stream);
+    for (int round = 0; round < 2; ++round) {
+      write(std::string(600'000, 'x'));
+      run(30);
+    }
+  }
+  std::int64_t sum = 0;
+  for (const auto& [shard, id] : stalled) sum += transports[shard]->held_memory(id).total_bytes();
+  EXPECT_EQ(memory.used_bytes(), sum);
+  EXPECT_GT(sum, memory.limit_bytes() / 16);
+  EXPECT_LT(sum, memory.limit_bytes() / 8 + 24 * 64 * 1024);
+
+  // What is closed lingers until the bound is passed, and no longer.
+  for (const auto& [shard, id] : stalled) transports[shard]->close(id);
+  run();
+  EXPECT_GT(memory.used_bytes(), memory.limit_bytes() / 16);
+  const std::shared_ptr<void> rest = memory.borrow(memory.limit_bytes());
+  run();
+  EXPECT_EQ(memory.used_bytes(), memory.limit_bytes());
+}
+
+TEST_F(RingPort, OurOwnPauseTimesNobodyOut) {
+  open();
+  connect();
+  loses = [] { return true; };
+  write("before the pause");
+  run(1);
+  now += 1h;
+  transports[owner]->poll(Instant(now));
+  EXPECT_FALSE(transports[owner]->is_dead(stream));
+  for (const tcp::Time end = now + 200s; now < end;) transports[owner]->poll(Instant(now += 100ms));
+  EXPECT_EQ(events[owner].ends, std::vector{true});
 }
 
 // A missed wake-up would sleep for the hour, and the test would time out.
 TEST_F(RingPort, AWakeEndsTheCurrentSleepOrTheNext) {
   open();
-  Counter refused;
-  Queue queue(*port, 0, refused);
   std::atomic<int> slept = 0;
   std::thread waker([&] {
     for (int round = 0; round < 200; ++round) {
-      exchange->wake(0);
+      steering->wake(0);
       slept.wait(round);
     }
   });
   for (int round = 0; round < 200; ++round) {
-    exchange->sleep(0, queue, 1h);
+    pollfd watched = kNotWatched;
+    sleep_on({&watched, 1}, steering->begin_wait(0, 1h, watched));
+    steering->end_wait(0, watched);
     ++slept;
     slept.notify_one();
   }

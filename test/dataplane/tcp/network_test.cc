@@ -207,12 +207,12 @@ TEST_F(Network, FragmentsBadOptionsAndImpossibleSourcesAreCounted) {
 }
 
 TEST_F(Network, AFlowHasOneOwnerAndArpAndIcmpGoToAll) {
-  EXPECT_EQ(audience_of(frame_of({.flags = kSyn})).flow_hash.value(), audience_of(frame_of({.bytes = 9})).flow_hash);
-  EXPECT_TRUE(audience_of(arp_request(kOurAddress)).everyone);
-  EXPECT_TRUE(audience_of(too_big(1, 1000)).everyone);
+  EXPECT_EQ(owner_of(frame_of({.flags = kSyn})).flow_hash.value(), owner_of(frame_of({.bytes = 9})).flow_hash);
+  EXPECT_TRUE(owner_of(arp_request(kOurAddress)).everyone);
+  EXPECT_TRUE(owner_of(too_big(1, 1000)).everyone);
   int upper_half = 0;
   for (peer_port = 40000; peer_port < 40200; peer_port += 2) {
-    upper_half += static_cast<int>(audience_of(frame_of({})).flow_hash.value() >> 31);
+    upper_half += static_cast<int>(owner_of(frame_of({})).flow_hash.value() >> 31);
   }
   EXPECT_NEAR(upper_half, 50, 10);
 }

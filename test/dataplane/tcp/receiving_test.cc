@@ -55,8 +55,8 @@ TEST_F(Receiving, DuplicatesAreReportedOnceAndDeliveredNever) {
 TEST_F(Receiving, TheNumberOfGapsIsBounded) {
   accept();
   for (Position at = 3; at < 1000; at += 2) in({.at = at, .bytes = 1});
-  EXPECT_EQ(counters[Counter::kSegmentsOutOfOrder], Receiver::kMaxIslands);
-  EXPECT_EQ(counters[Counter::kDroppedNoBuffer], 499 - Receiver::kMaxIslands);
+  EXPECT_EQ(counters[Counter::kSegmentsOutOfOrder], Receiver::kMaxOutOfOrderRanges);
+  EXPECT_EQ(counters[Counter::kDroppedNoBuffer], 499 - Receiver::kMaxOutOfOrderRanges);
   EXPECT_EQ(in({.bytes = 1000}), ". 1 ack 1001");
   EXPECT_EQ(received, stream_bytes(1, 1000));
 }

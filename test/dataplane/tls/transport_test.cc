@@ -68,10 +68,31 @@ class TlsTransport : public ::testing::Test, StreamEvents {
     setsockopt(listeners[1].get(), SOL_SOCKET, SO_SNDBUF, &small_bytes, sizeof small_bytes);
     std::unique_ptr<SocketTransport> inner = make_epoll_transport();
     inner->accept_for(std::move(listeners), {inner.get()});
-    transport_ = wrap(std::move(inner), *service_);
+    transport_ = wrap(std::move(inner), *service_, pool_);
     transport_->start(*this);
   }
-  ~TlsTransport() override { service_.reset(); }
+  ~TlsTransport() override {
+    service_.reset();
+    transport_.reset();
+    EXPECT_EQ(used_bytes(), 0);
+  }
+
+  std::int64_t used_bytes() const { return memory_.used_bytes() + pool_.balance_bytes(); }
+
+  // The records that `act` makes the client write, which are not sent.
+  template <typename Act>
+  static std::string records_of(Client& client, Act act) {
+    BIO* const gathered = BIO_new(BIO_s_mem());
+    SSL_set0_wbio(client.ssl.get(), gathered);
+    act();
+    char* bytes = nullptr;
+    const std::size_t size = BIO_get_mem_data(gathered, &bytes);
+    return {bytes, size};
+  }
+
+  void pass(Duration time) {
+    for (const Instant end = now_ + time; now_ < end;) transport_->poll(now_ = std::min(now_ + 50ms, end));
+  }
 
   template <typename Condition>
   void poll_until(Condition condition) {
@@ -115,7 +136,7 @@ class TlsTransport : public ::testing::Test, StreamEvents {
     for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(parts.back().iov_len)) {
       parts.push_back({const_cast<char*>(rest.data()), std::min(rest.size(), random_() % (1 << random_() % 17))});
     }
-    Send send{*client.stream, parts, bytes.size()};
+    Send send{.stream = *client.stream, .parts = parts, .bytes = bytes.size()};
     transport_->send({&send, 1});
     EXPECT_FALSE(send.failed);
     client.writable = send.taken == send.bytes;
@@ -134,8 +155,12 @@ class TlsTransport : public ::testing::Test, StreamEvents {
     EXPECT_EQ(service_->failures.count(static_cast<std::size_t>(failure)), 1U);
   }
 
+  Budget memory_{64 << 20};
+  BlockPool pool_;
+  const Credentials client_context_{SSL_CTX_new(TLS_client_method()), SSL_CTX_free};
+  int reads_ = 0;
   std::optional<Service> service_{std::in_place, make_credentials(),
-                                  Limits{.handshakes_per_shard = 3, .records_per_key = 5}};
+                                  Limits{.handshakes_per_shard = 3, .records_per_key = 5}, memory_};
   std::unique_ptr<Transport> transport_;
   Instant now_{1h};
   std::mt19937_64 random_{1};
@@ -149,11 +174,13 @@ class TlsTransport : public ::testing::Test, StreamEvents {
     static std::vector<char> space(kReadBudgetBytes);
     return space;
   }
-  void on_data(StreamId stream, std::string_view bytes) override { client_of(stream).delivered += bytes; }
+  void on_data(StreamId stream, std::string_view bytes) override {
+    client_of(stream).delivered += bytes;
+    ++reads_;
+  }
   void on_end(StreamId stream, bool failed) override { EXPECT_FALSE(std::exchange(client_of(stream).failed, failed)); }
   void on_writable(StreamId stream) override { client_of(stream).writable = true; }
 
-  const Credentials client_context_{SSL_CTX_new(TLS_client_method()), SSL_CTX_free};
   std::deque<Client> clients_;
   std::uint16_t port_ = 0;
 };
@@ -219,7 +246,7 @@ TEST_F(TlsTransport, AStreamClosedWhileAtTheWorkerLeavesNoTraceOnTheNext) {
 TEST_F(TlsTransport, AHandshakeHasTenSecondsAndAnEstablishedStreamForEver) {
   Client& established = establish();
   Client& stalled = connect();
-  transport_->poll(now_ += 9999ms);
+  pass(9999ms);
   EXPECT_FALSE(stalled.failed);
   now_ += 1ms;
   expect_failure(stalled, Failure::kTimeout);
@@ -256,15 +283,12 @@ TEST_F(TlsTransport, AClientThatLeavesInItsHandshakeIsCounted) {
 TEST_F(TlsTransport, KeyUpdatesAreServedButNotAFloodOfThem) {
   Client& client = establish();
   const auto update_keys = [&](int times) {
-    BIO* const gathered = BIO_new(BIO_s_mem());
-    SSL_set0_wbio(client.ssl.get(), gathered);
-    while (times-- > 0) {
-      SSL_key_update(client.ssl.get(), SSL_KEY_UPDATE_REQUESTED);
-      client.send("x");
-    }
-    char* bytes = nullptr;
-    const std::size_t size = BIO_get_mem_data(gathered, &bytes);
-    client.send_raw({bytes, size});
+    client.send_raw(records_of(client, [&] {
+      while (times-- > 0) {
+        SSL_key_update(client.ssl.get(), SSL_KEY_UPDATE_REQUESTED);
+        client.send("x");
+      }
+    }));
   };
   update_keys(3);
   poll_until([&] { return client.delivered == "xxx"; });
@@ -273,6 +297,123 @@ TEST_F(TlsTransport, KeyUpdatesAreServedButNotAFloodOfThem) {
   EXPECT_EQ(client.received, "answer");
   update_keys(100);
   expect_failure(client, Failure::kBadRecord);
+}
+
+TEST_F(TlsTransport, OurOwnPauseDoesNotCountAgainstAHandshake) {
+  Client& client = connect();
+  transport_->poll(now_ += 1h);
+  poll_until([&] { return SSL_connect(client.ssl.get()) == 1 || client.failed; });
+  client.send("hello");
+  poll_until([&] { return client.delivered == "hello" || client.failed; });
+  EXPECT_FALSE(client.failed);
+}
+
+TEST_F(TlsTransport, EachSuiteCarriesPaddedAndShortRecordsBothWays) {
+  SSL_CTX_set_block_padding(client_context_.get(), 256);
+  for (const char* suite : {"TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"}) {
+    for (const int length : {TLSEXT_max_fragment_length_DISABLED, TLSEXT_max_fragment_length_512}) {
+      SSL_CTX_set_ciphersuites(client_context_.get(), suite);
+      SSL_CTX_set_tlsext_max_fragment_length(client_context_.get(), length);
+      Client& client = establish();
+      EXPECT_STREQ(SSL_get_cipher_name(client.ssl.get()), suite);
+      const std::string bytes = noise(20'000) + std::string(100, '\0');
+      client.send(bytes);
+      poll_until([&] { return client.delivered == bytes; });
+      for (std::string_view rest = bytes; client.received != bytes; transport_->poll(now_)) {
+        if (!rest.empty()) rest.remove_prefix(offer(client, rest));
+        ASSERT_NE(client.read(), SSL_ERROR_SSL);
+      }
+      SSL_shutdown(client.ssl.get());
+      poll_until([&] { return client.failed == false; });
+    }
+  }
+}
+
+TEST_F(TlsTransport, RecordsMayBeCutAnywhere) {
+  Client& client = establish();
+  const std::string bytes = noise(600);
+  const std::string records = records_of(client, [&] {
+    client.send(bytes);
+    SSL_key_update(client.ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
+    client.send("!");
+  });
+  transport_->limit_reads(1);
+  client.send_raw(records);
+  poll_until([&] { return client.delivered == bytes + "!"; });
+  EXPECT_EQ(transport_->held_memory(*client.stream).input_bytes, 0U);
+}
+
+TEST_F(TlsTransport, TheRecordsOfOneReadAreDeliveredTogether) {
+  Client& client = establish();
+  client.send_raw(records_of(client, [&] {
+    for (int count = 0; count < 100; ++count) client.send("x");
+  }));
+  reads_ = 0;
+  poll_until([&] { return client.delivered.size() == 100; });
+  EXPECT_EQ(reads_, 1);
+}
+
+TEST_F(TlsTransport, NothingOfAChangedRepeatedOrSkippedRecordIsDelivered) {
+  constexpr std::size_t kSize = 5 + 3 + 1 + 16;
+  for (std::size_t damage = 0; damage < kSize + 2; ++damage) {
+    Client& client = establish();
+    std::string records = records_of(client, [&] {
+      for (const char* word : {"one", "two", "six"}) client.send(word);
+    });
+    ASSERT_EQ(records.size(), 3 * kSize);
+    if (damage < kSize) records[kSize + damage] ^= 1;
+    if (damage == kSize) records.insert(0, records, 0, kSize);
+    if (damage == kSize + 1) records.erase(kSize, kSize);
+    client.send_raw(records + std::string(300, '\0'));  // enough for a changed length
+    poll_until([&] { return client.failed.has_value(); });
+    EXPECT_TRUE(*client.failed) << damage;
+    EXPECT_EQ(client.delivered, "one") << damage;
+  }
+}
+
+TEST_F(TlsTransport, ARecordThatIsTooLongIsRefusedByItsHeader) {
+  Client& client = establish();
+  client.send_raw("\x17\x03\x03\x41\x01");
+  expect_failure(client, Failure::kBadRecord);
+}
+
+TEST_F(TlsTransport, HandshakesHalfRecordsAndCiphertextAreChargedToTheirStreams) {
+  Client& shaking = connect();
+  shaking.send_raw("\x16\x03");
+  poll_until([&] { return transport_->held_memory(*shaking.stream).input_bytes >= Handshake::kMemoryBytes; });
+  Client& halfway = establish();
+  EXPECT_EQ(transport_->held_memory(*halfway.stream).input_bytes, 0U);
+  halfway.send_raw(records_of(halfway, [&] { halfway.send(noise(16'000)); }).substr(0, 15'000));
+  poll_until([&] { return transport_->held_memory(*halfway.stream).input_bytes > 15'000; });
+  Client& blocked = establish();
+  offer(blocked, noise(2'000'000));
+  EXPECT_GT(transport_->held_memory(*blocked.stream).other_bytes, 48'000U);
+
+  std::int64_t sum = 0;
+  for (const Client* client : {&shaking, &halfway, &blocked})
+    sum += transport_->held_memory(*client->stream).total_bytes();
+  EXPECT_EQ(used_bytes(), sum);
+  for (const Client* client : {&shaking, &halfway, &blocked}) transport_->close(*client->stream);
+  transport_->poll(now_);
+  EXPECT_EQ(used_bytes(), 0);
+}
+
+TEST_F(TlsTransport, ACrowdOfHalfRecordsDoesNotRunPastTheBound) {
+  std::vector<Client*> crowd(20);
+  for (Client*& client : crowd) client = &establish();
+  std::shared_ptr<void> taken = memory_.borrow(memory_.limit_bytes() - memory_.used_bytes() - 40'000);
+  std::vector<std::string> records;
+  for (Client* client : crowd) {
+    records.push_back(records_of(*client, [&] { client->send(std::string(16'000, 'x')); }));
+    client->send_raw(records.back().substr(0, 15'000));
+  }
+  transport_->poll(now_);
+  EXPECT_LT(used_bytes(), memory_.limit_bytes() + 30'000);
+  taken.reset();
+  for (std::size_t index = 0; index < crowd.size(); ++index) {
+    crowd[index]->send_raw(records[index].substr(15'000));
+    poll_until([&] { return crowd[index]->delivered.size() == 16'000; });
+  }
 }
 
 }  // namespace
