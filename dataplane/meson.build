@@ -10,6 +10,7 @@ uring_dep = dependency('liburing', version: '>=2.3')
 shard_lib = static_library(
   'mx_shard',
   'memory/block_pool.cc',
+  'memory/heap.cc',
   'queue/output_queue.cc',
   'routing/filter_watch.cc',
   'routing/key_cache.cc',

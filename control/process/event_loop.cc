@@ -12,6 +12,7 @@
 #include <csignal>
 #include <thread>
 
+#include "dataplane/memory/heap.h"
 #include "proto/descriptor.h"
 
 namespace mx::control {
@@ -102,6 +103,14 @@ void EventLoop::post(Task task) { asio::post(state_->io, std::move(task)); }
 void EventLoop::run(const Task& take_notices, const std::function<void(int)>& on_signal) {
   state_->doorbell.start([](eventfd_t) {});
   state_->signals.start([on_signal](const signalfd_siginfo& signal) { on_signal(static_cast<int>(signal.ssi_signo)); });
+  // What a worker allocated and another thread freed, such as filters, waits for that worker.
+  every(dataplane::kHeapTrimInterval, [this] {
+    dataplane::trim_heap();
+    if (state_->working > 0) return;
+    for (const std::unique_ptr<asio::thread_pool>& worker : state_->workers) {
+      if (worker) asio::post(*worker, &dataplane::trim_heap);
+    }
+  });
   while (!ended_) {
     take_notices();
     // A bounded share, so that neither notices nor tasks can starve the other.

@@ -6,6 +6,7 @@
 #include "control/process/host.h"
 #include "control/process/network.h"
 #include "control/process/parent_pipe.h"
+#include "dataplane/memory/heap.h"
 #include "proto/text.h"
 
 namespace mx::control {
@@ -35,6 +36,7 @@ int run(const Options& options) {
     for (const std::string& line : describe_open_access(*rules->table)) fmt::print("{}\n", line);
     return 0;
   }
+  dataplane::make_heap_return_pages();
   EventLoop::block_signals();
   end_with_parent_test();
   const log::Session session("mxd", options.log);

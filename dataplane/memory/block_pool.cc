@@ -64,10 +64,15 @@ void BlockPool::release(Block* block) {
 }
 
 void BlockPool::keep(Block* block) {
-  if (block->size_class >= kClasses || kept_bytes_ + block->capacity > kMaxKeptBytes) return ::operator delete(block);
+  if (block->size_class >= kClasses || kept_bytes_ + block->capacity > kMaxKeptBytes) return free(block);
   kept_bytes_ += block->capacity;
   block->next = std::exchange(kept_[block->size_class], block);
   ASAN_POISON_MEMORY_REGION(block->data(), block->capacity);
+}
+
+void BlockPool::free(Block* block) {
+  freed_bytes_ += block->capacity;
+  ::operator delete(block);
 }
 
 void BlockPool::reclaim() {
@@ -86,7 +91,7 @@ void BlockPool::free_class(std::uint32_t size_class) {
   while (Block* const block = kept_[size_class]) {
     kept_[size_class] = block->next;
     kept_bytes_ -= block->capacity;
-    ::operator delete(block);
+    free(block);
   }
 }
 

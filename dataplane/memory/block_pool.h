@@ -57,6 +57,8 @@ class BlockPool {
   void reclaim();
   // Gives the heap what has lain unused since the last call.
   void trim();
+  // What it has given the heap since the last call.
+  std::size_t take_freed_bytes() { return std::exchange(freed_bytes_, 0); }
 
   // Allocated here less freed here: one pool's figure can be negative, and the sum over all is what is in use.
   std::int64_t balance_bytes() const { return balance_bytes_; }
@@ -68,10 +70,12 @@ class BlockPool {
   static constexpr std::size_t kMaxKeptBytes = 16 << 20;
 
   void keep(Block* block);
+  void free(Block* block);
   void free_class(std::uint32_t size_class);
 
   std::array<Block*, kClasses> kept_{};
   std::size_t kept_bytes_ = 0;
+  std::size_t freed_bytes_ = 0;
   std::uint32_t classes_used_ = 0;  // a bit for each
   std::int64_t balance_bytes_ = 0;
 

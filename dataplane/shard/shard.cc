@@ -1,11 +1,12 @@
 #include "dataplane/shard/shard.h"
 
+#include "dataplane/memory/heap.h"
+
 namespace mx::dataplane {
 namespace {
 
 // A shard turns at every tick. Time between two turns beyond this is a pause of its own, such as SIGSTOP or swapping.
 constexpr Duration kLongestGap = std::chrono::milliseconds(200);
-constexpr Duration kTrimInterval = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -77,8 +78,11 @@ void Shard::on_tick() {
   context_.memory.publish();
   reader_.on_tick();
   if (context_.now < next_trim_) return;
-  next_trim_ = context_.now + kTrimInterval;
+  next_trim_ = context_.now + kHeapTrimInterval;
   context_.pool.trim();
+  // Not while traffic flows that needs no fresh memory, since it can take a millisecond.
+  if (context_.pool.take_freed_bytes() > 0 || context_.counters.busy_ns.get() == busy_ns_at_trim_) trim_heap();
+  busy_ns_at_trim_ = context_.counters.busy_ns.get();
 }
 
 void Shard::on_shard_message(unsigned from, const ShardMessage& message) {

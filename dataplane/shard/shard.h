@@ -42,6 +42,7 @@ class Shard final : private StreamEvents {
   Changes changes_{context_, connections_, mail_, writer_, losses_, reader_, liveness_, records_};
   Instant next_tick_;
   Instant next_trim_;
+  std::uint64_t busy_ns_at_trim_ = 0;
 };
 
 }  // namespace mx::dataplane

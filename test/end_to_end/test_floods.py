@@ -83,9 +83,9 @@ class Memory(EndToEndTest):
         self.source, self.sink = self.peer(self.mxd, SOURCE), self.peer(self.mxd, SINK)
         self.peak_at_start = self.peak_bytes()
 
-    def peak_bytes(self):
+    def peak_bytes(self, field="VmHWM:"):
         status = Path("/proc", str(self.mxd.process.pid), "status").read_text().split()
-        return 1024 * int(status[status.index("VmHWM:") + 1])
+        return 1024 * int(status[status.index(field) + 1])
 
     def assert_bounded(self):
         """Each test offers 256 MiB to two shards."""
@@ -109,11 +109,15 @@ class Memory(EndToEndTest):
     @on_each_transport
     def test_a_crowd_of_half_sent_frames_is_shed(self):
         self.start()
-        for half in [self.peer(self.mxd, SOURCE) for _ in range(800)]:
+        crowd = [self.peer(self.mxd, SOURCE) for _ in range(800)]
+        for half in crowd:
             with contextlib.suppress(ConnectionError):
                 half.socket.sendall(wire.header(600_000) + bytes(330_000))
         self.await_metric(self.mxd, "mx_connections_closed_total", 700, reason="memory_limit")
         self.assert_bounded()
+        for half in crowd:
+            half.socket.close()
+        self.mxd.await_that(lambda: self.peak_bytes("VmRSS:") < self.peak_at_start + 12 * MIB, "its memory to fall")
 
     @on_each_transport
     def test_frames_that_never_end_are_shed(self):
