@@ -83,6 +83,9 @@ CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::str
   add_seconds(command, "--warmup", workload.warmup, "Seconds to run before measuring", 0);
   add_seconds(command, "--patience", workload.patience, "Seconds without progress after which the run fails", 0.001);
   auto* library = command.add_flag("--library", workload.library, "Use the SDK, or libnats, instead of raw sockets");
+  add_choice(command, "--client", workload.client, "The SDK's class (threaded); the other two poll on one thread",
+             {{"threaded", SdkClient::kThreaded}, {"polled", SdkClient::kPolled}, {"sync", SdkClient::kSync}})
+      ->needs(library);
   add_count(command, "--idle", workload.idle, "Connections that stay idle meanwhile", 0, 1'000'000)->excludes(library);
   add_count(command, "--spacers", workload.spacers, "Idle connections between senders and receivers, to pick shards", 0,
             1024)
@@ -107,6 +110,7 @@ void add_stream_options(CLI::App& command, Workload& workload) {
   command.add_flag("--whole-messages", workload.whole_messages, "Use the SDK's message objects, not its views")
       ->needs(library);
   command.add_flag("--confirm", workload.confirm, "Use the SDK's confirmed sends")->needs(library);
+  add_count(command, "--senders", workload.senders, "Threads that share the sending client (1)", 1, 64)->needs(library);
   add_count(command, "--window", workload.window, "Most events in flight (512 KiB of payload)", 1, 1 << 22);
   auto* keys = add_count(command, "--keys", workload.keys, "Give the events keys: this many, recurring", 1, 1 << 22);
   auto* whom = add_choice(command, "--whom", workload.whom, "Which consumers get each event (all)",

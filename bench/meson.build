@@ -27,7 +27,14 @@ generator_lib = static_library(
 )
 generator_dep = declare_dependency(link_with: generator_lib, dependencies: generator_deps)
 
-mxbench_sources = files('libraries/mxd.cc', 'libraries/nats.cc', 'relay.cc', 'through_library.cc', 'zeromq_proxy.cc')
+mxbench_sources = files(
+  'libraries/mxd.cc',
+  'libraries/mxd_polling.cc',
+  'libraries/nats.cc',
+  'relay.cc',
+  'through_library.cc',
+  'zeromq_proxy.cc',
+)
 mxbench_deps = [generator_dep, multiplexer_dep, mimalloc_dep, dependency('libnats'), dependency('libzmq')]
 mxbench_args = []
 if dpdk_dep.found()

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <stdexcept>
 
@@ -13,7 +14,10 @@
 namespace mxbench {
 namespace {
 
-// Counts the events that arrive in order, and lets the sender sleep until enough have.
+// The top of an event's number says which sender it is from.
+constexpr int kSenderShift = 56;
+
+// Counts one sender's events that arrive in order, and lets it sleep until enough have.
 class Arrivals {
  public:
   explicit Arrivals(std::size_t payload_bytes) : payload_bytes_(payload_bytes) {}
@@ -21,7 +25,7 @@ class Arrivals {
   // On the receiver's thread.
   void add(std::string_view payload) {
     const std::uint64_t count = count_.load(std::memory_order_relaxed);
-    if (payload.size() != payload_bytes_ || Stamp::at(payload.data()).number != count) {
+    if (payload.size() != payload_bytes_ || Stamp::at(payload.data()).number % (1ULL << kSenderShift) != count) {
       const std::lock_guard lock(mutex_);
       broken_ = true;
       changed_.notify_one();
@@ -36,15 +40,22 @@ class Arrivals {
   }
 
   // On the sender's.
-  void await(std::uint64_t count, Seconds patience) {
+  void await(std::uint64_t count, Seconds patience, Library& library) {
+    for (const auto start = Clock::now(); library.poll() && count_ < count;) {
+      if (Clock::now() - start >= patience) throw missing();
+    }
     std::unique_lock lock(mutex_);
     awaited_ = count;
     if (!changed_.wait_for(lock, patience, [&] { return broken_ || count_ >= count; }) || broken_) {
-      throw std::runtime_error(fmt::format("lost or out of order: message {} did not come in its turn", count_.load()));
+      throw missing();
     }
   }
 
  private:
+  std::runtime_error missing() const {
+    return std::runtime_error(fmt::format("lost or out of order: message {} did not come in its turn", count_.load()));
+  }
+
   std::size_t payload_bytes_;
   std::atomic<std::uint64_t> count_ = 0;
   std::atomic<std::uint64_t> awaited_ = 0;
@@ -55,11 +66,19 @@ class Arrivals {
 
 class LibraryRun {
  public:
-  explicit LibraryRun(const Workload& workload)
-      : workload_(workload), payloads_(workload.payload_bytes), arrivals_(workload.payload_bytes) {
-    const auto on_event = [this](std::string_view payload) { arrivals_.add(payload); };
+  explicit LibraryRun(const Workload& workload) : workload_(workload), payloads_(workload.payload_bytes) {
+    const bool polls = workload.client != SdkClient::kThreaded;
+    if (polls &&
+        (workload.system != System::kMxd || workload.senders != 1 || workload.whole_messages || workload.confirm)) {
+      throw std::runtime_error("a polling --client is for mxd, with one sender, views and no confirmations");
+    }
+    while (senders_.size() < workload.senders) senders_.push_back(std::make_unique<Sender>(workload.payload_bytes));
+    const auto on_event = [this](std::string_view payload) {
+      const std::size_t from = payload.size() >= sizeof(Stamp) ? Stamp::at(payload.data()).number >> kSenderShift : 0;
+      senders_[from < senders_.size() ? from : 0]->arrivals.add(payload);
+    };
     if (workload.system == System::kMxd) {
-      library_ = make_mxd_library(workload, on_event);
+      library_ = polls ? make_polling_mxd_library(workload, on_event) : make_mxd_library(workload, on_event);
     } else if (workload.system == System::kNats) {
       library_ = make_nats_library(workload, on_event);
     } else {
@@ -80,17 +99,42 @@ class LibraryRun {
   }
 
  private:
+  struct Sender {
+    explicit Sender(std::size_t payload_bytes) : arrivals(payload_bytes) {}
+
+    Arrivals arrivals;
+    std::uint64_t sent = 0;
+  };
+
   void publish_until(Clock::time_point end) {
-    const std::uint64_t window = window_of(workload_);
+    std::vector<std::future<void>> others;
+    for (std::size_t index = 1; index < senders_.size(); ++index) {
+      others.push_back(std::async(std::launch::async, [this, index, end] { publish_from(index, end); }));
+    }
+    publish_from(0, end);
+    for (std::future<void>& other : others) other.get();
+    library_->flush();
+    sent_ = 0;
+    for (const std::unique_ptr<Sender>& sender : senders_) {
+      sender->arrivals.await(sender->sent, workload_.patience, *library_);
+      sent_ += sender->sent;
+    }
+  }
+
+  // The senders share the window.
+  void publish_from(std::uint64_t index, Clock::time_point end) {
+    Sender& sender = *senders_[index];
+    Payloads payloads(workload_.payload_bytes);
+    const std::uint64_t window = std::max<std::uint64_t>(window_of(workload_) / senders_.size(), 1);
     const std::uint64_t burst = std::max<std::uint64_t>(window / 4, 1);
+    std::uint64_t sent = sender.sent;
     do {
-      arrivals_.await(std::max(sent_ + burst, window) - window, workload_.patience);
-      for (std::uint64_t index = 0; index < burst; ++index) {
-        library_->publish(payloads_.make({Mark::kEvent, sent_++}));
+      sender.arrivals.await(std::max(sent + burst, window) - window, workload_.patience, *library_);
+      for (std::uint64_t count = 0; count < burst; ++count) {
+        library_->publish(payloads.make({Mark::kEvent, index << kSenderShift | sent++}));
       }
     } while (Clock::now() < end);
-    library_->flush();
-    arrivals_.await(sent_, workload_.patience);
+    sender.sent = sent;
   }
 
   void ask_until(Clock::time_point end, Histogram& latency_ns) {
@@ -107,7 +151,7 @@ class LibraryRun {
 
   const Workload& workload_;
   Payloads payloads_;
-  Arrivals arrivals_;
+  std::vector<std::unique_ptr<Sender>> senders_;
   std::uint64_t sent_ = 0;
   std::unique_ptr<Library> library_;  // Last, so that its threads end before what they use.
 };

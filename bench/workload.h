@@ -17,6 +17,7 @@ using Seconds = std::chrono::duration<double>;
 
 enum class System { kMxd, kNats, kRedis, kZeromq, kRelay };
 enum class Shape { kStream, kRoundTrip, kMixed };
+enum class SdkClient { kThreaded, kPolled, kSync };
 enum class Whom { kAll, kAny, kOwner };
 
 struct Workload {
@@ -31,6 +32,7 @@ struct Workload {
   std::uint32_t idle = 0;     // Connections that only complete their handshake.
   std::uint32_t spacers = 0;  // Idle connections opened between the senders and the receivers.
   bool library = false;       // Through the system's client library, not raw sockets.
+  SdkClient client = SdkClient::kThreaded;
 
   // Round trips.
   std::uint32_t askers = 1;
@@ -45,6 +47,7 @@ struct Workload {
   std::uint32_t patterns = 0;
   std::uint32_t types = 0;               // mxd's events take this many of the rules' extra types in turn.
   std::optional<std::uint32_t> stalled;  // Consumers that never read. When set, the broker may drop for them.
+  std::uint32_t senders = 1;             // Threads that share the sending client.
   bool batch = false;
   bool confirm = false;
   bool whole_messages = false;  // The SDK sends and receives MultiplexerMessage objects, not views.

@@ -1,5 +1,5 @@
 // Two clients of one system, built on its own library: a sender, and a receiver that takes events or echoes requests.
-// Called on the generator thread; the receiver runs on the library's threads.
+// Called on the generator thread; the receiver runs on the library's threads, or in poll().
 #pragma once
 
 #include <functional>
@@ -23,6 +23,8 @@ class Library {
   virtual ~Library() = default;
 
   virtual void publish(std::string_view payload) = 0;
+  // Writes and reads what it can, without waiting. False for a library whose own threads do that.
+  virtual bool poll() { return false; }
   // Returns once all that was published has left the sender, and is confirmed if the workload asks for that.
   virtual void flush() = 0;
   // Returns the reply's payload.
@@ -30,6 +32,7 @@ class Library {
 };
 
 std::unique_ptr<Library> make_mxd_library(const Workload& workload, Library::EventHandler on_event);
+std::unique_ptr<Library> make_polling_mxd_library(const Workload& workload, Library::EventHandler on_event);
 std::unique_ptr<Library> make_nats_library(const Workload& workload, Library::EventHandler on_event);
 
 }  // namespace mxbench

@@ -32,6 +32,7 @@ class Case:
     load: str = ""  # More flags for mxbench.
     broker: str = ""  # More flags for the broker.
     baseline: bool = False  # Runs twice a round, which shows how far a thing differs from itself.
+    raw: bool = False  # Leaves out the workload's --library.
     # The rest is for mxd, and some of it for the Multiplexer.
     shards: int = 1
     second_core: bool = False  # The second shard runs on another core than the first.
@@ -170,13 +171,21 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         for count in (2, 8, 32))),
     Workload("sdk-stream", "100 B, library to library", "stream --library", COSTS, (
         Case("mxd", "SDK"),
+        Case("raw", "the raw generator", raw=True),
+        Case("polled", "SDK, `PolledClient`", load="--client polled"),
+        Case("senders", "SDK, four sending threads", load="--senders 4"),
         Case("whole", "SDK, with `MultiplexerMessage` objects", load="--whole-messages"),
         Case("batched", "SDK, batched", load="--batch"),
         Case("confirmed", "SDK, batched and confirmed", load="--batch --confirm"),
         Case("nats", "libnats", "nats", baseline=True),
     )),
-    Workload("sdk-round-trip", "Round trip, library to library", "round-trip --library", LATENCIES,
-             (Case("mxd", "SDK"), Case("nats", "libnats", "nats", baseline=True))),
+    Workload("sdk-round-trip", "Round trip, library to library", "round-trip --library", (RATE, *LATENCIES), (
+        Case("mxd", "SDK"),
+        Case("raw", "the raw generator", raw=True),
+        Case("polled", "SDK, `PolledClient`", load="--client polled"),
+        Case("sync", "SDK, a polling `SyncClient`", load="--client sync"),
+        Case("nats", "libnats", "nats", baseline=True),
+    )),
     Workload("watched", "100 B, 1→1, monitored and recorded", "stream", COSTS, (
         costed("plain", "plain", baseline=True),
         replace(costed("scraped", "`/metrics` scraped every 100 ms"), scraped=True),

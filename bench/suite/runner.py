@@ -52,7 +52,8 @@ class Progress:
 def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> dict[str, Any]:
     seconds *= workload.length
     with serving(setup, workload, case) as flags:
-        command = [str(setup.mxbench), *shlex.split(f"{workload.load} {case.load}"), *flags, "--json",
+        load = workload.load.replace("--library", "") if case.raw else workload.load
+        command = [str(setup.mxbench), *shlex.split(f"{load} {case.load}"), *flags, "--json",
                    "--seconds", str(seconds), "--warmup", str(seconds * WARMUP_SHARE)]
         output = output_of(pinned({setup.generator_cpu}, command), timeout=2 * seconds + 120)
     figures: dict[str, Any] = json.loads(output)

@@ -5,10 +5,16 @@ echo_constants = custom_target(
 )
 
 echo_programs = []
-foreach role : ['backend', 'client']
+example_sources = {
+  'echo-backend': 'echo/backend.cc',
+  'echo-client': 'echo/client.cc',
+  'busy-service': 'polled/busy_service.cc',
+  'epoll-loop': 'polled/epoll_loop.cc',
+}
+foreach name, source : example_sources
   echo_programs += executable(
-    'example-echo-' + role,
-    'echo' / role + '.cc',
+    'example-' + name,
+    source,
     echo_constants,
     dependencies: multiplexer_dep,
     cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',

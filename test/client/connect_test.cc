@@ -1,4 +1,12 @@
 // Connecting, names, reconnects, liveness and disconnecting, on both clients.
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+#include <fstream>
+
 #include "multiplexer/endpoint.h"
 #include "test/client/support.h"
 
@@ -54,6 +62,38 @@ TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
   EXPECT_EQ(connection.target(), Cluster::Address("broker.test", cluster.address().second));
   EXPECT_EQ(lookups, 2);
   EXPECT_EQ(count_logged("the name does not resolve: not yet"), 1U);
+}
+
+TEST_P(Connecting, ShutdownDoesNotWaitForALookUp) {
+  Gate gate;
+  AnyClient client(GetParam(), kClient,
+                   {.resolver = [&](const std::string&) { return gate.pass(), std::vector<std::string>(); }});
+  client.connect({"broker.test", 1}, 0);
+  ASSERT_TRUE(gate.await_arrivals());
+  client->shutdown();
+  gate.open();
+}
+
+// In a network of its own, whose only ephemeral port is the broker's.
+TEST(SelfConnection, ItIsTakenForARefusalAndLeavesThePortFree) {
+  const pid_t child = fork();
+  if (child == 0) {
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) _exit(77);
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    ifreq loopback{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
+    if (ioctl(listener, SIOCSIFFLAGS, &loopback) != 0) _exit(77);
+    if (!(std::ofstream("/proc/sys/net/ipv4/ip_local_port_range") << "40000 40000" << std::flush)) _exit(77);
+    SyncClient client(kClient);
+    client.connect("127.0.0.1", 40'000);
+    const bool refused = client.connection_error("127.0.0.1", 40'000).find("refused") != std::string::npos;
+    client.shutdown();
+    const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(40'000), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    _exit(refused && bind(listener, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  if (WIFEXITED(status) && WEXITSTATUS(status) == 77) GTEST_SKIP() << "no network namespace can be made here";
+  EXPECT_EQ(status, 0);
 }
 
 TEST_P(Connecting, TheSystemResolvesNamesByDefault) {

@@ -35,5 +35,17 @@ TEST(Example, TheEchoClientGetsItsRepliesAndTheBackendDrainsOnSigterm) {
   EXPECT_EQ(asker.query("hello", kEchoRequest).message(), "HELLO");
 }
 
+TEST(Example, TheEpollLoopIsAnsweredByTheBusyService) {
+  std::ostringstream rules;
+  rules << std::ifstream(from_environment("MX_SOURCE") + "/client/examples/echo/echo.rules").rdbuf();
+  Cluster cluster(rules.str());
+  const std::string programs = from_environment("MX_BIN") + "/example-";
+  Process service({programs + "busy-service", cluster.endpoint()});
+  ASSERT_TRUE(service.wait_for_log("connected to"));
+  Process client({"sh", "-c", R"(printf 'one\ntwo' | "$0" "$1")", programs + "epoll-loop", cluster.endpoint()});
+  EXPECT_EQ(client.wait(), 0);
+  EXPECT_THAT(client.log(), HasSubstr("1: ONE\n2: TWO\n"));
+}
+
 }  // namespace
 }  // namespace sdk_test

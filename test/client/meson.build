@@ -25,6 +25,18 @@ client_tests = executable(
 test('client', client_tests, args: '--gtest_filter=-Example.*', env: test_env, suite: both_sanitizers, timeout: 900)
 test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test_env, depends: echo_programs)
 
+core_tests = executable(
+  'client_core_tests',
+  'core/polled_test.cc',
+  'core/pressure_test.cc',
+  'core/simulation_test.cc',
+  'core/timing_test.cc',
+  dependencies: [site_dep, gtest_main_dep, dependency('gmock')],
+  cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
+  override_options: test_options,
+)
+test('client_core', core_tests, suite: 'asan', timeout: 600)
+
 api_names_test = executable(
   'api_names_test',
   'api_names_test.cc',

@@ -18,16 +18,17 @@ TEST(Token, OnlyTheRightOneGetsIn) {
 
 class Tls : public ::testing::Test {
  protected:
-  // A certificate that is its own authority.
-  void certify(const std::string& name, const std::string& alternative_names) {
-    Process openssl({"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=" + name, "-addext",
-                     "subjectAltName=" + alternative_names, "-out", file(name + ".pem"), "-keyout",
-                     file(name + ".key")});
-    ASSERT_EQ(openssl.wait(), 0);
+  // With no `issuer`, a certificate that is its own authority.
+  void certify(const std::string& name, const std::string& alternative_names, const std::string& issuer = {}) {
+    std::vector<std::string> command = {"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes"};
+    command.insert(command.end(), {"-subj", "/CN=" + name, "-addext", "subjectAltName=" + alternative_names, "-out",
+                                   file(name + ".pem"), "-keyout", file(name + ".key")});
+    if (!issuer.empty()) command.insert(command.end(), {"-CA", file(issuer + ".pem"), "-CAkey", file(issuer + ".key")});
+    ASSERT_EQ(Process(command).wait(), 0);
   }
 
-  void start_broker(std::vector<std::string> flags = {}) {
-    certify("broker", "DNS:localhost");
+  void start_broker(std::vector<std::string> flags = {}, const std::string& issuer = {}) {
+    certify("broker", "DNS:localhost", issuer);
     certify("stranger", "DNS:localhost");
     flags.insert(flags.end(), {"--tls-address", "127.0.0.1:0", "--tls-port-file", file("port"), "--tls-certificate",
                                file("broker.pem"), "--tls-key", file("broker.key")});
@@ -96,6 +97,26 @@ TEST_F(Tls, AFileThatCannotBeUsedIsRefusedByTheConstructor) {
                             {.certificate_file = file("one.pem")},
                             {.certificate_file = file("one.pem"), .key_file = file("two.key")}};
   for (const TlsOptions& tls : bad) EXPECT_THROW(SyncClient(kClient, {.tls = tls}), std::invalid_argument);
+}
+
+TEST_F(Tls, RenewedFilesAreUsedByTheNextConnection) {
+  certify("client", "DNS:client");
+  start_broker({"--tls-client-ca", file("client.pem")});
+  SyncClient client(kClient, {.tls = TlsOptions{file("broker.pem"), file("stranger.pem"), file("stranger.key")}});
+  EXPECT_FALSE(client.connect("localhost", port, kPatience).connected());
+  for (const std::string ending : {".pem", ".key"})
+    std::filesystem::rename(file("client" + ending), file("stranger" + ending));
+  EXPECT_TRUE(client.connect("localhost", port, kPatience).connected());
+}
+
+TEST_F(Tls, ANameMayEndInADotAndTheAuthorityMayBeAnIntermediate) {
+  certify("root", "DNS:root");
+  certify("intermediate", "DNS:intermediate", "root");
+  start_broker({}, "intermediate");
+  SyncClient client(kClient, {.tls = TlsOptions{.ca_file = file("intermediate.pem")},
+                              .resolver = [](const std::string&) { return std::vector<std::string>{"127.0.0.1"}; }});
+  client.connect("localhost.", port, kPatience);
+  EXPECT_EQ(client.connection_error("localhost.", port), "");
 }
 
 }  // namespace

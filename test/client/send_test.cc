@@ -1,7 +1,6 @@
 // The one way that both clients send: holding, room, hand-over, flushes, shutdown and drops.
 #include <cmath>
 
-#include "client/src/engine/ids.h"
 #include "test/client/support.h"
 
 namespace sdk_test {
@@ -157,7 +156,39 @@ TEST_P(Sending, ShutdownDropsAndReportsWhatItCannotWrite) {
     client->shutdown(timeout);
     EXPECT_THAT(client.drops.all(), ElementsAre(DropReason::SHUT_DOWN));
     EXPECT_THAT(client.ends.all(), ElementsAre(0));
+    EXPECT_FALSE(client.flush_all());
   }
+}
+
+TEST_P(Sending, ByDefaultASendWaitsAtTheBoundAndIsDroppedAtItsTimeout) {
+  Cluster cluster(kRules);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  cluster.freeze(0);
+  const std::string_view payload = std::string_view(plug_payload()).substr(1000);
+  for (int count = 0; count < 4; ++count) client->send_span(kToSlow, payload, kForever);
+  EXPECT_EQ(client->dropped(), 0U);
+  client->send_span(kToSlow, payload, kBrief);
+  EXPECT_EQ(client->dropped(), 1U);
+  cluster.thaw(0);
+  client->send_span(kToSlow, payload, kPatience);
+  EXPECT_TRUE(client.flush_all());
+  EXPECT_THAT(client.drops.all(), ElementsAre(DropReason::NO_ROOM));
+}
+
+TEST_P(Sending, WhatAShutdownGivesUpOnInTheKernelIsReported) {
+  Cluster cluster(kRules);
+  FakePeer consumer(cluster, kConsumer);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  cluster.freeze(0);
+  constexpr std::size_t kCount = 2000;
+  for (std::size_t count = 0; count < kCount; ++count) client.post(make(kEvent, std::string(4000, 'x')));
+  client->shutdown(kBrief);
+  EXPECT_GT(client->dropped(), static_cast<std::size_t>(std::ranges::count(client.ends.all(), 0U)));
+  cluster.thaw(0);
+  EXPECT_TRUE(eventually([&] { return consumer.count() + client->dropped() >= kCount; }))
+      << consumer.count() << " + " << client->dropped();
 }
 
 TEST_P(Sending, TheFirstDropIsLoggedAndTheRestAreCounted) {
@@ -204,17 +235,6 @@ TEST_P(Sending, AReceiverDropsARepeatedId) {
   producer.send("last", kEvent);
   EXPECT_THAT(payloads_of(consumer.await(consumer.inbox, 2)), ElementsAre("twice", "last"));
   EXPECT_EQ(count_logged("it has no id"), 1U);
-}
-
-TEST(RecentIds, ExactlyTheLastOnesAreRemembered) {
-  const auto recent = std::make_unique<detail::RecentIds>();
-  for (std::uint64_t count = 0; count < 200'000; ++count) {
-    ASSERT_TRUE(recent->insert(detail::id_for(count)));
-    if (count >= REMEMBERED_MESSAGE_IDS) {
-      ASSERT_FALSE(recent->insert(detail::id_for(count + 1 - REMEMBERED_MESSAGE_IDS)));
-    }
-  }
-  EXPECT_TRUE(recent->insert(detail::id_for(200'000 - 1 - REMEMBERED_MESSAGE_IDS)));
 }
 
 TEST_P(Sending, ASlowConsumerHearsHowManyMessagesItLost) {
@@ -301,6 +321,19 @@ TEST_P(Lanes, ALaneBelongsToTheClientWhoseConnectionItTook) {
   EXPECT_THROW(other.post(make(kEvent), kPatience, lane), std::invalid_argument);
   EXPECT_THROW(other.query(make(kRequest), kPatience, lane), std::invalid_argument);
   EXPECT_THROW(other->send_view({.type = kEvent, .connection = &connection}), std::invalid_argument);
+}
+
+TEST_P(Lanes, ASpanGoesWithAKeyAndThroughALane) {
+  Cluster cluster(kRules, 2);
+  FakePeer consumer({cluster.address(1)}, kConsumer);
+  AnyClient client(GetParam(), kClient);
+  client.connect_all(cluster);
+  const auto lane = std::make_shared<Lane>(client.welcomes.all().at(1), true);
+  for (const std::string& payload : numbered(4)) client->send_span(kEvent, payload, "key", kPatience, lane);
+  EXPECT_EQ(payloads_of(consumer.wait_for(4)), numbered(4));
+  EXPECT_EQ(consumer.received().back().key(), "key");
+  client->disconnect("127.0.0.1", cluster.address(1).second);
+  EXPECT_THROW(client->send_view({.type = kEvent}, kPatience, lane), NotConnected);
 }
 
 }  // namespace

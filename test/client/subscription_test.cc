@@ -54,16 +54,23 @@ TEST_P(Subscribing, AChangeIsAcknowledgedAfterEveryBrokerAndAllThatCameBefore) {
   EXPECT_EQ(consumer.await(consumer.inbox, 201).back().message(), "direct");
 }
 
-TEST_P(Subscribing, BadFiltersAreRefusedByTheCallOrLogged) {
+TEST_P(Subscribing, BadFiltersAreRefusedByTheCallOrWithTheBrokersReason) {
   Cluster cluster(kRules);
   AnyClient consumer(GetParam(), kConsumer);
+  Collected<std::string> reasons;
+  consumer->set_refusal_observer(reasons.adder());
+  const BasicClient::KeyFilters good = {{kEvent, {"eu"}}};
+  consumer->set_key_filters(good);
   consumer.connect_all(cluster);
   EXPECT_THROW(consumer->set_key_filters({{kPing, {"a"}}}), std::invalid_argument);
   EXPECT_THROW(consumer->set_key_filters({{kEvent, {std::string(MAX_KEY_PATTERN_SIZE + 1, 'a')}}}),
                std::invalid_argument);
-  consumer->set_key_filters({{kEvent, {"("}}});
-  EXPECT_TRUE(consumer.until([] { return count_logged("refused the routing and key filters") == 1; }));
+  consumer->set_key_filters({{kEvent, {"*.eu"}}}, [] { ADD_FAILURE() << "acknowledged"; });
+  EXPECT_THAT(consumer.await(reasons, 1), ElementsAre(HasSubstr("*.eu")));
+  EXPECT_THAT(consumer->key_filters_error(), HasSubstr("*.eu"));
+  EXPECT_EQ(count_logged("refused the routing and key filters"), 1U);
   EXPECT_FALSE(consumer->routing_acknowledged());
+  EXPECT_EQ(consumer->key_filters(), good);
 }
 
 TEST_P(Subscribing, ARefusingPeerAnswersARequestWithADeliveryErrorAndStillQueries) {

@@ -1,4 +1,7 @@
 // What only ThreadedClient has: the sink, callbacks, the waiting sends, the bound, and its shutdown.
+#include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <span>
 
 #include "test/client/servers.h"
@@ -303,6 +306,77 @@ TEST_F(Threaded, ClientsAreMovedAndNeverCopied) {
   threaded.clear();
   sync.clear();
   EXPECT_EQ(consumer.wait_for(4).size(), 4U);
+}
+
+TEST_F(Threaded, NoSendHeartbeatOrQueryWaitsForABusySink) {
+  Cluster strict({.rules = kRules, .flags = {"--silence-timeout", "1"}});
+  FakePeer consumer(strict, kConsumer, {.heartbeat_interval = 0.05F});
+  consumer.echo(kOtherEvent, kReply);
+  Gate gate;
+  ThreadedClient client(kBackend, nullptr, {.heartbeat_interval = 0.05F});
+  client.set_view_handler([&](const MessageView&) {
+    for (int count = 0; count < 2; ++count) client.send(make(kEvent));
+    gate.pass();
+  });
+  ASSERT_EQ(client.connect_all(strict.addresses(), kPatience), 1U);
+  client.send(make(kRequest));
+  consumer.wait_for(2);
+  for (int count = 0; count < 2; ++count) client.send(make(kEvent));
+  consumer.wait_for(4);
+  client.send(make(kEvent, plug_payload()));
+  consumer.wait_for(5);
+  const FakePeer silent(strict, kSlowConsumer, {.heartbeat_interval = kForever});
+  ASSERT_TRUE(strict.process().wait_for_log("unregistered connection id=" + std::to_string(silent.instance_id())));
+  EXPECT_EQ(client.send(make(kEvent), kPatience), 1U);
+  EXPECT_TRUE(client.flush_all(kPatience));
+  EXPECT_EQ(client.query("", kOtherEvent, kPatience).outcome, ThreadedClient::REPLIED);
+  EXPECT_THAT(strict.process().log(),
+              ::testing::Not(HasSubstr("unregistered connection id=" + std::to_string(client.instance_id()))));
+  gate.open();
+}
+
+TEST_F(Threaded, ASinksSendsPassTheBoundAndThenItGetsNoMoreUntilThereIsRoom) {
+  FakePeer consumer(cluster, kConsumer);
+  consumer.client().confirm_after_on_message(false);
+  std::atomic<std::size_t> relayed = 0;
+  ThreadedClient relay(kBackend, nullptr, {.max_held_bytes = 2500});
+  relay.set_delivery(kEvent, {.confirm = true, .retry_after = 1000, .timeout = kForever});
+  relay.set_view_handler([&](const MessageView&) {
+    ++relayed;
+    relay.send_span(kEvent, std::string(1000, 'x'));
+  });
+  connect(relay);
+  TestClient producer(cluster, kClient);
+  for (int count = 0; count < 10; ++count) producer.send("", kRequest);
+  consumer.wait_for(3);
+  EXPECT_FALSE(answers_search(cluster, relay.instance_id()));  // its PING came after them all
+  EXPECT_EQ(relayed, 3U);
+  for (std::size_t index = 0; index < 10; ++index) consumer.client().processed(consumer.wait_for(index + 1).at(index));
+  EXPECT_EQ(relay.dropped(), 0U);
+}
+
+TEST_F(Threaded, ItsThreadsLeaveEverySignalToTheProgram) {
+  Gate gate;
+  const auto resolver = [&](const std::string&) { return gate.pass(), std::vector<std::string>(); };
+  PoolServer server(backend::MultiplexerAddresses{{"broker.test", 1}}, kBackend,
+                    PoolServer::Options{.connect_timeout = 0, .client = {.resolver = resolver}});
+  server.connect();
+  ASSERT_TRUE(gate.await_arrivals());
+  std::map<std::string, bool> blocks_sigterm;
+  EXPECT_TRUE(eventually([&] {
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::ifstream status(thread.path() / "status");
+      std::string name, word;
+      std::uint64_t mask = 0;
+      for (status >> word >> name; status >> word && word != "SigBlk:";) {
+      }
+      status >> std::hex >> mask;
+      if (name.starts_with("mx-")) blocks_sigterm[name] = (mask >> (SIGTERM - 1) & 1) != 0;
+    }
+    return blocks_sigterm.size() == 4;
+  }));
+  EXPECT_THAT(blocks_sigterm, Each(::testing::Pair(::testing::_, true)));
+  gate.open();
 }
 
 }  // namespace

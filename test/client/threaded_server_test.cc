@@ -67,19 +67,36 @@ TEST_F(ThreadedServer, ARequestLeftUnansweredIsLoggedAndADeliveryErrorReachesThe
   EXPECT_TRUE(await_logged("neither a reply nor no_response()"));
 }
 
-TEST_F(ThreadedServer, AFullQueueDropsRequestsAndMayDeclineSearches) {
+TEST_F(ThreadedServer, AFullQueueTakesNoMoreUntilThereIsRoomAndAnswersNoSearch) {
   PoolServer& server = start_gated({.queue_size = 2, .decline_searches_when_full = true});
   EXPECT_TRUE(answers_search(cluster, server.instance_id()));
-  client.send("first", kRequest);
-  ASSERT_TRUE(gate.await_arrivals());
-  send_requests(4);
-  EXPECT_TRUE(eventually([&] { return server.dropped() == 2; }));
+  send_requests(5);
+  ASSERT_TRUE(eventually([&] { return server.pending() == 3; }));
   EXPECT_FALSE(answers_search(cluster, server.instance_id()));
+  EXPECT_EQ(server.pending(), 3U);
   gate.open();
-  client.wait_for(3);
-  client.query("", kRequest);
-  EXPECT_THAT(client.payloads(), ElementsAre("first", "0", "1"));
-  EXPECT_GE(count_logged("queue is full"), 1U);
+  EXPECT_EQ(payloads_of(client.wait_for(5)), numbered(5));
+  EXPECT_EQ(server.dropped(), 0U);
+}
+
+TEST_F(ThreadedServer, ABurstFarBeyondTheQueueIsAllHandledByWorkersThatQuery) {
+  constexpr std::size_t kEvents = 20'000;
+  FakePeer helper(cluster, kConsumer);
+  helper.echo(kEvent, kReply);
+  Collected<std::string> handled;
+  PoolServer& server = start({}, [&](const RequestPtr& request) {
+    if (handled.size() == 0) gate.pass();
+    if (handled.size() % 1000 == 0) made->client().query("", kEvent, kPatience).check();
+    EXPECT_LE(made->pending(), 1 + PoolServer::Options().queue_size);
+    request->no_response();
+    handled.add(request->mxmsg().message());
+  });
+  for (const std::string& payload : numbered(kEvents)) client.client().send_span(kRequest, payload);
+  EXPECT_TRUE(client.client().flush_all(kPatience));
+  ASSERT_TRUE(eventually([&] { return server.pending() > PoolServer::Options().queue_size; }));
+  gate.open();
+  EXPECT_TRUE(handled.await(kEvents) == numbered(kEvents));
+  server.close();
 }
 
 TEST_F(ThreadedServer, CloseFinishesTheQueueRefusesTheRestAndEndsServeForever) {

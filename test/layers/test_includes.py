@@ -28,7 +28,6 @@ LAYERS = {
     **stack([], "proto/multiplexer/", "proto/"),
     **stack(["proto/multiplexer/", "proto/"], *DATAPLANE),
     "client/include/": ["proto/multiplexer/"],
-    "client/src/": [*PUBLIC, "proto/"],
     **stack([*PUBLIC, "proto/"], "client/core/", "client/links/", "client/api/"),
     FLOW: [*PUBLIC, "proto/"],
     **library("cluster"),

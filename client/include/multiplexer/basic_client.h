@@ -4,16 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <iterator>
-#include <map>
 #include <memory>
 #include <string>
-#include <type_traits>
 #include <vector>
 
 #include "multiplexer/connection.h"
 #include "multiplexer/defaults.h"
 #include "multiplexer/errors.h"
+#include "multiplexer/event.h"
 #include "multiplexer/log_summary.h"
 #include "multiplexer/message.h"
 #include "multiplexer/options.h"
@@ -23,19 +21,6 @@ namespace multiplexer {
 namespace detail {
 class Driver;
 }
-
-enum class DropReason {
-  NO_ROOM,          // no connection had room for it in time
-  NO_CONNECTION,    // no connection came up in time
-  CONNECTION_LOST,  // its connection ended, and it could take no other
-  SHUT_DOWN,        // the client shut down first
-  NOT_CONFIRMED,    // a confirmed send that nobody confirmed in time
-  FAILED,           // a confirmed send whose consumer failed on it
-};
-
-const char* to_string(DropReason reason);
-
-enum class Confirmed { PROCESSED, FAILED, REFUSED };
 
 // Hears the instance id of each backend that acknowledges a request with REQUEST_RECEIVED.
 using ReceivedCallback = std::function<void(std::uint64_t backend)>;
@@ -53,10 +38,11 @@ class BasicClient {
 
   using Delivery = multiplexer::Delivery;
   using SendCallback = multiplexer::SendCallback;
-  using KeyFilters = std::map<std::uint32_t, std::vector<std::string>>;
+  using KeyFilters = multiplexer::KeyFilters;
   using AcknowledgedCallback = std::function<void()>;
   using DropObserver = std::function<void(std::uint64_t message_id, DropReason reason)>;
   using LossObserver = std::function<void(const LossNotice& notice)>;
+  using RefusalObserver = std::function<void(const std::string& reason)>;
   using ConnectionObserver = std::function<void(const ConnectionWrapper& connection, bool up)>;
 
   // The first kind of drop_lines() that is the program's to use.
@@ -75,17 +61,19 @@ class BasicClient {
   bool disconnect(const std::string& host, std::uint16_t port);
   bool disconnect(const TcpEndpoint& endpoint);
 
-  // Sends without waiting and without allocating: the bytes are copied once, into the frame. Returns the message's id.
-  std::uint64_t send_view(const MessageView& message, float timeout = DEFAULT_TIMEOUT);
+  // Sends without allocating, and waits only at max_held_bytes. The bytes are copied once, into the frame. Returns the
+  // message's id. Throws NotConnected for a pinned lane that is closed.
+  std::uint64_t send_view(const MessageView& message, float timeout = DEFAULT_TIMEOUT, const LanePtr& lane = nullptr);
   // The same for the bytes of a std::span, or of any other contiguous container.
   template <typename Span>
-  std::uint64_t send_span(std::uint32_t type, const Span& payload, float timeout = DEFAULT_TIMEOUT) {
-    static_assert(!std::is_array_v<Span>, "an array's bytes would include a literal's NUL: wrap it in a span or view");
-    MessageView message;
-    message.type = type;
-    message.payload = {reinterpret_cast<const char*>(std::data(payload)),
-                       std::size(payload) * sizeof *std::data(payload)};
-    return send_view(message, timeout);
+  std::uint64_t send_span(std::uint32_t type, const Span& payload, float timeout = DEFAULT_TIMEOUT,
+                          const LanePtr& lane = nullptr) {
+    return send_view(view_of(type, payload), timeout, lane);
+  }
+  template <typename Span>
+  std::uint64_t send_span(std::uint32_t type, const Span& payload, std::string_view key,
+                          float timeout = DEFAULT_TIMEOUT, const LanePtr& lane = nullptr) {
+    return send_view(view_of(type, payload, key), timeout, lane);
   }
   // Answers `request` the way it came.
   void reply_view(const MessageView& request, std::string_view payload, std::uint32_t type);
@@ -95,6 +83,8 @@ class BasicClient {
   void set_key_filters(const KeyFilters& filters, AcknowledgedCallback acknowledged = {});
   Routing routing() const;
   KeyFilters key_filters() const;
+  // Why a broker refused the filters that were set last; else empty. Those before them stay in force.
+  std::string key_filters_error() const;
   bool routing_acknowledged() const;
 
   // From now on a request is answered with DELIVERY_ERROR as it arrives, so that its sender tries elsewhere.
@@ -118,6 +108,8 @@ class BasicClient {
   void set_drop_observer(DropObserver observer);
   // Hears how many messages a broker dropped because this client's queue there was full.
   void set_loss_observer(LossObserver observer);
+  // Hears why a broker refused key filters.
+  void set_refusal_observer(RefusalObserver observer);
   // Hears of each welcome, and of the end of each welcomed connection.
   void set_connection_observer(ConnectionObserver observer);
 

@@ -26,6 +26,8 @@ inline constexpr std::size_t MAX_BATCH_RECORDS = 1024;
 
 inline constexpr std::size_t CONNECTION_QUEUE_SIZE = 1024;
 inline constexpr std::size_t MAX_UNREAD_MESSAGES = 1024;
+inline constexpr std::size_t MAX_UNREAD_BYTES = std::size_t{64} * 1024 * 1024;
+inline constexpr std::size_t DEFAULT_MAX_HELD_BYTES = std::size_t{64} * 1024 * 1024;
 inline constexpr std::size_t REMEMBERED_MESSAGE_IDS = 2048;
 inline constexpr std::size_t REMEMBERED_QUERIES = 131072;
 

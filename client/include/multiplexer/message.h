@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "lib/triple.h"
 #include "multiplexer/Multiplexer.pb.h"
@@ -38,6 +40,18 @@ struct MessageView {
   // A received message as one to keep.
   MultiplexerMessage to_message() const;
 };
+
+// A message to send, over the bytes of a std::span or of any other contiguous container.
+template <typename Span>
+MessageView view_of(std::uint32_t type, const Span& payload, std::optional<std::string_view> key = std::nullopt) {
+  static_assert(!std::is_array_v<Span>, "an array's bytes would include a literal's NUL: wrap it in a span or view");
+  MessageView message;
+  message.type = type;
+  message.payload = {reinterpret_cast<const char*>(std::data(payload)),
+                     std::size(payload) * sizeof *std::data(payload)};
+  message.key = key;
+  return message;
+}
 
 // Throws std::invalid_argument when the payload is no valid `Proto`.
 template <typename Proto>

@@ -26,9 +26,9 @@ struct ClientOptions {
 
   float busy_poll = 0;  // spin this long before each sleep; negative never sleeps
 
-  // ThreadedClient only: a bound on the bytes sent and not yet written or confirmed; 0 for none. At the bound a send
-  // waits, for its timeout at most, and is then dropped as NO_ROOM. It never waits on the io thread.
-  std::size_t max_held_bytes = 0;
+  // A bound on the bytes sent and not yet written or confirmed; 0 for none. At the bound a send waits, for its timeout
+  // at most, and is then dropped as NO_ROOM. In a callback it never waits, and passes the bound.
+  std::size_t max_held_bytes = DEFAULT_MAX_HELD_BYTES;
   bool wait_for_room = true;  // false drops at once
 
   // How long new traffic avoids a broker that came back while another is live, so that its consumers return first.

@@ -44,7 +44,7 @@ class ThreadedClient : public BasicClient {
   void set_search_policy(SearchPolicy policy);
   // False leaves confirm() to the program. By default a confirmed send is confirmed when the sink returns or throws.
   void confirm_after_on_message(bool enabled);
-  // Stops reading, so that a slow consumer leaves its backlog with the brokers. What was read still reaches the sink.
+  // Keeps messages from the sink, so that a slow consumer leaves its backlog with the brokers. Replies still come.
   void pause_receiving();
   void resume_receiving();
 
@@ -70,7 +70,7 @@ class ThreadedClient : public BasicClient {
   void query(const MultiplexerMessage& request, const ConnectionWrapper& connection, Callback callback,
              float timeout = DEFAULT_TIMEOUT, ReceivedCallback received = nullptr);
 
-  // Sends that return at once. The message waits DEFAULT_TIMEOUT for a connection or for room.
+  // Sends that return at once, short of max_held_bytes. The message waits DEFAULT_TIMEOUT for a connection or for room.
   void send(const MultiplexerMessage& message);
   void send(const MultiplexerMessage& message, LanePtr lane, SendCallback done = nullptr);
   void send(const MultiplexerMessage& message, const ConnectionWrapper& connection, SendCallback done = nullptr);

@@ -7,6 +7,7 @@
 
 #include "client/libraries/cluster/checks.h"
 #include "client/libraries/cluster/wire.h"
+#include "lib/thread.h"
 
 namespace multiplexer::cluster {
 namespace {
@@ -31,7 +32,7 @@ CommandRunner::CommandRunner(PartitionOwnership& ownership, CommandHandler handl
   if (!handler_) throw std::invalid_argument("lease group " + ownership.group().context + " needs a handler");
   for (std::size_t index = 0; index < ownership.membership().options().workers; ++index) {
     Worker* worker = workers_.emplace_back(std::make_unique<Worker>()).get();
-    worker->thread = std::thread([this, worker] { work(*worker); });
+    worker->thread = mx::start_thread("mx-command", [this, worker] { work(*worker); });
   }
 }
 

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/thread.h"
 #include "multiplexer/cluster/options.h"
 
 namespace multiplexer::cluster {
@@ -19,7 +20,7 @@ class Ticker {
   // Does nothing when already started or stopped.
   void start() {
     const std::lock_guard lock(mutex_);
-    if (!stopped_ && !thread_.joinable()) thread_ = std::thread([this] { run(); });
+    if (!stopped_ && !thread_.joinable()) thread_ = mx::start_thread("mx-ticker", [this] { run(); });
   }
 
   // The step begins once more after this call, even if it is running now.

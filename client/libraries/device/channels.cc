@@ -12,14 +12,16 @@ Channels::Channels(StateMachine& machine, const Properties& properties, const Cl
       properties_(properties),
       configs_(read_channels(properties)),
       init_timeout_seconds_(properties.number("init-timeout")) {
-  if (client_options.max_held_bytes != 0) {
+  if (client_options.max_held_bytes != 0 && client_options.max_held_bytes != DEFAULT_MAX_HELD_BYTES) {
     throw std::invalid_argument("a channel's capacity bounds what a device holds, and not max_held_bytes");
   }
   if (configs_.empty()) {
     return;
   }
+  ClientOptions unbounded = client_options;
+  unbounded.max_held_bytes = 0;
   const LinkSettings settings{machine, read_peer_type(properties, "peer-type"), properties.number("stop-timeout"),
-                              client_options};
+                              unbounded};
   std::vector<ChannelConfig> bound;
   for (const ChannelConfig& channel : configs_) {
     if (channel.bound) {

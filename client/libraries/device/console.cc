@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "lib/thread.h"
 #include "multiplexer/device/log.h"
 
 namespace multiplexer::device {
@@ -82,7 +83,7 @@ Console::Console(Controller& controller, Options options)
     sigaction(SIGINT, &action, &previous_interrupt_);
     sigaction(SIGTERM, &action, &previous_terminate_);
   }
-  thread_ = std::thread([this, read_keys] { watch(read_keys); });
+  thread_ = mx::start_thread("mx-console", [this, read_keys] { watch(read_keys); });
 }
 
 Console::~Console() {

@@ -7,6 +7,7 @@
 
 #include "client/libraries/device/channels.h"
 #include "client/libraries/device/pacing.h"
+#include "lib/thread.h"
 
 namespace multiplexer::device {
 
@@ -21,6 +22,7 @@ class RateLogger {
       }
     }
     if (!meters_.empty()) {
+      const mx::SignalsBlocked blocked;
       thread_ = std::jthread([this](const std::stop_token& stop) { log_until(stop); });
     }
   }

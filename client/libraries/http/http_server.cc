@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "client/libraries/http/response.h"
+#include "lib/thread.h"
 #include "proto/descriptor.h"
 
 namespace mx {
@@ -100,7 +101,7 @@ class HttpServer::Service {
           cause, "cannot serve HTTP on " + endpoint.address().to_string() + " port " + std::to_string(endpoint.port()));
     }
     port_ = endpoint.port();
-    thread_ = std::thread([this] { run(); });
+    thread_ = mx::start_thread("mx-http", [this] { run(); });
   }
 
   std::uint16_t port() const { return port_; }

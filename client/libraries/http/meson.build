@@ -5,7 +5,7 @@ http_server_lib = static_library(
   'http_server.cc',
   'request_head.cc',
   'response.cc',
-  include_directories: [root_include, http_server_include],
+  include_directories: [root_include, http_server_include, include_directories('../../include')],
   dependencies: asio_dep,
 )
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "client/libraries/flow/routing.h"
+#include "lib/thread.h"
 #include "multiplexer/endpoint.h"
 
 namespace multiplexer::stream {
@@ -18,13 +19,19 @@ flow::Budget inbox_budget(const Route& route) {
                                               : flow::Budget(route.capacity + SLACK, route.capacity_bytes + SLACK * 64);
 }
 
+// The route's capacity is the bound.
+ClientOptions unbounded(ClientOptions options) {
+  options.max_held_bytes = 0;
+  return options;
+}
+
 }  // namespace
 
 Session::Session(Route route)
     : route_(std::move(route)),
       inbox_(inbox_budget(route_)),
       client_(
-          route_.peer_type, [this](const IncomingMessage& incoming) { arrive(incoming); }, route_.client) {
+          route_.peer_type, [this](const IncomingMessage& incoming) { arrive(incoming); }, unbounded(route_.client)) {
   timers_.fill(flow::Clock::time_point::max());
   client_.set_connection_observer(
       [this](const ConnectionWrapper& connection, bool up) { observe_connection(connection, up); });
@@ -48,7 +55,7 @@ void Session::start(bool routed) {
     }
   });
   const std::lock_guard lock(join_mutex_);
-  thread_ = std::thread([self = shared_from_this()] { self->run(); });
+  thread_ = mx::start_thread("mx-stream", [self = shared_from_this()] { self->run(); });
 }
 
 void Session::close() {

@@ -27,7 +27,8 @@ bool check_route(const Route& route, bool exposing) {
                    "capacity and capacity_bytes go from 1 to 2^40");
   require_of_route(route.connect_timeout > 0 || route.connect_timeout < 0,
                    "connect_timeout must be over 0, or negative for none");
-  require_of_route(route.client.max_held_bytes == 0, "capacity_bytes is its bound, and not client.max_held_bytes");
+  require_of_route(route.client.max_held_bytes == 0 || route.client.max_held_bytes == DEFAULT_MAX_HELD_BYTES,
+                   "capacity_bytes is its bound, and not client.max_held_bytes");
   require_of_route(route.to == 0 || (exposing && point_to_point), "`to` is for a point-to-point exposer");
   require_of_route(!(route.batch || route.confirm) || !point_to_point, "batch and confirm are not for point to point");
   return point_to_point;

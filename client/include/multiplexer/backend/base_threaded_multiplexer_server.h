@@ -14,7 +14,7 @@ namespace multiplexer::backend {
 
 struct ThreadedServerOptions {
   std::size_t workers = 1;
-  std::size_t queue_size = 1024;  // requests waiting for a worker; one more is dropped
+  std::size_t queue_size = 1024;  // requests waiting for a worker; the rest stay with the brokers
   bool decline_searches_when_full = false;
   float connect_timeout = DEFAULT_TIMEOUT;
   Routing drain_routing = direct_only_routing();
@@ -86,7 +86,7 @@ class BaseThreadedMultiplexerServer : public Server {
   void set_key_filters(const BasicClient::KeyFilters& filters, BasicClient::AcknowledgedCallback acknowledged = {});
 
   std::size_t pending() const;    // requests queued or in a handler
-  std::uint64_t dropped() const;  // requests that found the queue full
+  std::uint64_t dropped() const;  // requests turned away for want of room: see docs/delivery.md
   std::uint64_t dropped_while_closing() const { return client_.dropped_while_closing(); }
   ThreadedClient& client() { return client_; }
 
@@ -99,6 +99,7 @@ class BaseThreadedMultiplexerServer : public Server {
   struct Pool;
 
   void take(const MessageView& message);
+  void set_full(bool full);
   bool answers_search() const;
   void work();
   void run_handler(const RequestPtr& request);

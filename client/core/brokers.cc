@@ -1,0 +1,211 @@
+// Reconnects, and chooses the connections for new traffic.
+#include "client/core/brokers.h"
+
+#include <algorithm>
+
+#include "client/core/draft.h"
+
+namespace multiplexer::core {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A connection that ends sooner did not show the broker to be healthy, and leaves the back-off as it is.
+constexpr milliseconds kHealthyConnection(1000);
+// Every client that hears a leaving notice reconnects to the brokers it lacks. This is the time they get for it.
+constexpr milliseconds kLeavingGrace(500);
+constexpr milliseconds kShortestRest(250);
+
+// The best comes first.
+enum class Rank { kSettled, kLeaving, kRejoined, kSuspect, kUnused };
+
+Rank rank_of(const Connection& connection, Time now) {
+  const Connection::Health& health = connection.health;
+  if (connection.phase() != Connection::Phase::kLive || now < health.unused_until) return Rank::kUnused;
+  if (health.leaving) return now < health.grace_until ? Rank::kLeaving : Rank::kUnused;
+  if (health.suspect) return Rank::kSuspect;
+  return now < health.settled_at ? Rank::kRejoined : Rank::kSettled;
+}
+
+}  // namespace
+
+Connection& Brokers::connect(const HostAndPort& target) {
+  Broker& broker = brokers_[canonical(target)];
+  if (!broker.tried) broker.target = target;
+  return broker.connection != nullptr ? *broker.connection : attempt(broker);
+}
+
+Connection& Brokers::attempt(Broker& broker) {
+  broker.retry_at = kNever;
+  broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, ++last_link_);
+  broker.connection->health.first = !std::exchange(broker.tried, true);
+  return *broker.connection;
+}
+
+void Brokers::schedule_retry(Broker& broker) {
+  broker.back_off =
+      std::clamp(2 * broker.back_off, duration_of(FIRST_RECONNECT_SECONDS), duration_of(RECONNECT_SECONDS));
+  // Up to a quarter sooner, so that a broker's clients do not all return in the same instant.
+  const Duration jitter(context_.random() % (broker.back_off.count() / 4));
+  context_.due_by(broker.retry_at = context_.now + broker.back_off - jitter);
+}
+
+std::optional<Connection*> Brokers::forget(const HostAndPort& target) {
+  const auto removed = brokers_.extract(canonical(target));
+  return removed.empty() ? std::nullopt : std::optional(removed.mapped().connection);
+}
+
+void Brokers::check_time() {
+  for (auto& [address, broker] : brokers_) {
+    if (broker.retry_at <= context_.now) attempt(broker);
+    context_.due_by(broker.retry_at);
+  }
+  if (rank_at_ <= context_.now) rank();
+  context_.due_by(rank_at_);
+  for (Connection& connection : connections_) connection.check_time();
+}
+
+std::string Brokers::error(const HostAndPort& target) const {
+  const auto found = brokers_.find(canonical(target));
+  if (found == brokers_.end()) return "the client was not given this broker";
+  const Broker& broker = found->second;
+  if (broker.connection != nullptr && broker.connection->phase() == Connection::Phase::kLive) return {};
+  return broker.error.empty() ? "it has not answered yet" : broker.error;
+}
+
+Brokers::Broker* Brokers::broker_of(const Connection& connection) {
+  for (auto& entry : brokers_) {
+    if (entry.second.connection == &connection) return &entry.second;
+  }
+  return nullptr;
+}
+
+void Brokers::connection_up(Connection& connection) {
+  Broker& broker = *broker_of(connection);
+  Connection::Health& health = connection.health;
+  const Time now = context_.now;
+  const Duration rejoin_delay = duration_of(context_.options.rejoin_delay);
+  health.welcomed_at = now;
+  if (!health.first) health.settled_at = after(now, rejoin_delay);
+  if (const Time left_at = std::exchange(broker.left_at, kNever); left_at != kNever) {
+    // Its other clients lost it when we did, and back off as we do: their next attempts come within this time.
+    health.unused_until = now + std::min(rejoin_delay, (now - left_at) * 3 / 2 + kShortestRest);
+    if (now < last_grace_until_) health.unused_until = std::min(health.unused_until, last_grace_until_);
+  }
+  context_.log(LogLevel::kInfo, "connected to " + connection.name());
+  rank();
+}
+
+void Brokers::connection_down(Connection& connection, const std::string& why) {
+  if (Broker* broker = broker_of(connection)) {
+    const Connection::Health& health = connection.health;
+    const bool was_live = health.welcomed_at != kNever;
+    if (health.leaving) {
+      broker->left_at = context_.now;
+      context_.log(LogLevel::kInfo, connection.name() + " has left");
+    } else if (was_live || why != broker->error) {
+      context_.log(LogLevel::kWarning, kConnectionTopic, [&] {
+        return (was_live ? "lost the connection to " : "cannot connect to ") + connection.name() + ": " + why;
+      });
+    }
+    if (health.leaving || (was_live && context_.now - health.welcomed_at >= kHealthyConnection)) {
+      broker->back_off = {};
+    }
+    broker->connection = nullptr;
+    broker->error = why;
+    schedule_retry(*broker);
+  }
+  rank();
+}
+
+void Brokers::rank() {
+  const Time now = context_.now;
+  Rank best = Rank::kSuspect;
+  for (const Connection& connection : connections_) best = std::min(best, rank_of(connection, now));
+
+  chosen_.clear();
+  rank_at_ = kNever;
+  for (Connection& connection : connections_) {
+    if (connection.phase() != Connection::Phase::kLive) continue;
+    Connection::Health& health = connection.health;
+    if (rank_of(connection, now) == best) {
+      chosen_.push_back(&connection);
+    } else if (health.leaving) {
+      health.grace_until = {};  // once passed over, for good
+    }
+    for (const Time change : {health.unused_until, health.settled_at, health.grace_until}) {
+      if (change > now) rank_at_ = std::min(rank_at_, change);
+    }
+  }
+  context_.due_by(rank_at_);
+  context_.changed = new_choice_ = true;
+}
+
+Connection* Brokers::find(const ConnectionWrapper& wrapper) {
+  for (Connection& connection : connections_) {
+    if (connection.wrapper() == wrapper && connection.phase() <= Connection::Phase::kLive) return &connection;
+  }
+  return nullptr;
+}
+
+bool Brokers::is_chosen(const Connection& connection) const {
+  return std::find(chosen_.begin(), chosen_.end(), &connection) != chosen_.end();
+}
+
+bool Brokers::any_takes_new_traffic() const {
+  return std::any_of(connections_.begin(), connections_.end(), takes_new_traffic);
+}
+
+Connection* Brokers::next() {
+  if (Connection* connection = next_with_room()) return connection;
+  return chosen_.empty() ? nullptr : chosen_[turn_ % chosen_.size()];
+}
+
+Connection* Brokers::any_with_room() {
+  for (Connection& connection : connections_) {
+    if (takes_new_traffic(connection) && connection.has_room()) return &connection;
+  }
+  return nullptr;
+}
+
+bool Brokers::any_idle() const {
+  return std::any_of(chosen_.begin(), chosen_.end(), [](const Connection* connection) { return connection->idle(); });
+}
+
+std::size_t Brokers::live_count() const {
+  return std::count_if(connections_.begin(), connections_.end(),
+                       [](const Connection& connection) { return connection.phase() == Connection::Phase::kLive; });
+}
+
+void Brokers::set_suspect(Connection& connection, bool suspect) {
+  if (std::exchange(connection.health.suspect, suspect) != suspect) rank();
+}
+
+void Brokers::use_all_by(Time time) {
+  for (Connection& connection : connections_) {
+    connection.health.unused_until = std::min(connection.health.unused_until, time);
+  }
+  rank();
+}
+
+void Brokers::take_leaving_notice(Connection& connection, std::string_view payload) {
+  LeavingNotice notice;
+  if (!parse_payload(payload, notice) || std::exchange(connection.health.leaving, true)) return;
+  context_.log(LogLevel::kInfo, connection.name() + " is leaving");
+  if (brokers_.size() == 1) return rank();
+
+  for (auto& entry : brokers_) {
+    entry.second.back_off = {};
+    if (entry.second.connection == nullptr) context_.due_by(entry.second.retry_at = context_.now);
+  }
+  const Duration time_left = notice.has_seconds() ? duration_of(static_cast<float>(notice.seconds())) : kForever;
+  last_grace_until_ = context_.now + std::min<Duration>(kLeavingGrace, time_left / 2);
+  connection.health.grace_until = last_grace_until_;
+  use_all_by(last_grace_until_);
+}
+
+void Brokers::remove_ended() {
+  connections_.remove_if([](const Connection& connection) { return connection.phase() == Connection::Phase::kEnded; });
+}
+
+}  // namespace multiplexer::core

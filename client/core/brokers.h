@@ -1,0 +1,97 @@
+// The brokers that a client was given: their connections and reconnects, and which of them take new traffic.
+#pragma once
+
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "client/core/connection.h"
+
+namespace multiplexer::core {
+
+class Brokers {
+ public:
+  Brokers(Context& context, Network& network, OutputBlocks& blocks)
+      : context_(context), network_(network), blocks_(blocks) {}
+
+  // Returns the connection that is live or on its way, or starts one.
+  Connection& connect(const HostAndPort& target);
+  // Stops its reconnects. Nothing when the client did not have it; else its connection, which may be null.
+  std::optional<Connection*> forget(const HostAndPort& target);
+  void forget_all() { brokers_.clear(); }
+  std::string error(const HostAndPort& target) const;
+
+  // Whether no connection can ever come up without another connect().
+  bool none_given() const { return brokers_.empty(); }
+  bool all_closed() const { return connections_.empty(); }
+  std::size_t live_count() const;
+  const std::list<Connection>& connections() const { return connections_; }
+  std::list<Connection>& connections() { return connections_; }
+
+  // The connection behind a wrapper, live or on its way; else null.
+  Connection* find(const ConnectionWrapper& wrapper);
+
+  // Those that new traffic goes to.
+  const std::vector<Connection*>& chosen() const { return chosen_; }
+  bool is_chosen(const Connection& connection) const;
+  // Whether a message that is tied to `connection`, by a lane or as a copy, may still go there.
+  static bool takes_new_traffic(const Connection& connection) {
+    return connection.live() && (!connection.health.leaving || connection.health.grace_until != Time());
+  }
+  bool any_takes_new_traffic() const;
+  // The next chosen connection in turn that has room, or null.
+  Connection* next_with_room() {
+    for (std::size_t tried = 0; tried < chosen_.size(); ++tried) {
+      if (++turn_ >= chosen_.size()) turn_ = 0;
+      if (chosen_[turn_]->has_room()) return chosen_[turn_];
+    }
+    return nullptr;
+  }
+  // The same, or else a chosen one that is full.
+  Connection* next();
+  // For a message that cannot wait: a live connection with room, chosen or not.
+  Connection* any_with_room();
+  bool any_idle() const;
+
+  // Each of these may change the choice, and then take_new_choice() is true once.
+  void set_suspect(Connection& connection, bool suspect);
+  void use_all_by(Time time);
+  void take_leaving_notice(Connection& connection, std::string_view payload);
+  void connection_up(Connection& connection);
+  void connection_down(Connection& connection, const std::string& why);
+  void check_time();
+  bool take_new_choice() { return std::exchange(new_choice_, false); }
+
+  void remove_ended();
+
+ private:
+  struct Broker {
+    HostAndPort target;                // as it was given
+    Connection* connection = nullptr;  // live or on its way
+    Time retry_at = kNever;
+    Duration back_off{};
+    bool tried = false;
+    Time left_at = kNever;  // when it went after a leaving notice
+    std::string error;
+  };
+
+  Connection& attempt(Broker& broker);
+  void schedule_retry(Broker& broker);
+  Broker* broker_of(const Connection& connection);
+  void rank();
+
+  Context& context_;
+  Network& network_;
+  OutputBlocks& blocks_;
+  std::list<Connection> connections_;
+  std::map<HostAndPort, Broker> brokers_;  // by canonical()
+  std::vector<Connection*> chosen_;        // the live connections of the best rank
+  std::size_t turn_ = 0;
+  LinkId last_link_ = 0;
+  Time rank_at_ = kNever;
+  Time last_grace_until_;
+  bool new_choice_ = false;
+};
+
+}  // namespace multiplexer::core

@@ -1,0 +1,292 @@
+// The life of one connection.
+#include "client/core/connection.h"
+
+#include <array>
+
+#include "client/core/draft.h"
+#include "lib/fork.h"
+#include "multiplexer/endpoint.h"
+#include "proto/reserved.h"
+
+namespace multiplexer::core {
+namespace {
+
+constexpr std::size_t kMostWritePieces = 256;
+// Asking the link what is acknowledged is a system call. One for this much is not felt, and keeps few blocks in use.
+constexpr std::size_t kBytesBetweenChecks = 128 * 1024;
+constexpr std::size_t kRunsBetweenChecks = 128;
+// A close waits this long for a sign of life: more than the time between a broker's heartbeats.
+constexpr Duration kClosingSilence = std::chrono::seconds(4);
+constexpr Duration kClosingCheck = std::chrono::milliseconds(250);
+
+}  // namespace
+
+Connection::Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, LinkId id)
+    : arena(blocks), context_(context), network_(network), id_(id), state_(std::make_shared<ConnectionState>()) {
+  state_->client_id = context.instance_id;
+  state_->fork_generation = mx::fork_generation();
+  state_->target = std::move(target);
+  if (const auto address = SocketAddress::parse(state_->target)) addresses_.push_back(state_->address = *address);
+  wrapper_ = Access::wrap(state_, !addresses_.empty());
+  resolved_wrapper_ = Access::wrap(state_, true);
+  if (try_next_address()) return;
+  try {
+    lookup_ = network_.look_up(state_->target);
+  } catch (const std::runtime_error& error) {
+    fail(std::string("cannot look the name up: ") + error.what());
+  }
+}
+
+std::string Connection::name() const { return format_endpoint(state_->target.first, state_->target.second); }
+
+void Connection::set_timer(Time time) { context_.due_by(timer_ = time); }
+
+void Connection::fail(std::string why, bool of_write) {
+  if (!failure_ || (failure_->of_write && !of_write)) failure_ = {std::move(why), of_write};
+  context_.has_failures = true;
+}
+
+bool Connection::try_next_address() {
+  if (next_address_ == addresses_.size()) return false;
+  link_.reset();
+  failure_.reset();
+  take_queue();
+  input_ = {};
+  awaited_frame_bytes_ = written_bytes_ = 0;
+  may_establish_ = readable_ = hung_up_ = blocked_ = write_failed_ = false;
+  phase_ = Phase::kConnecting;
+  set_timer(attempt_deadline_ = after(context_.now, duration_of(context_.options.connect_attempt)));
+  try {
+    link_ = network_.connect(addresses_[next_address_++], state_->target.first, id_);
+  } catch (const std::runtime_error& error) {
+    fail(error.what());
+  }
+  return true;
+}
+
+void Connection::try_same_address() {
+  --next_address_;
+  try_next_address();
+}
+
+void Connection::note_ready(const Readiness& readiness) {
+  may_establish_ = true;
+  readable_ = readable_ || readiness.readable || readiness.hung_up;
+  hung_up_ = hung_up_ || readiness.hung_up;
+  if (readiness.writable && !write_failed_) blocked_ = false;
+}
+
+bool Connection::establish() {
+  if (const Lookup::Result* found = lookup_ != nullptr ? lookup_->result() : nullptr) {
+    addresses_ = found->addresses;
+    if (!try_next_address()) fail("the name does not resolve: " + found->error);
+    lookup_.reset();
+  }
+  if (phase_ != Phase::kConnecting || failure_ || !std::exchange(may_establish_, false)) return false;
+  const Transfer::Status status = link_->establish();
+  if (status == Transfer::kEnded) fail(link_->error());
+  if (status != Transfer::kDone) return false;
+  phase_ = Phase::kGreeting;
+  readable_ = true;  // a handshake may have read ahead
+  heard_at_ = checked_at_ = wrote_at_ = context_.now;
+  silent_for_ = {};
+  if (next_address_ == addresses_.size()) attempt_deadline_ = kNever;  // with no other to try, a slow welcome will do
+  check_liveness();
+  return true;
+}
+
+void Connection::take_welcome(const WelcomeMessage& welcome) {
+  phase_ = Phase::kLive;
+  attempt_deadline_ = kNever;
+  offers_flow_control_ = welcome.offers_flow_control();
+  if (!SocketAddress::parse(state_->target)) state_->address = addresses_[next_address_ - 1];
+  wrapper_ = resolved_wrapper_;
+  state_->multiplexer_id = welcome.id();
+  state_->connection = this;
+  state_->status = ConnectionState::kLive;
+}
+
+void Connection::note_progress() {
+  if (phase_ >= Phase::kLive) context_.progress_at = progress_at_ = context_.now;
+}
+
+bool Connection::read() {
+  const Transfer transfer = link_->read(input_.room(awaited_frame_bytes_, resolved_wrapper_));
+  // A link that has hung up is not ready again, so it is read until it says that it has ended.
+  readable_ =
+      transfer.status == Transfer::kDone || (transfer.status == Transfer::kWait && hung_up_ && transfer.bytes != 0);
+  if (transfer.status == Transfer::kEnded) {
+    if (transfer.bytes != 0) {
+      readable_ = hung_up_ = true;
+    } else if (phase_ == Phase::kGreeting) {
+      fail(link_->error() + " before its welcome (check the peer type, token and TLS)");
+    } else {
+      fail(link_->error());
+    }
+  }
+  if (transfer.bytes == 0) return false;
+  heard_at_ = context_.now;
+  // mxd holds a sender back only for a consumer that is consuming, which may take its messages in rare, large gulps.
+  if (blocked_ && offers_flow_control_) note_progress();
+  input_.commit(transfer.bytes);
+  return true;
+}
+
+void Connection::push(Run&& run) {
+  if (run.ticket != nullptr && run.ticket->state == Ticket::kPending) run.ticket->connection = wrapper_;
+  queued_frames_ += run.frames;
+  queued_bytes_ += run.size();
+  queue_.push(std::move(run));
+  if (!blocked_) context_.has_output = true;
+}
+
+std::uint64_t Connection::push_control(std::uint32_t type, std::string_view payload) {
+  Draft draft(mx::proto::Envelope{.message = payload, .type = type});
+  draft.complete(context_.next_id(), context_.instance_id);
+  char* const frame = arena.reserve(mx::proto::kHeaderBytes + draft.size());
+  draft.write(frame + mx::proto::kHeaderBytes);
+  mx::proto::seal_frame(frame, draft.size(), context_.dialect);
+  push(arena.take(mx::proto::kHeaderBytes + draft.size()));
+  return draft.fields().id;
+}
+
+void Connection::write() {
+  std::array<iovec, kMostWritePieces> pieces;
+  std::size_t count = 0;
+  const char* end = nullptr;
+  for (std::size_t index = 0; index < queue_.size(); ++index) {
+    const std::string_view bytes = queue_[index].bytes().substr(index == 0 ? front_bytes_written_ : 0);
+    if (bytes.data() != end) {
+      if (count == pieces.size()) break;
+      pieces[count++] = {const_cast<char*>(bytes.data()), 0};
+    }
+    pieces[count - 1].iov_len += bytes.size();
+    end = bytes.data() + bytes.size();
+  }
+  const Transfer transfer = link_->write({pieces.data(), count});
+  context_.wrote_at = wrote_at_ = context_.read_clock();
+  context_.changed = true;
+  blocked_ = transfer.status != Transfer::kDone;
+  write_failed_ = transfer.status == Transfer::kEnded;
+  if (write_failed_) fail(link_->error(), true);
+  if (transfer.bytes != 0) note_progress();
+  queued_bytes_ -= transfer.bytes;
+  front_bytes_written_ += transfer.bytes;
+  written_bytes_ += transfer.bytes;
+}
+
+Connection::Written Connection::take_written(Run& run) {
+  if (front_bytes_written_ == 0) return Written::kNothing;
+  const bool whole = queue_.front().size() <= front_bytes_written_;
+  run = whole ? queue_.take() : queue_.front().take_whole_frames(front_bytes_written_);
+  front_bytes_written_ -= run.size();
+  queued_frames_ -= run.frames;
+  if (whole) return Written::kRun;
+  return run.frames != 0 ? Written::kPart : Written::kNothing;
+}
+
+void Connection::keep_until_acknowledged(Run&& run) {
+  run.ticket.reset();
+  run.lane.reset();
+  unacknowledged_.push(std::move(run), written_bytes_ - front_bytes_written_);
+  if (++kept_since_check_ >= kRunsBetweenChecks || written_bytes_ - written_when_checked_ >= kBytesBetweenChecks) {
+    check_acknowledged();
+  }
+}
+
+void Connection::check_acknowledged() {
+  if (acknowledged_bytes_ != written_bytes_) {
+    const std::uint64_t acknowledged =
+        written_bytes_ - std::min<std::uint64_t>(link_->unacknowledged_bytes(), written_bytes_);
+    if (acknowledged > acknowledged_bytes_) {
+      acknowledged_bytes_ = acknowledged;
+      acknowledged_at_ = context_.now;
+      if (blocked_) note_progress();
+    }
+  }
+  written_when_checked_ = written_bytes_;
+  kept_since_check_ = 0;
+  while (!unacknowledged_.empty() && unacknowledged_.front().end <= acknowledged_bytes_) unacknowledged_.pop();
+}
+
+Fifo<Run> Connection::take_queue() {
+  queued_frames_ = queued_bytes_ = front_bytes_written_ = 0;
+  return std::move(queue_);
+}
+
+void Connection::check_time() {
+  if (context_.now < timer_) return context_.due_by(timer_);
+  timer_ = kNever;
+  if (context_.now >= attempt_deadline_) return fail("it did not answer in time");
+  if (phase_ == Phase::kClosing) return check_closing();
+  if (phase_ != Phase::kEnded) check_liveness();
+}
+
+void Connection::check_liveness() {
+  const Time now = context_.now;
+  const Duration interval = duration_of(context_.options.heartbeat_interval);
+  // Only time in which the client listened counts: a SyncClient may go an hour between two calls.
+  const bool silent = !readable_ && heard_at_ <= checked_at_;
+  silent_for_ = silent ? silent_for_ + std::min(now - checked_at_, interval) : Duration::zero();
+  checked_at_ = now;
+  if (silent_for_ >= duration_of(context_.options.silence_timeout)) return fail("the broker was silent for too long");
+  check_acknowledged();
+  if (now >= after(wrote_at_, interval)) {
+    if (live() && idle()) push_control(mx::proto::message_type::kHeartbeat, {});
+    wrote_at_ = now;
+  }
+  set_timer(std::min(after(wrote_at_, interval), attempt_deadline_));
+}
+
+void Connection::end_output(Time deadline, bool patient) {
+  link_->end_output();
+  const Time earliest = context_.now + duration_of(CLOSE_READ_SECONDS);
+  close_deadline_ = std::max(deadline, earliest);
+  closes_patiently_ = patient;
+  acknowledged_at_ = context_.now;
+  set_timer(earliest);
+}
+
+// A socket that is closed with bytes still to send loses them as soon as the broker writes to it.
+void Connection::check_closing() {
+  const Time now = context_.now;
+  check_acknowledged();
+  const bool hopeful = closes_patiently_ && now < acknowledged_at_ + kDefaultTimeout &&
+                       now < std::max(acknowledged_at_, heard_at_) + kClosingSilence;
+  if (unacknowledged_.empty() || (now >= close_deadline_ && !hopeful)) return fail({});
+  set_timer(now + kClosingCheck);
+}
+
+Fifo<Run> Connection::give_up_unacknowledged() {
+  Fifo<Run> lost;
+  if (unacknowledged_.empty()) return lost;
+  check_acknowledged();
+  for (; !unacknowledged_.empty(); unacknowledged_.pop()) {
+    auto& [run, end] = unacknowledged_.front();
+    if (const std::uint64_t begin = end - run.size(); begin < acknowledged_bytes_) {
+      run.take_whole_frames(acknowledged_bytes_ - begin);
+    }
+    lost.push(std::move(run));
+  }
+  if (!lost.empty()) link_->abort();
+  return lost;
+}
+
+void Connection::enter(Phase phase) {
+  phase_ = phase;
+  failure_.reset();
+  state_->status = ConnectionState::kOver;
+  state_->connection = nullptr;
+  attempt_deadline_ = kNever;
+  if (phase == Phase::kBroken) {
+    readable_ = hung_up_ = true;
+    context_.due_by(context_.now);
+  }
+  if (phase != Phase::kEnded) return;
+  timer_ = kNever;
+  unacknowledged_ = {};
+  link_.reset();
+  lookup_.reset();
+}
+
+}  // namespace multiplexer::core

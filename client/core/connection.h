@@ -1,0 +1,211 @@
+// One connection to a broker, from the look-up of its name to its close: its link, its bytes in and out, and whether
+// it is alive. It calls no other part. When it cannot go on it keeps a failure, and the core acts on that.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/core/output.h"
+#include "proto/frame.h"
+
+namespace multiplexer::core {
+
+class Connection {
+ public:
+  enum class Phase : std::uint8_t {
+    kResolving,
+    kConnecting,
+    kGreeting,  // our welcome is out, and the broker's has not come
+    kLive,
+    kBroken,   // a write failed; what the broker sent before is still read
+    kClosing,  // our side is closed, and what is read is dropped
+    kEnded,
+  };
+
+  struct Failure {
+    std::string why;  // empty when the program asked for the end
+    bool of_write = false;
+  };
+
+  Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, LinkId id);
+
+  LinkId id() const { return id_; }
+  Phase phase() const { return phase_; }
+  bool live() const { return phase_ == Phase::kLive; }
+  const ConnectionWrapper& wrapper() const { return wrapper_; }
+  ConnectionState& state() const { return *state_; }
+  std::string name() const;
+  Time heard_at() const { return heard_at_; }
+  // When it last moved bytes, or its broker last showed that it holds them back for a consumer that is consuming.
+  Time progress_at() const { return progress_at_; }
+  bool offers_flow_control() const { return offers_flow_control_; }
+
+  // Getting there.
+  void note_ready(const Readiness& readiness);
+  // True when the link has just come up, and wants our welcome.
+  bool establish();
+  // False when there is none left.
+  bool try_next_address();
+  void try_same_address();
+  void take_welcome(const WelcomeMessage& welcome);
+  void check_time();
+
+  // Reading.
+  bool readable() const { return readable_ && link_ != nullptr && phase_ >= Phase::kGreeting; }
+  bool hung_up() const { return hung_up_; }
+  // False when nothing came. The end of the stream is a failure, which follows the frames that came with it.
+  bool read();
+  // Calls `take` with the body of each whole frame that has been read, until it returns false.
+  template <typename Take>
+  void take_frames(Take take);
+  const InputBlockPtr& input_block() const { return input_.block(); }
+
+  // Writing.
+  bool has_room() const { return queued_frames_ < CONNECTION_QUEUE_SIZE; }
+  bool idle() const { return queue_.empty(); }
+  bool blocked() const { return blocked_; }
+  // Whether to write now, so that only a link that takes no more makes the queue full.
+  bool has_gathered() const { return !blocked_ && (queued_bytes_ >= kGatheredBytes || !has_room()); }
+  // Queues the run, full or not.
+  void push(Run&& run);
+  Run& back() const { return queue_.back(); }
+  void note_joined_frame(std::size_t bytes) {
+    ++queued_frames_;
+    queued_bytes_ += bytes;
+  }
+  // Queues a message for the broker itself, and returns its id.
+  std::uint64_t push_control(std::uint32_t type, std::string_view payload);
+  // One write. take_written() then gives the runs that it finished, or the whole frames at the start of one.
+  void write();
+  enum class Written { kNothing, kPart, kRun };
+  Written take_written(Run& run);
+  // Keeps a written run until the broker's host has it, in case it must be reported after all.
+  void keep_until_acknowledged(Run&& run);
+  // Empties the queue. A frame written in part is among them: the broker never saw it whole.
+  Fifo<Run> take_queue();
+
+  // Ending.
+  void fail(std::string why, bool of_write = false);
+  const std::optional<Failure>& failure() const { return failure_; }
+  // Half-closes. It waits for the broker's end until `deadline`, and if `patient` for longer while it makes progress.
+  void end_output(Time deadline, bool patient);
+  // Aborts the link if the broker's host lacks some of what was written, and returns that.
+  Fifo<Run> give_up_unacknowledged();
+  void enter(Phase phase);
+
+  // The outbox's.
+  FrameArena arena;
+  WaitingQueue waiting;  // what must go here, and found no room
+  // The subscription's.
+  std::uint64_t subscription_confirmed = 0;  // the last change in effect here
+  bool greets_cautiously = false;
+  // The flow's.
+  bool asked_to_pause = false;
+  // The inbox's.
+  std::uint64_t dropped_while_closing = 0;
+
+  // The broker list's: what decides whether new traffic comes here.
+  struct Health {
+    bool first = false;    // of its broker: no attempt came before
+    bool suspect = false;  // silent through a whole stage of a query
+    bool leaving = false;
+    Time welcomed_at = kNever;
+    Time unused_until;
+    Time settled_at;   // used before this only when there is no other
+    Time grace_until;  // leaving, and still used until this when no other has settled
+  } health;
+
+ private:
+  static constexpr std::size_t kGatheredBytes = 96 * 1024;
+
+  struct Unacknowledged {
+    Run run;
+    std::uint64_t end;  // in the stream
+  };
+
+  void set_timer(Time time);
+  void check_liveness();
+  void check_closing();
+  void check_acknowledged();
+  void note_progress();
+  // The next whole frame's body; empty when there is none.
+  std::string_view next_frame(std::string_view unread);
+
+  Context& context_;
+  Network& network_;
+  const LinkId id_;
+  std::shared_ptr<ConnectionState> state_;
+  ConnectionWrapper wrapper_;
+  ConnectionWrapper resolved_wrapper_;  // for received messages; the same as wrapper_ from the welcome on
+  Phase phase_ = Phase::kResolving;
+  std::optional<Failure> failure_;
+  Time timer_ = kNever;
+  Time attempt_deadline_ = kNever;
+  bool offers_flow_control_ = false;
+
+  std::unique_ptr<Lookup> lookup_;
+  std::vector<SocketAddress> addresses_;
+  std::size_t next_address_ = 0;
+  std::unique_ptr<Link> link_;
+  bool may_establish_ = false;
+
+  Fifo<Run> queue_;
+  std::size_t queued_frames_ = 0;
+  std::size_t queued_bytes_ = 0;
+  std::size_t front_bytes_written_ = 0;
+  bool blocked_ = false;
+  bool write_failed_ = false;
+  Time wrote_at_;
+  Time progress_at_;
+
+  Fifo<Unacknowledged> unacknowledged_;
+  std::uint64_t written_bytes_ = 0;
+  std::uint64_t acknowledged_bytes_ = 0;
+  std::uint64_t written_when_checked_ = 0;
+  std::size_t kept_since_check_ = 0;
+  Time acknowledged_at_;
+  Time close_deadline_;
+  bool closes_patiently_ = false;
+
+  InputBuffer input_;
+  std::size_t awaited_frame_bytes_ = 0;
+  bool readable_ = false;
+  bool hung_up_ = false;
+  Time heard_at_;
+  Time checked_at_;
+  Duration silent_for_{};
+};
+
+inline std::string_view Connection::next_frame(std::string_view unread) {
+  using mx::proto::kHeaderBytes;
+  awaited_frame_bytes_ = kHeaderBytes;
+  if (unread.size() < kHeaderBytes) return {};
+  const mx::proto::FrameHeader header = mx::proto::read_header(unread.data());
+  if (header.body_bytes == 0 || header.body_bytes > MAX_MESSAGE_SIZE) [[unlikely]] {
+    fail("it sent a frame of " + std::to_string(header.body_bytes) + " bytes: is it a broker?");
+    return {};
+  }
+  awaited_frame_bytes_ += header.body_bytes;
+  if (unread.size() < awaited_frame_bytes_) return {};
+  const std::string_view body(unread.data() + kHeaderBytes, header.body_bytes);
+  if (mx::proto::checksum(context_.dialect, body) == header.checksum) [[likely]]
+    return body;
+  fail("it sent a frame with a wrong checksum");
+  return {};
+}
+
+template <typename Take>
+void Connection::take_frames(Take take) {
+  const std::string_view all = input_.unread();
+  std::string_view unread = all;
+  for (std::string_view body; !(body = next_frame(unread)).empty();) {
+    unread.remove_prefix(mx::proto::kHeaderBytes + body.size());
+    if (!take(body)) break;
+  }
+  input_.consume(all.size() - unread.size());
+}
+
+}  // namespace multiplexer::core

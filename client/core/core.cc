@@ -1,0 +1,303 @@
+// The turn, and what ties the core's parts together: the changes of a connection, and the shutdown.
+#include "client/core/core.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "lib/fork.h"
+#include "multiplexer/errors.h"
+#include "proto/reserved.h"
+
+namespace multiplexer::core {
+namespace {
+
+using Phase = Connection::Phase;
+
+const ClientOptions& checked(const ClientOptions& options) {
+  const auto require_time = [](float seconds, const char* name) {
+    if (duration_of(seconds) == Duration::zero()) throw std::invalid_argument(std::string(name) + " must not be 0");
+  };
+  require_time(options.connect_attempt, "connect_attempt");
+  require_time(options.heartbeat_interval, "heartbeat_interval");
+  require_time(options.silence_timeout, "silence_timeout");
+  return options;
+}
+
+}  // namespace
+
+Context::Context(const Clock& time, std::uint32_t type, const ClientOptions& settings, std::uint64_t seed)
+    : clock(time),
+      options(checked(settings)),
+      peer_type(type),
+      dialect(settings.legacy_checksum ? mx::proto::Dialect::kLegacy : mx::proto::Dialect::kCurrent),
+      random_counter(seed) {}
+
+void Core::turn(std::span<const Readiness> ready) {
+  context_.read_clock();
+  for (Connection& connection : brokers_.connections()) {
+    for (const Readiness& readiness : ready) {
+      if (readiness.link == connection.id()) connection.note_ready(readiness);
+    }
+    if (connection.phase() < Phase::kGreeting && connection.establish()) subscription_.send_welcome(connection);
+  }
+  update_flow();
+  for (Connection& connection : brokers_.connections()) read(connection);
+  settle();
+  if (context_.now >= context_.due) check_time();
+  update_flow();
+  write();
+  brokers_.remove_ended();
+  for (const Connection& connection : brokers_.connections()) {
+    if (connection.readable() && flow_.may_read(connection)) context_.due_by(context_.now);
+  }
+}
+
+void Core::read(Connection& connection) {
+  // Once, so that the program has its turn. But on to the end of the stream, if it is there: a heartbeat ahead of it
+  // must not let a write go to a dead broker.
+  while (connection.readable() && flow_.may_read(connection) && connection.read()) {
+    if (connection.phase() == Phase::kGreeting) {
+      connection.take_frames([&](std::string_view body) { return take_welcome(connection, body), false; });
+    }
+    if (connection.phase() != Phase::kGreeting) {
+      brokers_.set_suspect(connection, false);
+      inbox_.take_frames(connection);
+      any_leaving_ = any_leaving_ || (connection.health.leaving && !connection.state().left);
+      follow_choice();
+    }
+    if (!connection.hung_up() || (connection.failure() && !connection.failure()->of_write)) return;
+  }
+}
+
+void Core::take_welcome(Connection& connection, std::string_view body) {
+  mx::proto::Envelope envelope;
+  WelcomeMessage welcome;
+  if (!context_.parser.read(body, envelope) || envelope.type != mx::proto::message_type::kWelcome ||
+      !parse_payload(envelope.message, welcome) || welcome.type() != mx::proto::peer_type::kMultiplexer) {
+    return connection.fail("its first frame is not a broker's welcome");
+  }
+  connection.take_welcome(welcome);
+  subscription_.connection_up(connection);
+  brokers_.connection_up(connection);
+  follow_choice();
+  outbox_.refill(connection);
+  queries_.connection_up(connection);
+  context_.tell(Event::CONNECTED).connection = connection.wrapper();
+}
+
+void Core::check_time() {
+  outbox_.write_all();  // first, since what a link takes now is progress
+  context_.due = kNever;
+  brokers_.check_time();
+  follow_choice();
+  settle();
+  batcher_.check_time();
+  outbox_.check_time();
+  unconfirmed_.check_time();
+  confirmer_.check_time();
+  queries_.check_time();
+  follow_choice();
+  ledger_.check_time();
+  if (stopping() && !closed()) context_.due_by(*shutdown_deadline_);
+}
+
+void Core::follow_choice() {
+  if (brokers_.take_new_choice()) outbox_.refill_chosen();
+}
+
+void Core::write() {
+  if (backlog_.empty()) confirmer_.send_owed();
+  do {
+    outbox_.write_all();
+    if (batcher_.has_eager() && brokers_.any_idle()) batcher_.seal_eager();
+    settle();
+  } while (context_.has_output);
+  subscription_.tell_acknowledged(backlog_.consumed());
+}
+
+void Core::settle_connections() {
+  while (std::exchange(context_.has_failures, false)) {
+    for (Connection& connection : brokers_.connections()) {
+      if (connection.failure()) take_failure(connection);
+    }
+  }
+  if (any_leaving_) finish_leaving();
+}
+
+void Core::take_failure(Connection& connection) {
+  const Connection::Failure failure = *connection.failure();
+  if (connection.phase() > Phase::kGreeting) {
+    return end(connection, failure.of_write && connection.live() ? Phase::kBroken : Phase::kEnded, failure.why);
+  }
+  connection.greets_cautiously = subscription_.suspects_filters(connection);
+  if (connection.greets_cautiously) {
+    connection.try_same_address();
+  } else if (!connection.try_next_address()) {
+    return end(connection, Phase::kEnded, failure.why);
+  }
+  subscription_.connection_down(connection);
+}
+
+// A broker that leaves is told when nothing of this client's is left there.
+void Core::finish_leaving() {
+  any_leaving_ = false;
+  for (Connection& connection : brokers_.connections()) {
+    if (!connection.live() || !connection.health.leaving || connection.state().left) continue;
+    if (Brokers::takes_new_traffic(connection) || !connection.idle() || queries_.use(connection) ||
+        unconfirmed_.use(connection)) {
+      any_leaving_ = true;
+      continue;
+    }
+    connection.state().left = true;
+    connection.push_control(mx::proto::message_type::kLeavingDone, {});
+    outbox_.write(connection);
+  }
+}
+
+// `why` is empty when the program asked for the end.
+void Core::end(Connection& connection, Phase phase, const std::string& why) {
+  const Phase before = connection.phase();
+  if (before == Phase::kClosing) {
+    outbox_.report_lost(connection.give_up_unacknowledged(),
+                        stopping() ? DropReason::SHUT_DOWN : DropReason::CONNECTION_LOST);
+  }
+  connection.enter(phase);
+  context_.changed = true;
+  if (before <= Phase::kLive) {
+    brokers_.connection_down(connection, why);
+    follow_choice();
+    outbox_.hand_over(connection);
+  }
+  if (before < Phase::kClosing && phase >= Phase::kClosing) {
+    subscription_.connection_down(connection);
+    queries_.connection_lost(connection);
+    unconfirmed_.connection_lost(connection);
+    if (before >= Phase::kLive) context_.tell(Event::DISCONNECTED).connection = connection.wrapper();
+  }
+  if (phase == Phase::kEnded && connection.dropped_while_closing != 0) {
+    context_.log(LogLevel::kWarning, "dropped " + std::to_string(connection.dropped_while_closing) +
+                                         " messages that came from " + connection.name() +
+                                         " while the connection closed");
+  }
+}
+
+// The polite close; one that is not established is simply ended.
+void Core::close(Connection& connection) {
+  if (connection.phase() >= Phase::kClosing) return;
+  if (!connection.live()) return end(connection, Phase::kEnded, {});
+  outbox_.write(connection);
+  connection.end_output(shutdown_deadline_.value_or(context_.now), closes_patiently_);
+  end(connection, Phase::kClosing, {});
+}
+
+ConnectionWrapper Core::connect(const HostAndPort& target) {
+  context_.read_clock();
+  return brokers_.connect(target).wrapper();
+}
+
+bool Core::disconnect(const HostAndPort& target) {
+  context_.read_clock();
+  const std::optional<Connection*> connection = brokers_.forget(target);
+  if (connection && *connection != nullptr) close(**connection);
+  return connection.has_value();
+}
+
+void Core::check_handles(const LanePtr* lane, const ConnectionWrapper* connection) const {
+  const auto check = [this](const ConnectionWrapper& wrapper) {
+    const ConnectionState* state = Access::state(wrapper);
+    if (state == nullptr || state->client_id == context_.instance_id) return;
+    if (state->fork_generation != mx::fork_generation()) throw UsedAfterFork();
+    throw std::invalid_argument("the lane or connection is another client's");
+  };
+  if (lane != nullptr) {
+    (*lane)->pinned();  // throws in a forked child
+    check(Access::held(**lane));
+  }
+  if (connection != nullptr) check(*connection);
+}
+
+// Frames that wait can pin blocks that are otherwise spent. Those that are spare, being filled, or written and not
+// yet acknowledged are no reason to wait.
+bool Core::has_room_after_all(std::size_t held, std::size_t bytes) const {
+  constexpr std::size_t kBlocksOfAConnection = 32;
+  const std::size_t free_blocks = OutputBlocks::kKeptBlocks + kBlocksOfAConnection * brokers_.connections().size();
+  return held + bytes <= bound_ && blocks_.allocated_bytes() <= bound_ + free_blocks * OutputBlocks::kBlockBytes;
+}
+
+void Core::release() {
+  batcher_.seal_all();
+  confirmer_.send_owed();
+}
+
+void Core::drop_for_want_of_room(const Draft& draft, Token token) {
+  ledger_.report_drop(draft.fields().id, draft.fields().type, DropReason::NO_ROOM);
+  ledger_.tell_end(token, false);
+}
+
+void Core::set_delivery(std::uint32_t type, const std::optional<std::string>& key,
+                        const std::optional<Delivery>& delivery) {
+  check_delivery(type, key, delivery.value_or(Delivery()));
+  batcher_.set(type, key, delivery);
+}
+
+void Core::flush(Token token, Duration timeout, bool failed) {
+  if (closed()) return ledger_.tell_end(token, shutdown_flushed());
+  const std::uint64_t dropped_before = ledger_.dropped();
+  context_.read_clock();
+  release();
+  write();
+  ledger_.flush(token, after(context_.now, timeout), failed || ledger_.dropped() != dropped_before);
+}
+
+void Core::query(const Draft& request, const Asking& asking) {
+  batcher_.seal_all();
+  queries_.start(request, asking);
+  // A backlog may be in the way of the reply.
+  for (const Connection& connection : brokers_.connections()) {
+    if (connection.readable()) context_.due_by(context_.now);
+  }
+}
+
+void Core::confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome) {
+  confirmer_.owe(producer, number, outcome);
+  if (backlog_.empty() && confirmer_.owed() != 0) context_.has_output = true;
+}
+
+void Core::refuse_backlog() {
+  for (; !backlog_.empty(); consume(1)) inbox_.refuse(backlog_.front().front());
+}
+
+void Core::discard_backlog(const char* why) {
+  for (; !backlog_.empty(); consume(1)) inbox_.discard(backlog_.front().front(), why);
+}
+
+void Core::begin_shutdown(Duration timeout) {
+  if (stopping()) return;
+  shutdown_deadline_ = after(context_.read_clock(), timeout);
+  context_.due_by(context_.now);
+  closes_patiently_ = timeout == duration_of(CLOSE_FLUSH_SECONDS);
+  dropped_before_shutdown_ = ledger_.dropped();
+  context_.changed = true;
+  queries_.end_all(Event::SHUT_DOWN);
+  brokers_.use_all_by(context_.now);
+  follow_choice();
+  release();
+  write();
+}
+
+void Core::continue_shutdown() {
+  if (!stopping() || closed()) return;
+  release();
+  write();
+  if (ledger_.entries() != 0 && !brokers_.none_given() && !shutdown_overdue()) return;
+  context_.closed = context_.changed = true;
+  unconfirmed_.drop_all();
+  outbox_.drop_all();
+  subscription_.end_all();
+  brokers_.forget_all();
+  for (Connection& connection : brokers_.connections()) close(connection);
+  brokers_.remove_ended();
+  context_.due_by(context_.now);  // what was left unread is read now
+}
+
+}  // namespace multiplexer::core

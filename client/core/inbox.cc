@@ -1,0 +1,262 @@
+// Sorts arriving messages, and splits batches.
+#include "client/core/inbox.h"
+
+#include "proto/batch.h"
+#include "proto/reserved.h"
+#include "proto/wire_field.h"
+
+namespace multiplexer::core {
+namespace {
+
+namespace message_type = mx::proto::message_type;
+
+[[gnu::always_inline]] inline MessageView received_view(const mx::proto::Envelope& envelope, std::string_view body,
+                                                        const InputBlock& block, std::uint64_t confirmation = 0) {
+  return {.type = envelope.type,
+          .payload = envelope.message,
+          .key = envelope.has_key ? std::optional(envelope.key) : std::nullopt,
+          .workflow = envelope.workflow,
+          .to = envelope.to,
+          .references = envelope.references,
+          .id = envelope.id,
+          .sender = envelope.sender,
+          .connection = &block.connection,
+          .confirmation = confirmation,
+          .serialized = body};
+}
+
+// One number for each record of a valid batch, without parsing it whole. False when the pairs do not add up.
+bool read_confirmation_numbers(std::string_view body, std::size_t records, std::vector<std::uint64_t>& numbers) {
+  constexpr std::uint32_t kField = MultiplexerMessage::kConfirmFieldNumber;
+  numbers.clear();
+  std::uint64_t first = 0;
+  bool has_first = false;
+  const auto add = [&](std::uint64_t value) {
+    if ((has_first = !has_first)) {
+      first = value;
+      return true;
+    }
+    if (value > records - numbers.size()) return false;
+    for (std::uint64_t offset = 0; offset < value; ++offset) numbers.push_back(first + offset);
+    return true;
+  };
+  for (const char* at = body.data(); at != body.end();) {
+    mx::proto::WireField field;
+    at = mx::proto::read_field(at, body.end(), field);
+    if (at == nullptr || (field.tag == mx::proto::number_tag(kField) && !add(field.number))) return false;
+    if (field.tag != mx::proto::bytes_tag(kField)) continue;
+    for (const char* packed = field.bytes.data(); packed != field.bytes.end();) {
+      packed = mx::proto::read_varint(packed, field.bytes.end(), field.number);
+      if (packed == nullptr || !add(field.number)) return false;
+    }
+  }
+  return !has_first && numbers.size() == records;
+}
+
+}  // namespace
+
+Inbox::Intake Inbox::intake() const {
+  if (refusing_) return Intake::kRefuse;
+  if (!flow_.unattended()) return flow_.full() && awaited_ ? Intake::kOverflow : Intake::kKeep;
+  if (to_.queries.any_open()) return Intake::kNotTheReply;
+  return to_.backlog.size() >= MAX_UNREAD_MESSAGES ? Intake::kTooManyUnread : Intake::kKeep;
+}
+
+template <typename MakeView>
+[[gnu::always_inline]] inline void Inbox::admit(const InputBlockPtr& block, std::size_t bytes, MakeView make_view) {
+  if (intake_ != Intake::kKeep) [[unlikely]]
+    return turn_away(make_view());
+  to_.backlog.push(block, bytes, make_view);
+  ++context_.arrived;
+}
+
+void Inbox::turn_away(const MessageView& message) {
+  if (intake_ == Intake::kNotTheReply) return discard(message, "it is not the reply that the query waits for");
+  if (intake_ == Intake::kTooManyUnread) return discard(message, "too many messages are unread");
+  // Nothing tells a lone event from a request, so its sender hears as well.
+  if (intake_ == Intake::kRefuse || !in_batch_ || message.confirmation != 0) refuse(message);
+  if (intake_ == Intake::kOverflow && message.confirmation == 0) ++overflowed_;
+}
+
+[[gnu::always_inline]] inline void Inbox::take(Connection& connection, std::string_view body,
+                                               const mx::proto::Envelope& envelope) {
+  if (envelope.type <= message_type::kLastReserved && take_from_broker(connection, envelope)) return;
+  if (envelope.id == 0) [[unlikely]] {
+    return context_.log(LogLevel::kWarning, kNoIdTopic, [&] {
+      return "dropped a message of type " + std::to_string(envelope.type) + ": it has no id";
+    });
+  }
+  if (!recent_ids_.insert(envelope.id)) return;
+  const InputBlockPtr& block = connection.input_block();
+  if (envelope.has_batch) return take_batch(block, body, envelope);
+  if (envelope.type == message_type::kConfirmation) return to_.unconfirmed.take_confirmation(envelope.message);
+
+  const auto make_view = [&] { return received_view(envelope, body, *block); };
+  if (envelope.references == 0 || !take_answer(block, make_view())) admit(block, body.size(), make_view);
+}
+
+void Inbox::take_frames(Connection& connection) {
+  awaited_ = to_.queries.any_open() || to_.unconfirmed.records() != 0;
+  intake_ = intake();
+  const std::uint64_t overflowed_before = overflowed_;
+  const bool closing = connection.phase() == Connection::Phase::kClosing;
+  connection.take_frames([&](std::string_view body) {
+    mx::proto::Envelope envelope;
+    if (!context_.parser.read(body, envelope)) [[unlikely]] {
+      connection.fail("it sent a frame that is no valid message");
+      return false;
+    }
+    closing ? drop_while_closing(connection, envelope) : take(connection, body, envelope);
+    return true;
+  });
+  if (overflowed_ == overflowed_before) return;
+  Notice& loss = context_.tell(Event::LOST);
+  loss.count = overflowed_ - overflowed_before;
+  loss.total = overflowed_;
+  context_.log(LogLevel::kWarning, kLossTopic, [&] {
+    return "turned away " + std::to_string(overflowed_ - overflowed_before) + " messages from " + connection.name() +
+           ": 64 MiB are unread, and an answer is awaited behind them";
+  });
+}
+
+bool Inbox::take_answer(const InputBlockPtr& block, const MessageView& message) {
+  if (to_.queries.take_answer(message, block)) {
+    if (intake_ == Intake::kNotTheReply) intake_ = intake();  // what follows the reply is for a later receive
+    return true;
+  }
+  return message.type == message_type::kDeliveryError &&
+         (to_.unconfirmed.take_report(message.references) || take_batch_report(message));
+}
+
+bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& envelope) {
+  if (envelope.type == message_type::kHeartbeat || envelope.type == message_type::kWelcome) return true;
+  if (envelope.type == message_type::kPeerStatus) return to_.subscription.take_status(connection, envelope);
+  if (envelope.type == message_type::kPing && envelope.references == 0 && answers_pings_ && flow_.behind() &&
+      !refusing_) {
+    const MessageView ping = received_view(envelope, {}, *connection.input_block());
+    if (ping.sender != 0) outbox_.send_own(answer_to(ping, ping.payload, message_type::kPing));
+    return true;
+  }
+  if (envelope.type != message_type::kLeaving && envelope.type != message_type::kLossNotice) return false;
+  // Any peer can address these types to us, but a broker lets nobody else use its id.
+  if (envelope.sender != connection.state().multiplexer_id) return true;
+
+  LossNotice notice;
+  if (envelope.type == message_type::kLeaving) {
+    to_.brokers.take_leaving_notice(connection, envelope.message);
+  } else if (parse_payload(envelope.message, notice)) {
+    context_.log(LogLevel::kWarning, kLossTopic, [&] {
+      return connection.name() + " dropped " + std::to_string(notice.dropped()) +
+             " messages: this client reads too slowly";
+    });
+    Notice& loss = context_.tell(Event::LOST);
+    loss.connection = connection.wrapper();
+    loss.count = notice.dropped();
+    loss.total = notice.total();
+  }
+  return true;
+}
+
+void Inbox::take_batch(const InputBlockPtr& block, std::string_view body, const mx::proto::Envelope& batch) {
+  const auto log = [&](const char* what) {
+    context_.log(LogLevel::kWarning, kBadBatchTopic, [&] {
+      return std::string("dropped ") + what + ", from " + std::to_string(batch.sender) + ", of type " +
+             std::to_string(batch.type);
+    });
+  };
+  if (batch.type <= message_type::kLastReserved || !mx::proto::split_batch(batch.batch, records_) ||
+      (batch.has_confirm && !read_confirmation_numbers(body, records_.size(), numbers_))) {
+    return log("a batch that is not valid");
+  }
+  if (batch.has_confirm) to_.confirmer.note_route(batch.sender, block->connection);
+
+  in_batch_ = true;
+  for (std::size_t index = 0; index < records_.size(); ++index) {
+    mx::proto::Envelope record;
+    if (!context_.parser.read(records_[index], record) || record.id == 0 ||
+        !mx::proto::belongs_in_batch(record, batch)) {
+      log("a record that does not belong in its batch");
+      continue;
+    }
+    if (batch.has_confirm) {
+      record.sender = batch.sender;
+    } else if (!recent_ids_.insert(record.id)) {
+      continue;
+    }
+    const std::uint64_t number = batch.has_confirm ? numbers_[index] : 0;
+    admit(block, records_[index].size(), [&] { return received_view(record, records_[index], *block, number); });
+  }
+  in_batch_ = false;
+}
+
+// The program sent the records, and never heard of the batch: it gets a report on each.
+bool Inbox::take_batch_report(const MessageView& report) {
+  DeliveryError error;
+  if (!parse_payload(report.payload, error) || !error.original_message().has_batch()) return false;
+  const std::unique_ptr<MultiplexerMessage> batch(error.release_original_message());
+  if (!batch->confirm().empty()) return true;  // an attempt that was overtaken: the drop observer has the last word
+  if (!mx::proto::split_batch(batch->batch(), records_)) return false;
+
+  std::string bodies;
+  std::vector<std::size_t> ends;
+  for (const std::string_view record : records_) {
+    MultiplexerMessage& original = *error.mutable_original_message();
+    if (!parse_payload(record, original)) continue;
+    error.set_packet_id(original.id());
+    const std::string payload = error.SerializeAsString();
+    const mx::proto::Envelope envelope{.id = context_.next_id(),
+                                       .sender = report.sender,
+                                       .to = report.to,
+                                       .references = original.id(),
+                                       .message = payload,
+                                       .workflow = original.workflow(),
+                                       .type = message_type::kDeliveryError};
+    const std::size_t begin = bodies.size();
+    bodies.resize(ends.emplace_back(begin + mx::proto::envelope_bytes(envelope)));
+    mx::proto::write_envelope(bodies.data() + begin, envelope);
+  }
+  const auto block = std::make_shared<InputBlock>(bodies.size(), *report.connection);
+  bodies.copy(block->bytes.get(), bodies.size());
+  std::size_t begin = 0;
+  for (const std::size_t end : ends) {
+    const std::string_view body(block->bytes.get() + begin, end - begin);
+    begin = end;
+    mx::proto::Envelope written;
+    if (context_.parser.read(body, written))
+      admit(block, body.size(), [&] { return received_view(written, body, *block); });
+  }
+  return true;
+}
+
+std::string describe_discard(const MessageView& message, const char* why) {
+  return "dropped message " + std::to_string(message.id) + " of type " + std::to_string(message.type) + ": " + why;
+}
+
+void Inbox::discard(const MessageView& message, const char* why) {
+  context_.log(LogLevel::kWarning, kUnwantedTopic, [&] { return describe_discard(message, why); });
+}
+
+void Inbox::refuse(const MessageView& message) {
+  if (message.confirmation != 0) return to_.confirmer.owe(message.sender, message.confirmation, Confirmed::REFUSED);
+  // Refusing an answer could start a loop, and refusing a search would speak for the other backends too.
+  if (message.references != 0 || message.sender == 0 || message.type == message_type::kSearch) return;
+  DeliveryError error;
+  error.set_packet_id(message.id);
+  error.set_failed_to(context_.instance_id);
+  outbox_.send_own(answer_to(message, error.SerializeAsString(), message_type::kDeliveryError));
+}
+
+void Inbox::drop_while_closing(Connection& connection, const mx::proto::Envelope& envelope) {
+  const bool is_request =
+      envelope.references == 0 && (envelope.type == message_type::kPing || envelope.type == message_type::kSearch);
+  if ((envelope.type <= message_type::kLastReserved && !is_request) ||
+      envelope.type == message_type::kRequestReceived || envelope.type == message_type::kBackendError) {
+    return;
+  }
+  const std::size_t count =
+      envelope.has_batch && mx::proto::split_batch(envelope.batch, records_) ? records_.size() : 1;
+  dropped_while_closing_ += count;
+  connection.dropped_while_closing += count;
+}
+
+}  // namespace multiplexer::core
