@@ -74,14 +74,18 @@ std::string rules_of(const Load& load) {
   return text;
 }
 
+std::shared_ptr<const KeyFilters> compile(const WireFilters& wire) {
+  const SystemClock clock;
+  return std::make_shared<KeyFilters>(wire, FilterLimits{clock});
+}
+
 void join_peers(Shards& shards, const Load& load) {
   WireFilters wire;
   wire.Add()->set_type(kEventType);
   for (unsigned number = 0; number < load.patterns; ++number) wire[0].add_pattern(pattern_number(number));
   shards.join(0, kSenderId, 200, nullptr);
   for (unsigned consumer = 0; consumer < load.consumers; ++consumer) {
-    shards.join(load.shards - 1, 1000 + consumer, 201,
-                load.patterns > 0 ? std::make_shared<KeyFilters>(wire) : nullptr);
+    shards.join(load.shards - 1, 1000 + consumer, 201, load.patterns > 0 ? compile(wire) : nullptr);
   }
 }
 
@@ -119,7 +123,7 @@ void join_as(Shards& shards, unsigned shard, const std::string& greeting) {
   message.ParseFromString(greeting.substr(mx::proto::kHeaderBytes));
   welcome.ParseFromString(message.message());
   shards.join(shard, welcome.id(), welcome.type(),
-              welcome.key_filter().empty() ? nullptr : std::make_shared<KeyFilters>(welcome.key_filter()));
+              welcome.key_filter().empty() ? nullptr : compile(welcome.key_filter()));
 }
 
 // The peers and frames of `mxbench mixed`. An iteration is one event, and a turn reads a burst from each sender.

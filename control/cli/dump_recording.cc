@@ -25,6 +25,8 @@ class RecordingReader {
   const multiplexer::Record& record() const { return record_; }
   const std::string& path() const { return path_; }
   const std::string& damage() const { return damage_; }
+  std::uint64_t gaps() const { return gaps_; }
+  std::uint64_t missing_records() const { return missing_records_; }
 
   // False at the end, and at damage.
   bool advance() {
@@ -42,6 +44,8 @@ class RecordingReader {
       damage_ = offset == 0 ? "this is not a recording" : fmt::format("damaged: no record starts at byte {}", offset);
     }
     if (!damage_.empty() || result != proto::ReadResult::kMessage) return false;
+    gaps_ += record_.has_gap() ? 1 : 0;
+    missing_records_ += record_.gap().records();
     // A file names its broker once, in the header; a tap's records each name theirs.
     if (record_.has_header()) broker_id_ = record_.header().multiplexer_id();
     if (!record_.has_multiplexer_id()) record_.set_multiplexer_id(broker_id_);
@@ -64,6 +68,8 @@ class RecordingReader {
   multiplexer::Record record_;
   std::uint64_t broker_id_ = 0;
   std::string damage_;
+  std::uint64_t gaps_ = 0;
+  std::uint64_t missing_records_ = 0;
 };
 
 struct DumpFlags {
@@ -98,9 +104,12 @@ int dump_recordings(const DumpFlags& flags) {
   }
   int status = kSucceeded;
   for (const RecordingReader& reader : readers) {
-    if (reader.damage().empty()) continue;
-    complain(reader.path() + ": " + reader.damage());
-    status = kFailed;
+    if (reader.gaps() > 0) {
+      complain(fmt::format("{}: incomplete: {} records are missing, in {} gap{}", reader.path(),
+                           reader.missing_records(), reader.gaps(), reader.gaps() == 1 ? "" : "s"));
+    }
+    if (!reader.damage().empty()) complain(reader.path() + ": " + reader.damage());
+    if (reader.gaps() > 0 || !reader.damage().empty()) status = kFailed;
   }
   return status;
 }
@@ -110,7 +119,7 @@ int dump_recordings(const DumpFlags& flags) {
 void add_dump_recording_command(Command& program) {
   const auto flags = std::make_shared<DumpFlags>();
   Command dump = program.subcommand("dump_recording", "Print recordings, merged by time");
-  dump.details("A file that was cut short is printed up to the cut, and the exit status is then 1.");
+  dump.details("The exit status is 1 if a file was cut short, or has a GAP where the broker dropped records.");
   dump.texts("FILE", "", flags->paths, "Recordings; - is standard input").required();
   flags->records.declare(dump);
   dump.action([flags] { return dump_recordings(*flags); });

@@ -24,6 +24,9 @@ class RecordFields {
         return add(record.peer()), multiplexer::PeerEvent::Kind_Name(record.peer().kind());
       case Record::kRules:
         return add(record.rules()), "RULES";
+      case Record::kGap:
+        fields_["records"] = record.gap().records();
+        return "GAP";
       case Record::kRouted:
         add(record.routed());
         return record.routed().has_disposition()
@@ -105,6 +108,7 @@ RecordPrinter::RecordPrinter(const RecordFlags& flags) : names_(flags.rules), js
 }
 
 bool RecordPrinter::wants(const Record& record) const {
+  if (record.has_gap()) return true;  // what is missing may have been wanted
   const multiplexer::RoutedMessage& routed = record.routed();
   if (!types_.empty() && !(record.has_routed() && types_.contains(routed.type()))) return false;
   return peers_.empty() || peers_.contains(record.peer().peer_id()) || peers_.contains(routed.sender()) ||

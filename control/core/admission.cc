@@ -87,6 +87,7 @@ void Admission::adopt_subscription(Member& member) {
   OpenRequest& open = *member.open_request;
   const multiplexer::Routing& routing = open.subscription.routing();
   member.peer.paths = {routing.any(), routing.all(), routing.last_resort()};
+  discard_filters(context_, member);
   member.peer.filters = std::move(open.filters);
   member.wire_filters.Swap(open.subscription.mutable_key_filter());
   member.filter_credit =
@@ -133,8 +134,7 @@ void Admission::on_retired(Member& member, CloseReason reason) {
 
 void Admission::unregister(Member& member, CloseReason reason) {
   member.registered = false;
-  member.peer.filters.reset();
-  member.filter_credit.reset();
+  discard_filters(context_, member);
   context_.registry.remove_peer(member);
   context_.status.change([&](Status& status) { --status.peers[member.peer.type]; });
   const bool is_routine = reason == CloseReason::kPeerClosed || reason == CloseReason::kStopping;

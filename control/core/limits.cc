@@ -40,12 +40,4 @@ void Limits::make_room_for_descriptors() {
   }
 }
 
-void Limits::close_slow_filter(ConnectionHandle connection) {
-  Member* const member = context_.registry.find(connection);
-  if (member == nullptr || member->ending) return;
-  log::error("closing connection id={}: its key patterns are too slow to match; start each with literal text",
-             member->peer.id);
-  context_.close(*member, dataplane::CloseReason::kSlowFilter);
-}
-
 }  // namespace mx::control

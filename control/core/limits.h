@@ -1,4 +1,4 @@
-// Holds the broker to its limits on connections and matching time, by closing whoever must make way. Control thread.
+// Holds the broker to its limits on connections, by closing whoever must make way. Control thread.
 #pragma once
 
 #include "control/core/context.h"
@@ -11,7 +11,6 @@ class Limits {
 
   // After a connection has opened.
   void check_connections();
-  void close_slow_filter(ConnectionHandle connection);
 
  private:
   void make_room_for_descriptors();

@@ -24,6 +24,7 @@ struct OpenRequest {
   std::shared_ptr<void> memory_credit;
   // Filled in by the step that is at work on it.
   multiplexer::WelcomeMessage subscription;
+  std::shared_ptr<void> subscription_credit;
   std::shared_ptr<const dataplane::KeyFilters> filters;
 };
 

@@ -1,36 +1,33 @@
 #include "control/core/subscription.h"
 
 #include <fmt/core.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include "proto/reserved.h"
+#include "proto/wire_field.h"
 
 namespace mx::control {
 namespace {
 
-using google::protobuf::internal::WireFormatLite;
-
 constexpr std::size_t kSmallRequestBytes = 4 * proto::kKiB;
+// A small request that takes longer starts again among the large ones.
+constexpr Duration kSmallCompileTime = std::chrono::milliseconds(5);
 
 // A parsed field takes some 50 bytes and may have come in two, so they are counted first. Returns whether there are
 // no more than a request within the limits has. Bytes that are no protobuf are left for the parser to refuse.
 bool has_few_fields(std::string_view message, std::size_t& fields, std::span<const int> nested = {}) {
   constexpr std::size_t kMaxFields = 2 * (proto::kMaxPatternsPerPeer + proto::kMaxFiltersPerPeer);
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const std::uint8_t*>(message.data()),
-                                               static_cast<int>(message.size()));
-  while (const std::uint32_t tag = input.ReadTag()) {
+  const char* const end = message.data() + message.size();
+  for (const char* at = message.data(); at != nullptr && at != end;) {
     if (++fields > kMaxFields) return false;
-    const WireFormatLite::WireType kind = WireFormatLite::GetTagWireType(tag);
-    if (kind == WireFormatLite::WIRETYPE_START_GROUP || kind == WireFormatLite::WIRETYPE_END_GROUP) continue;
-    if (kind == WireFormatLite::WIRETYPE_LENGTH_DELIMITED &&
-        std::count(nested.begin(), nested.end(), WireFormatLite::GetTagFieldNumber(tag)) > 0) {
-      int size = 0;
-      if (!input.ReadVarintSizeAsInt(&size)) break;
-      if (!has_few_fields(message.substr(input.CurrentPosition(), size), fields)) return false;
-      if (!input.Skip(size)) break;
-    } else if (!WireFormatLite::SkipField(&input, tag)) {
-      break;
+    proto::WireField field;
+    const char* const after_tag = proto::read_varint(at, end, field.number);
+    if (after_tag != nullptr && (field.number & 7) == proto::kGroupStart) {
+      at = after_tag;  // the fields inside it count too
+      continue;
     }
+    at = proto::read_field(at, end, field);
+    const bool is_nested = at != nullptr && std::ranges::count(nested, static_cast<int>(field.tag >> 3)) > 0;
+    if (is_nested && !has_few_fields(field.bytes, fields)) return false;
   }
   return true;
 }
@@ -58,40 +55,73 @@ std::optional<std::string> parse_request(OpenRequest& open) {
   return failure;
 }
 
-std::optional<std::string> compile_request(OpenRequest& open) {
-  try {
-    open.filters = std::make_shared<dataplane::KeyFilters>(open.subscription.key_filter());
-    return std::nullopt;
-  } catch (const dataplane::FilterRefused& refusal) {
-    return refusal.what();
-  }
-}
-
-void offload_step(Context& context, Member& member, std::optional<std::string> (*step)(OpenRequest&),
-                  const AfterStep& then) {
-  const bool is_small = member.open_request->request.payload.size() <= kSmallRequestBytes;
+// `work` gets the request on the lane, and returns what is then to be done with the member on the control thread.
+using MemberTask = std::function<void(Member&)>;
+void offload_step(Context& context, Member& member, Lane lane, const std::function<MemberTask(OpenRequest&)>& work) {
   context.scheduler.offload(
-      is_small ? Lane::kSmallFilters : Lane::kLargeFilters,
-      [&context, step, then, connection = member.connection, weak = std::weak_ptr(member.open_request)]() -> Task {
+      lane, [&context, work, connection = member.connection, weak = std::weak_ptr(member.open_request)]() -> Task {
         const std::shared_ptr<OpenRequest> open = weak.lock();
         if (!open) return nullptr;
-        return [&context, then, connection, failure = step(*open)] {
-          if (Member* const still_here = context.registry.find(connection)) then(*still_here, failure);
+        return [&context, connection, then = work(*open)] {
+          if (Member* const still_here = context.registry.find(connection)) then(*still_here);
         };
       });
 }
 
+MemberTask ending_with(const AfterStep& then, const std::optional<std::string>& failure) {
+  return [then, failure](Member& member) { then(member, failure); };
+}
+
+// Ordinary filters always get in, so that those who hold the memory are shed for it and the newcomer is not.
+std::size_t memory_for_filters(const dataplane::Budget& memory) {
+  const std::int64_t share_bytes = std::min(memory.limit_bytes() - memory.used_bytes(), memory.limit_bytes() / 4);
+  return std::clamp<std::int64_t>(share_bytes, proto::kMiB, proto::kMaxFilterMemoryBytes);
+}
+
+void compile_on(Lane lane, Context& context, Member& member, const AfterStep& then) {
+  offload_step(context, member, lane, [lane, &context, then](OpenRequest& open) -> MemberTask {
+    const dataplane::SharedState& shared = context.shared;
+    dataplane::FilterLimits limits{shared.clock, shared.settings.shards, memory_for_filters(shared.memory)};
+    if (lane == Lane::kSmallFilters) limits.thread_time = kSmallCompileTime;
+    try {
+      open.filters = std::make_shared<dataplane::KeyFilters>(open.subscription.key_filter(), limits);
+      return ending_with(then, std::nullopt);
+    } catch (const dataplane::CompilingTookTooLong& refusal) {
+      if (lane == Lane::kLargeFilters) return ending_with(then, refusal.what());
+      return [&context, then](Member& member) { compile_on(Lane::kLargeFilters, context, member, then); };
+    } catch (const dataplane::FilterRefused& refusal) {
+      return ending_with(then, refusal.what());
+    }
+  });
+}
+
+bool is_small(const OpenRequest& open) { return open.request.payload.size() <= kSmallRequestBytes; }
+
 }  // namespace
 
 void parse_subscription(Context& context, Member& member, const AfterStep& then) {
-  OpenRequest& open = *member.open_request;
-  if (open.request.payload.size() <= kSmallRequestBytes) return then(member, parse_request(open));
-  offload_step(context, member, parse_request, then);
+  if (is_small(*member.open_request)) return then(member, parse_request(*member.open_request));
+  offload_step(context, member, Lane::kLargeFilters, [&context, then](OpenRequest& open) {
+    const std::optional<std::string> failure = parse_request(open);
+    open.subscription_credit = context.shared.memory.borrow(open.subscription.SpaceUsedLong());
+    return ending_with(then, failure);
+  });
 }
 
 void compile_filters(Context& context, Member& member, const AfterStep& then) {
   if (member.open_request->subscription.key_filter().empty()) return then(member, std::nullopt);
-  offload_step(context, member, compile_request, then);
+  compile_on(is_small(*member.open_request) ? Lane::kSmallFilters : Lane::kLargeFilters, context, member, then);
+}
+
+// Whoever lets go last frees them, and for thousands of expressions that must not be a shard.
+void discard_filters(Context& context, Member& member) {
+  std::shared_ptr<const dataplane::KeyFilters> filters = std::exchange(member.peer.filters, nullptr);
+  member.filter_credit.reset();
+  if (!filters || filters->memory_bytes() < proto::kMiB) return;
+  context.scheduler.after(Duration::zero(), [&context, filters] {
+    context.shards.catch_up(
+        [&context, filters] { context.scheduler.offload(Lane::kSmallFilters, [filters] { return Task(); }); });
+  });
 }
 
 }  // namespace mx::control

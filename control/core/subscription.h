@@ -12,4 +12,7 @@ using AfterStep = std::function<void(Member& member, const std::optional<std::st
 void parse_subscription(Context& context, Member& member, const AfterStep& then);
 void compile_filters(Context& context, Member& member, const AfterStep& then);
 
+// Takes its filters from the member. The shards must be told in the same task.
+void discard_filters(Context& context, Member& member);
+
 }  // namespace mx::control

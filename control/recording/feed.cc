@@ -1,6 +1,6 @@
 #include "control/recording/feed.h"
 
-#include "control/recording/records.h"
+#include "control/log/log.h"
 #include "proto/delimited.h"
 #include "proto/text.h"
 
@@ -34,7 +34,7 @@ void Feed::begin(Sink& sink, const std::string& label) {
   std::string records = stamp(record);
   const std::vector<Member*> peers = context_.registry.peers();
   for (const Member* const peer : peers) records += stamp(peer_record(multiplexer::PeerEvent::CONNECTED, *peer));
-  sink.add(records, 1 + peers.size());
+  sink.add_events(records, 1 + peers.size());
 }
 
 void Feed::end(Sink& sink, const Task& then) {
@@ -44,22 +44,39 @@ void Feed::end(Sink& sink, const Task& then) {
 }
 
 dataplane::ChangeNumber Feed::configure_shards() {
-  dataplane::SetRecording setting{false, 0};
+  dataplane::SetRecording setting{.holds_senders = holds_senders()};
   for (const Sink* const sink : sinks_) {
-    if (!sink->ending) setting = {true, std::max(setting.payload_limit_bytes, sink->payload_limit_bytes())};
+    if (sink->ending) continue;
+    setting.on = true;
+    setting.payload_limit_bytes = std::max(setting.payload_limit_bytes, sink->payload_limit_bytes());
   }
+  shards_hold_ = setting.holds_senders;
+  senders_wait_ = false;
   return context_.shards.change(setting);
 }
 
-void Feed::add(const dataplane::Recorded& notice) {
+bool Feed::holds_senders() const {
+  return std::ranges::any_of(sinks_, [](const Sink* sink) { return !sink->ending && sink->holds_senders(); });
+}
+
+void Feed::review_senders() {
+  const bool has_room = context_.shared.records.used_bytes() <= dataplane::SharedState::kRecordsHoldFromBytes / 2;
+  if (shards_hold_ != holds_senders() || (senders_wait_ && has_room)) configure_shards();
+}
+
+void Feed::add(dataplane::Recorded& notice) {
   for (Sink* const sink : sinks_) {
     if (notice.under_change < sink->from_change || notice.under_change >= sink->until_change) continue;
-    if (sink->payload_limit_bytes() < notice.payload_limit_bytes) {
-      sink->add(cut_payloads(notice.records, sink->payload_limit_bytes()), notice.count);
-    } else {
-      sink->add(notice.records, notice.count);
-    }
+    sink->note_dropped_by_shard(notice.batch->lost_before);
+    sink->add_batch(notice.batch);
   }
+  notice.batch.reset();
+  senders_wait_ |= notice.senders_wait;
+  if (notice.senders_wait && context_.now() >= next_warning_) {
+    log::warning("--record holds senders back: it is written more slowly than they send");
+    next_warning_ = context_.now() + std::chrono::minutes(1);
+  }
+  review_senders();
 }
 
 void Feed::add_peer_event(multiplexer::PeerEvent::Kind kind, const Member& member) {
@@ -80,7 +97,7 @@ void Feed::add_rules_event() {
 void Feed::add_to_all(multiplexer::Record record) {
   const std::string bytes = stamp(std::move(record));
   for (Sink* const sink : sinks_) {
-    if (!sink->ending) sink->add(bytes, 1);
+    if (!sink->ending) sink->add_events(bytes, 1);
   }
 }
 

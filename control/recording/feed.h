@@ -16,17 +16,24 @@ class Feed {
   void end(Sink& sink, const Task& then);
   void remove(Sink& sink) { std::erase(sinks_, &sink); }
 
-  void add(const dataplane::Recorded& notice);
+  // For when a sink has got on, or has changed its mind about holding senders.
+  void review_senders();
+
+  void add(dataplane::Recorded& notice);
   void add_peer_event(multiplexer::PeerEvent::Kind kind, const Member& member);
   void add_rules_event();
 
  private:
   dataplane::ChangeNumber configure_shards();
+  bool holds_senders() const;
   void add_to_all(multiplexer::Record record);
   std::string stamp(multiplexer::Record record) const;
 
   Context& context_;
   std::vector<Sink*> sinks_;
+  bool shards_hold_ = false;   // what they were last told
+  bool senders_wait_ = false;  // until the shards are next told anything
+  Instant next_warning_;
 };
 
 }  // namespace mx::control

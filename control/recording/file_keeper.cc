@@ -21,15 +21,16 @@ bool is_valid_label(const std::string& label) {
 }  // namespace
 
 FileKeeper::FileKeeper(Context& context, Feed& feed) : context_(context), feed_(feed) {
-  context.scheduler.every(std::chrono::milliseconds(500), [this] {
-    if (file_) file_->flush();
+  context.scheduler.every(FileSink::kTick, [this] {
+    if (file_) file_->tick();
   });
   const Policy& policy = context.policy;
   if (policy.record_path.empty()) return;
   RecordingControl control;
   control.set_payload_limit(policy.record_payload_bytes);
   control.set_max_bytes(0);
-  start(std::make_shared<RecordingFile>(policy.record_path, RecordingFile::Mode::kAppend), policy.record_path, control);
+  start(std::make_shared<RecordingFile>(policy.record_path, RecordingFile::Mode::kAppend), policy.record_path, control,
+        /*is_waited_for=*/true);
 }
 
 void FileKeeper::start_on_demand(const RecordingControl& control, const Answer& answer) {
@@ -49,27 +50,30 @@ void FileKeeper::start_on_demand(const RecordingControl& control, const Answer& 
     }
     return [this, path, control, answer, file, error] {
       opening_file_ = false;
-      if (file) start(file, path, control);
+      if (file) start(file, path, control, /*is_waited_for=*/false);
       answer(error);
     };
   });
 }
 
-void FileKeeper::start(std::shared_ptr<RecordingFile> file, const std::string& path, const RecordingControl& control) {
+void FileKeeper::start(std::shared_ptr<RecordingFile> file, const std::string& path, const RecordingControl& control,
+                       bool is_waited_for) {
   // Every write is reported before the close is, so a sink that speaks is always `file_`.
-  file_ = std::make_shared<FileSink>(context_, std::move(file), control.payload_limit(),
-                                     control.has_max_bytes() ? control.max_bytes() : kDefaultMaxBytes,
-                                     [this](const std::string& cause) {
-                                       stop(cause, [] {});
-                                       file_->status.set_stopped(cause);
-                                     });
+  const auto on_end = [this](const std::string& cause) {
+    stop(cause, [] {});
+    file_->status.set_stopped(cause);
+  };
+  file_ = std::make_shared<FileSink>(
+      context_, std::move(file),
+      FileSink::Settings{control.payload_limit(), control.has_max_bytes() ? control.max_bytes() : kDefaultMaxBytes,
+                         is_waited_for, std::bind_front(&Feed::review_senders, &feed_), on_end});
   file_->status.set_path(proto::printable(path));
   file_->status.set_label(control.label());
   file_->status.set_started_us(context_.shared.clock.microseconds_since_1970());
   context_.status.change([](Status& status) { status.recording = true; });
   log::info("recording to {}", path);
   feed_.begin(*file_, control.label());
-  file_->flush();
+  file_->tick();
   if (control.max_seconds() == 0) return;
   context_.scheduler.after(std::chrono::seconds(control.max_seconds()), [this, sink = std::weak_ptr(file_)] {
     if (sink.lock() == file_) stop("it reached max_seconds", [] {});

@@ -22,8 +22,8 @@ class FileKeeper {
   multiplexer::RecordingStatus status() const;
 
  private:
-  void start(std::shared_ptr<RecordingFile> file, const std::string& path,
-             const multiplexer::RecordingControl& control);
+  void start(std::shared_ptr<RecordingFile> file, const std::string& path, const multiplexer::RecordingControl& control,
+             bool is_waited_for);
   void close_file();
 
   Context& context_;

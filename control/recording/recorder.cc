@@ -15,6 +15,15 @@ constexpr std::size_t kMaxRecordingControlBytes = 4 * proto::kKiB;
 
 }  // namespace
 
+Recorder::Recorder(Context& context) : context_(context) {
+  if (!context.policy.allows_taps) return;
+  context.scheduler.every(std::chrono::milliseconds(500), [this] {
+    for (const auto& tap : taps_) {
+      if (!tap->ending) tap->mark_gap(Tap::Marking::kIfThereIsRoom);
+    }
+  });
+}
+
 void Recorder::on_request(const Member& member, const std::shared_ptr<OpenRequest>& open) {
   const FileKeeper::Answer answer = [this, open, id = member.peer.id](const std::string& error) {
     multiplexer::RecordingStatus result = status(open->request.connection);
@@ -61,6 +70,7 @@ void Recorder::stop_tap(ConnectionHandle connection, const Task& done) {
   Tap* const tap = tap_of(connection);
   if (tap == nullptr || tap->ending) return done();
   feed_.end(*tap, [this, tap, done] {
+    tap->mark_gap(Tap::Marking::kAtOnce);
     context_.shards.catch_up([this, tap, done] {
       done();
       feed_.remove(*tap);

@@ -9,12 +9,12 @@ namespace mx::control {
 class Recorder {
  public:
   // Starts --record, or throws std::runtime_error.
-  explicit Recorder(Context& context) : context_(context) {}
+  explicit Recorder(Context& context);
 
   // Answers a RECORDING_CONTROL, now or later.
   void on_request(const Member& member, const std::shared_ptr<OpenRequest>& open);
 
-  void on_recorded(const dataplane::Recorded& notice) { feed_.add(notice); }
+  void on_recorded(dataplane::Recorded& notice) { feed_.add(notice); }
   void on_offer_dropped(const dataplane::OfferDropped& notice);
   void on_peer_event(multiplexer::PeerEvent::Kind kind, const Member& member);
   void on_new_rules();

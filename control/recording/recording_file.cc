@@ -4,6 +4,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <sys/file.h>
 
+#include <climits>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -38,6 +39,8 @@ RecordingFile::RecordingFile(std::string path, Mode mode) : path_(std::move(path
   const int file = log::open_output(path_, mode == Mode::kCreate ? O_EXCL : 0, 0640,
                                     [this] { log::info("waiting for a reader of the pipe {}", path_); });
   file_ = Descriptor(or_throw(file, failure));
+  // A write to a pipe returns only when all of it is taken, so a slow reader would look like one that has stopped.
+  if (std::filesystem::is_fifo(path_)) write_bytes_ = PIPE_BUF;
   if (mode == Mode::kCreate || !std::filesystem::is_regular_file(path_)) return;
 
   if (flock(file_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
@@ -75,17 +78,42 @@ off_t RecordingFile::end_of_whole_records() const {
   }
 }
 
-WholeRecords RecordingFile::append(std::string_view records, std::uint64_t count) {
-  if (!failure_.empty()) return {};
+WholeRecords RecordingFile::append(const Gap& gap, std::string_view records, std::uint64_t count) {
+  unmarked_records_ += gap.records;
+  const std::size_t gap_bytes = failure_.empty() ? write_gap(gap.timestamp_us) : 0;
+  const WholeRecords written = failure_.empty() ? write_records(records, count) : WholeRecords{};
+  unmarked_records_ += count - written.count;
+  return {gap_bytes + written.bytes, written.count};
+}
+
+void RecordingFile::mark_failure(std::uint64_t timestamp_us) { write_gap(timestamp_us); }
+
+std::size_t RecordingFile::write_gap(std::uint64_t timestamp_us) {
+  if (unmarked_records_ == 0) return 0;
+  multiplexer::Record record;
+  record.set_timestamp_us(timestamp_us);
+  record.mutable_gap()->set_records(unmarked_records_);
+  std::string bytes;
+  proto::append_delimited(bytes, record);
+  const WholeRecords written = write_records(bytes, 1);
+  if (written.count == 1) unmarked_records_ = 0;
+  return written.bytes;
+}
+
+WholeRecords RecordingFile::write_records(std::string_view records, std::uint64_t count) {
+  constexpr std::size_t kRoomForAGapBytes = 32;
   for (std::size_t done_bytes = 0; done_bytes < records.size();) {
-    const ssize_t written = write(file_.get(), records.data() + done_bytes, records.size() - done_bytes);
+    const std::string_view piece = records.substr(done_bytes, write_bytes_);
+    const ssize_t written = write(file_.get(), piece.data(), piece.size());
     if (written < 0 && errno != EINTR) {
       failure_ = std::strerror(errno);
-      const WholeRecords kept = whole_records_within(records, done_bytes);
-      std::ignore = ftruncate(file_.get(), size_bytes_ + static_cast<off_t>(kept.bytes));  // a pipe cannot be cut
+      const WholeRecords kept = whole_records_within(records, done_bytes - std::min(done_bytes, kRoomForAGapBytes));
+      size_bytes_ += static_cast<off_t>(kept.bytes);
+      std::ignore = ftruncate(file_.get(), size_bytes_);  // a pipe cannot be cut
       return kept;
     }
     done_bytes += std::max<ssize_t>(written, 0);
+    progress_.fetch_add(1, std::memory_order_relaxed);
   }
   size_bytes_ += static_cast<off_t>(records.size());
   return {records.size(), count};

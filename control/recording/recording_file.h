@@ -1,6 +1,7 @@
 // A recording on disk. One thread at a time, and never the control thread once the broker serves.
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "control/recording/records.h"
@@ -15,17 +16,28 @@ class RecordingFile {
   // kAppend first cuts off a torn tail, and refuses a file that is no recording or is in use. Throws runtime_error.
   RecordingFile(std::string path, Mode mode);
 
-  // Returns what was written. That is all of it, unless failure() then says why not; the file is whole either way.
-  WholeRecords append(std::string_view records, std::uint64_t count);
+  // Writes the gap, if it is one, and the records. Returns the bytes written, and how many of `records`. That is all,
+  // unless failure() then says why not; the file is whole either way.
+  WholeRecords append(const Gap& gap, std::string_view records, std::uint64_t count);
+  // Ends a file that has failed with a gap for all that it lacks, if that still fits.
+  void mark_failure(std::uint64_t timestamp_us);
   const std::string& failure() const { return failure_; }
+
+  // Grows whenever the disk or the pipe takes something. Any thread.
+  std::uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
 
  private:
   off_t end_of_whole_records() const;
+  WholeRecords write_records(std::string_view records, std::uint64_t count);
+  std::size_t write_gap(std::uint64_t timestamp_us);
 
   const std::string path_;
   Descriptor file_;
   off_t size_bytes_ = 0;
+  std::size_t write_bytes_ = 1 << 20;  // at a time
   std::string failure_;
+  std::uint64_t unmarked_records_ = 0;
+  std::atomic<std::uint64_t> progress_{0};
 };
 
 }  // namespace mx::control

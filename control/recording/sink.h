@@ -5,20 +5,26 @@
 
 namespace mx::control {
 
+using SharedBatch = std::shared_ptr<const dataplane::RecordBatch>;
+
+// One that is too far behind drops what it is given, counts that, and marks the place with a gap.
 class Sink {
  public:
   Sink(Context& context, std::uint32_t payload_limit) : payload_limit(payload_limit), context_(context) {}
   virtual ~Sink() = default;
 
-  // Takes length-prefixed Records, or drops and counts them when it is too far behind.
-  virtual void add(std::string_view records, std::uint64_t count) = 0;
+  virtual void add_batch(const SharedBatch& batch) = 0;
+  // The control thread's own Records, each behind its length.
+  virtual void add_events(std::string_view records, std::uint64_t count) = 0;
+  // Whether senders are to wait for it, so that it drops nothing.
+  virtual bool holds_senders() const { return false; }
 
   void note_dropped(std::uint64_t count) {
-    dropped_here_ += count;
+    dropped_ += count;
     context_.status.change([&](Status& status) { status.dropped_records += count; });
   }
-  // With those that the shards could not hand over.
-  std::uint64_t dropped() const { return dropped_here_ + dropped_by_shards() - dropped_by_shards_before_; }
+  void note_dropped_by_shard(std::uint64_t count) { dropped_ += count; }  // whose counter is in the metric
+  std::uint64_t dropped() const { return dropped_; }
   std::size_t payload_limit_bytes() const { return payload_limit == 0 ? SIZE_MAX : payload_limit; }
 
   const std::uint32_t payload_limit;  // 0 keeps payloads whole
@@ -31,12 +37,7 @@ class Sink {
   Context& context_;
 
  private:
-  std::uint64_t dropped_by_shards() const {
-    return context_.shards.total(&dataplane::ShardCounters::recording_dropped);
-  }
-
-  std::uint64_t dropped_here_ = 0;
-  const std::uint64_t dropped_by_shards_before_ = dropped_by_shards();
+  std::uint64_t dropped_ = 0;
 };
 
 }  // namespace mx::control

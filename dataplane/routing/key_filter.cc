@@ -1,144 +1,170 @@
 #include "dataplane/routing/key_filter.h"
 
-#include <re2/re2.h>
-#include <re2/set.h>
+#include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <cctype>
 
-#include "proto/bounds.h"
 #include "proto/reserved.h"
 #include "proto/text.h"
 
 namespace mx::dataplane {
 namespace {
 
-// A shard indexes each prefix, so this bounds what one filter costs it when a peer joins.
-constexpr std::size_t kMaxPrefixes = 64;
-
-struct LiteralStart {
-  std::string text;
-  bool is_whole = false;
-};
-
-// Errs on the short side: only ASCII counts, and nothing at all before an alternation.
-LiteralStart literal_start(std::string_view pattern) {
-  LiteralStart start;
-  std::size_t at = 0;
-  for (; at < pattern.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(pattern[at]);
-    const auto next = static_cast<unsigned char>(at + 1 < pattern.size() ? pattern[at + 1] : 0);
-    if (byte == '\\' && next < 0x80 && std::ispunct(next) != 0) {
-      start.text += pattern[++at];
-    } else if (byte < 0x80 && std::string_view("\\.+*?()|[]{}^$").find(pattern[at]) == std::string_view::npos) {
-      start.text += pattern[at];
-    } else {
-      break;
-    }
-  }
-  start.is_whole = at == pattern.size();
-  if (start.is_whole) return start;
-  if (pattern.find('|') != std::string_view::npos) return {};
-  // A repetition takes the last byte with it, even from behind a flag group or an empty \Q\E.
-  if (!start.text.empty() && pattern[at] != '.' && pattern[at] != '[') start.text.pop_back();
-  return start;
-}
-
-RE2::Options expression_options(std::size_t memory_bytes) {
-  RE2::Options options;
-  options.set_log_errors(false);
-  options.set_never_capture(true);
-  options.set_max_mem(static_cast<std::int64_t>(memory_bytes));
-  return options;
-}
-
 [[noreturn]] void refuse_filter(std::uint32_t type, const std::string& cause) {
   throw FilterRefused("the key filter for type " + std::to_string(type) + " " + cause);
 }
 
+[[noreturn]] void refuse_pattern(std::uint32_t type, std::string_view pattern, const std::string& cause) {
+  refuse_filter(type, "has the bad pattern " + proto::in_quotes(pattern) + ": " + cause);
+}
+
+template <typename Item>
+void sort_without_repeats(std::vector<Item>& items) {
+  std::sort(items.begin(), items.end());
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+  items.shrink_to_fit();
+}
+
 }  // namespace
 
-class KeyFilter::Expressions {
+// Stops at the pattern that passes a limit, so no more than one pattern's memory and time are spent beyond it.
+class FilterCompiler {
  public:
-  Expressions(std::uint32_t type, std::vector<std::string> patterns, std::size_t memory_limit_bytes)
-      : patterns_(std::move(patterns)) {
-    // RE2 takes one figure for the program and its state cache. This leaves the cache room for ordinary patterns.
-    memory_bytes_ = 48 * proto::kKiB;
-    for (const std::string& pattern : patterns_) memory_bytes_ += 256 * pattern.size();
-    for (;; memory_bytes_ *= 8) {
-      memory_bytes_ = std::min(memory_bytes_, memory_limit_bytes);
-      if (memory_bytes_ > 0 && compile(type)) return;  // to RE2, 0 means no limit
-      if (memory_bytes_ == memory_limit_bytes) {
-        refuse_filter(type, "is too complex: a peer's patterns may take " +
-                                std::to_string(proto::kMaxFilterMemoryBytes / proto::kMiB) + " MiB");
-      }
-    }
-  }
+  explicit FilterCompiler(const FilterLimits& limits) : limits_(limits) {}
 
-  bool match(std::string_view key) const {
-    const re2::StringPiece text(key.data(), key.size());
-    RE2::Set::ErrorInfo error{RE2::Set::kNoError};
-    if (set_->Match(text, nullptr, &error)) return true;
-    if (error.kind == RE2::Set::kNoError) return false;
-    // Running out of memory is not "no match". A single expression has a slower way that needs none.
-    return std::any_of(patterns_.begin(), patterns_.end(), [&](const std::string& pattern) {
-      return RE2::FullMatch(text, RE2(pattern, expression_options(memory_bytes_)));
-    });
+  KeyFilter compile(const multiplexer::KeyFilter& wire) {
+    if (wire.type() <= proto::message_type::kLastReserved) {
+      refuse_filter(wire.type(), "is for a protocol type; types start at 100");
+    }
+    KeyFilter filter;
+    filter.type_ = wire.type();
+    filter.patterns_.reserve(wire.pattern_size());
+    expression_numbers_.clear();
+    charge(kFilterBytes + limits_.shards * kIndexBytes);
+    for (const std::string& pattern : wire.pattern()) add(filter, pattern);
+    std::ranges::sort(filter.patterns_, {}, &KeyFilter::Pattern::anchor);
+    sort_without_repeats(filter.places_);
+    sort_without_repeats(filter.anchors_);
+    filter.texts_.shrink_to_fit();
+    charge(limits_.shards * kIndexEntryBytes * (filter.anchors_.size() + filter.places_.size()));
+    return filter;
   }
 
   std::size_t memory_bytes() const { return memory_bytes_; }
 
  private:
-  bool compile(std::uint32_t type) {
-    set_ = std::make_unique<RE2::Set>(expression_options(memory_bytes_), RE2::ANCHOR_BOTH);
-    for (const std::string& pattern : patterns_) {
-      if (std::string error; set_->Add(pattern, &error) < 0) {
-        refuse_filter(type, "has the bad pattern " + proto::in_quotes(pattern) + ": " + proto::printable(error));
-      }
+  static constexpr std::size_t kFilterBytes = 256;
+  static constexpr std::size_t kPatternBytes = 96;  // a Pattern, its anchor, and a string of the wire's copy
+  static constexpr std::size_t kIndexBytes = 256;
+  static constexpr std::size_t kIndexEntryBytes = 64;
+
+  void add(KeyFilter& filter, const std::string& pattern) {
+    const PatternOutline outline = judge(filter.type_, pattern);
+    const std::string text = outline.prefix + outline.suffix;
+    charge(kPatternBytes + pattern.size() + text.size());
+    const std::uint32_t expression =
+        outline.middle.empty() ? KeyFilter::kNoExpression : find_expression(filter, pattern, outline);
+    if ((unclocked_work_ += 1 + pattern.size() + outline.size) >= 4096) check_time();
+    if (text.size() > proto::kMaxKeyBytes) return;  // it matches no key
+
+    AnchorPlace place = AnchorPlace::whole_key();
+    if (!outline.middle.empty()) {
+      place = outline.prefix.size() >= outline.suffix.size() ? AnchorPlace::start(outline.prefix.size())
+                                                             : AnchorPlace::end(outline.suffix.size());
     }
-    return set_->Compile();
+    filter.places_.push_back(place);
+    filter.patterns_.push_back({filter.anchors_.emplace_back(place.hash_in(text)),
+                                static_cast<std::uint32_t>(filter.texts_.size()),
+                                static_cast<std::uint16_t>(outline.prefix.size()),
+                                static_cast<std::uint16_t>(outline.suffix.size()), expression});
+    filter.texts_ += text;
   }
 
-  std::vector<std::string> patterns_;
-  std::unique_ptr<RE2::Set> set_;
-  std::size_t memory_bytes_;
+  static PatternOutline judge(std::uint32_t type, const std::string& pattern) {
+    if (pattern.size() > proto::kMaxPatternBytes) {
+      refuse_filter(type, "has a pattern over " + std::to_string(proto::kMaxPatternBytes) + " bytes");
+    }
+    PatternOutline outline = outline_pattern(pattern);
+    if (outline.size > PatternOutline::kMaxSize) {
+      refuse_pattern(type, pattern,
+                     "it is too large: with its repetitions written out it has over " +
+                         std::to_string(PatternOutline::kMaxSize) + " characters and classes");
+    }
+    if (outline.steps > PatternOutline::kMaxSteps) {
+      refuse_pattern(type, pattern,
+                     "it is too slow to match: a key can take " + std::to_string(outline.steps) + " steps, and " +
+                         std::to_string(PatternOutline::kMaxSteps) +
+                         " are allowed; use * or + in place of a large {n}");
+    }
+    return outline;
+  }
+
+  std::uint32_t find_expression(KeyFilter& filter, const std::string& pattern, const PatternOutline& outline) {
+    const auto [entry, is_new] = expression_numbers_.try_emplace(outline.middle, filter.expressions_.size());
+    if (!is_new) return entry->second;
+    try {
+      charge(2 * sizeof(KeyExpression) + filter.expressions_.emplace_back(outline).memory_bytes());
+    } catch (const std::invalid_argument& fault) {
+      refuse_pattern(filter.type_, pattern, fault.what());
+    }
+    check_time();
+    return entry->second;
+  }
+
+  void charge(std::size_t bytes) {
+    if ((memory_bytes_ += bytes) <= limits_.memory_bytes) return;
+    throw FilterRefused("the key filters are too large: they may take " +
+                        std::to_string(limits_.memory_bytes / proto::kKiB) +
+                        " KiB, the least of what is free of --max-memory, a quarter of it, and " +
+                        std::to_string(proto::kMaxFilterMemoryBytes / proto::kMiB) + " MiB");
+  }
+
+  void check_time() {
+    unclocked_work_ = 0;
+    if (limits_.clock.thread_time() - began_ <= limits_.thread_time) return;
+    throw CompilingTookTooLong("the key filters are too complex: a peer's may take " +
+                               std::to_string(limits_.thread_time / std::chrono::milliseconds(1)) + " ms to compile");
+  }
+
+  const FilterLimits& limits_;
+  const Duration began_ = limits_.clock.thread_time();
+  std::size_t unclocked_work_ = 0;
+  std::size_t memory_bytes_ = 0;
+  absl::flat_hash_map<std::string_view, std::uint32_t> expression_numbers_;  // of the filter in hand
 };
 
-KeyFilter::KeyFilter(const multiplexer::KeyFilter& wire, std::size_t memory_limit_bytes) : type_(wire.type()) {
-  if (type_ <= proto::message_type::kLastReserved) refuse_filter(type_, "is for a protocol type; types start at 100");
-  std::vector<std::string> expressions;
-  for (const std::string& pattern : wire.pattern()) {
-    if (pattern.size() > proto::kMaxPatternBytes) {
-      refuse_filter(type_, "has a pattern over " + std::to_string(proto::kMaxPatternBytes) + " bytes");
+std::optional<bool> KeyFilter::takes(std::string_view key, std::size_t& tried, MatchAllowance& allowance) const {
+  const std::size_t tried_before = tried;
+  std::size_t passed = 0;
+  for (const AnchorPlace place : places_) {
+    if (place.least_key_bytes() > key.size()) break;
+    std::span<const Pattern> candidates = std::ranges::equal_range(patterns_, place.hash_in(key), {}, &Pattern::anchor);
+    allowance.note_quick_work();
+    const std::size_t skipped = std::min(tried - passed, candidates.size());
+    passed += candidates.size();
+    for (const Pattern& pattern : candidates.subspan(skipped)) {
+      if (tried > tried_before && allowance.used_up()) return std::nullopt;
+      if (matches(pattern, key, allowance)) return true;
+      ++tried;
     }
-    LiteralStart start = literal_start(pattern);
-    memory_bytes_ += 2 * (pattern.size() + 2 * sizeof(std::string));  // ours, and the copy kept for PEER_STATUS
-    if (start.is_whole) {
-      literals_.insert(start.text);
-    } else {
-      expressions.push_back(pattern);
-    }
-    if (prefixes_.size() <= kMaxPrefixes) prefixes_.push_back(std::move(start.text));
   }
-  if (prefixes_.size() > kMaxPrefixes) prefixes_ = {""};
-  std::sort(prefixes_.begin(), prefixes_.end());
-  prefixes_.erase(std::unique(prefixes_.begin(), prefixes_.end()), prefixes_.end());
-
-  if (expressions.empty()) return;
-  expressions_ = std::make_unique<Expressions>(type_, std::move(expressions), memory_limit_bytes);
-  memory_bytes_ += expressions_->memory_bytes();
+  return false;
 }
 
-KeyFilter::KeyFilter(KeyFilter&&) noexcept = default;
-KeyFilter::~KeyFilter() = default;
-
-bool KeyFilter::is_literal(std::string_view pattern) { return literal_start(pattern).is_whole; }
-
-bool KeyFilter::takes(std::string_view key) const {
-  return literals_.contains(absl::string_view(key.data(), key.size())) || (expressions_ && expressions_->match(key));
+bool KeyFilter::matches(const Pattern& pattern, std::string_view key, MatchAllowance& allowance) const {
+  const std::string_view prefix(texts_.data() + pattern.text_offset, pattern.prefix_bytes);
+  const std::string_view suffix(prefix.end(), pattern.suffix_bytes);
+  allowance.note_quick_work();
+  if (pattern.expression == kNoExpression) return key == prefix;
+  if (key.size() < prefix.size() + suffix.size() || !key.starts_with(prefix) || !key.ends_with(suffix)) return false;
+  bool asked_re2 = false;
+  const bool result =
+      expressions_[pattern.expression].matches(key, prefix.size(), key.size() - suffix.size(), asked_re2);
+  if (asked_re2) allowance.note_slow_work();
+  return result;
 }
 
-KeyFilters::KeyFilters(const WireFilters& wire) {
+KeyFilters::KeyFilters(const WireFilters& wire, const FilterLimits& limits) {
   std::vector<const multiplexer::KeyFilter*> by_type;
   std::size_t patterns = 0;
   for (const multiplexer::KeyFilter& filter : wire) {
@@ -152,11 +178,13 @@ KeyFilters::KeyFilters(const WireFilters& wire) {
     throw FilterRefused("a peer may have " + std::to_string(proto::kMaxPatternsPerPeer) + " key patterns at most");
   }
   std::sort(by_type.begin(), by_type.end(), [](const auto* a, const auto* b) { return a->type() < b->type(); });
+  FilterCompiler compiler(limits);
+  filters_.reserve(by_type.size());
   for (const multiplexer::KeyFilter* filter : by_type) {
     if (!filters_.empty() && filters_.back().type() == filter->type()) refuse_filter(filter->type(), "is given twice");
-    const std::size_t left_bytes = proto::kMaxFilterMemoryBytes - std::min(memory_bytes_, proto::kMaxFilterMemoryBytes);
-    memory_bytes_ += filters_.emplace_back(*filter, left_bytes).memory_bytes();
+    filters_.push_back(compiler.compile(*filter));
   }
+  memory_bytes_ = compiler.memory_bytes();
 }
 
 const KeyFilter* KeyFilters::find(std::uint32_t type) const {

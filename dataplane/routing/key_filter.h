@@ -1,14 +1,13 @@
 // A peer's key filters, compiled. Built on a worker thread, then shared by all shards and never changed.
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
-
-#include <memory>
+#include <optional>
 #include <stdexcept>
-#include <string>
-#include <string_view>
 #include <vector>
 
+#include "dataplane/routing/key_anchor.h"
+#include "dataplane/routing/key_expression.h"
+#include "dataplane/routing/match_allowance.h"
 #include "multiplexer/Multiplexer.pb.h"
 
 namespace mx::dataplane {
@@ -17,36 +16,50 @@ namespace mx::dataplane {
 struct FilterRefused : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+struct CompilingTookTooLong : FilterRefused {
+  using FilterRefused::FilterRefused;
+};
+
+// What compiling one peer's filters may take.
+struct FilterLimits {
+  const Clock& clock;
+  unsigned shards = 1;  // each indexes the patterns
+  std::size_t memory_bytes = proto::kMaxFilterMemoryBytes;
+  Duration thread_time = std::chrono::seconds(1);
+};
 
 // The keys of one message type that a peer takes.
 class KeyFilter {
  public:
-  // Throws FilterRefused, also when the patterns need more than `memory_limit_bytes`.
-  KeyFilter(const multiplexer::KeyFilter& wire, std::size_t memory_limit_bytes);
-  KeyFilter(KeyFilter&&) noexcept;
-  ~KeyFilter();
-
-  // Whether the pattern matches one string only, and so needs no compiling.
-  static bool is_literal(std::string_view pattern);
-
   std::uint32_t type() const { return type_; }
-  bool takes(std::string_view key) const;
-  bool has_expressions() const { return expressions_ != nullptr; }
 
-  // Every key that it takes starts with one of these. They are few, and may be just "".
-  const std::vector<std::string>& prefixes() const { return prefixes_; }
+  // Nothing when the allowance ran out first: ask again with the same `tried`, which starts at 0. Each call gets on.
+  std::optional<bool> takes(std::string_view key, std::size_t& tried, MatchAllowance& allowance) const;
 
-  // The most that it can grow to.
-  std::size_t memory_bytes() const { return memory_bytes_; }
+  // Every key that it takes has one of `anchors` at one of `places`. Both are sorted, without repeats.
+  const std::vector<AnchorPlace>& places() const { return places_; }
+  const std::vector<std::uint64_t>& anchors() const { return anchors_; }
 
  private:
-  class Expressions;
+  friend class FilterCompiler;
+  static constexpr std::uint32_t kNoExpression = UINT32_MAX;
 
-  std::uint32_t type_;
-  absl::flat_hash_set<std::string> literals_;
-  std::unique_ptr<Expressions> expressions_;
-  std::vector<std::string> prefixes_;
-  std::size_t memory_bytes_ = 0;
+  struct Pattern {
+    std::uint64_t anchor;
+    std::uint32_t text_offset;  // of its prefix, which its suffix follows
+    std::uint16_t prefix_bytes;
+    std::uint16_t suffix_bytes;
+    std::uint32_t expression;  // for what lies between them
+  };
+
+  bool matches(const Pattern& pattern, std::string_view key, MatchAllowance& allowance) const;
+
+  std::uint32_t type_ = 0;
+  std::vector<Pattern> patterns_;  // by anchor
+  std::string texts_;
+  std::vector<KeyExpression> expressions_;  // patterns that differ only at their ends share one
+  std::vector<AnchorPlace> places_;
+  std::vector<std::uint64_t> anchors_;
 };
 
 using WireFilters = google::protobuf::RepeatedPtrField<multiplexer::KeyFilter>;
@@ -54,11 +67,13 @@ using WireFilters = google::protobuf::RepeatedPtrField<multiplexer::KeyFilter>;
 class KeyFilters {
  public:
   // Throws FilterRefused.
-  explicit KeyFilters(const WireFilters& wire);
+  KeyFilters(const WireFilters& wire, const FilterLimits& limits);
 
   // Null when the peer takes every key of that type.
   const KeyFilter* find(std::uint32_t type) const;
   const std::vector<KeyFilter>& all() const { return filters_; }
+
+  // The most that they can grow to, with their part of the shards' indexes and the copy kept for PEER_STATUS.
   std::size_t memory_bytes() const { return memory_bytes_; }
 
  private:

@@ -11,22 +11,48 @@
 
 namespace mx::dataplane {
 
-class FilterWatch;
+// How far the search for one key has got. It asks peers in the order of their `joined_version`, so it goes on where
+// it was however many have come, changed or gone since.
+struct KeySearch {
+  void restart();
+  // Frees what can be worked out again.
+  void shrink();
+
+  std::uint64_t next_joined = 0;
+  std::size_t tried_patterns = 0;  // of that peer
+  std::vector<std::uint64_t> joined_of_subscribers;
+
+  // These hold while the group has this version.
+  std::uint64_t version = 0;
+  std::vector<Peer*> candidates;
+  std::size_t asked = 0;
+  std::vector<Peer*> subscribers;
+  bool finished = false;
+};
 
 class KeyIndex {
  public:
+  explicit KeyIndex(std::uint32_t type) : type_(type) {}
+
   void add(Peer& peer, const KeyFilter& filter);
   void remove(Peer& peer, const KeyFilter& filter);
   bool empty() const { return filtered_peers_ == 0; }
 
-  // Replaces `subscribers`. `watch` asks the filters. `members` are all of the group, and `version` changes whenever
-  // they do.
-  void find(std::string_view key, std::uint32_t type, std::span<Peer* const> members, std::uint64_t version,
-            FilterWatch& watch, std::vector<Peer*>& subscribers);
+  // Returns whether `search.subscribers` is complete; if not, the allowance ran out. `members` are all of the group,
+  // and `version` changes whenever they do.
+  bool find(std::string_view key, std::span<Peer* const> members, std::uint64_t version, KeySearch& search,
+            MatchAllowance& allowance);
 
  private:
-  absl::flat_hash_map<std::string, absl::InlinedVector<Peer*, 1>> peers_by_prefix_;
-  std::map<std::size_t, std::size_t> prefixes_of_length_;
+  using Table = absl::flat_hash_map<std::uint64_t, absl::InlinedVector<Peer*, 1>>;
+
+  Table& table_of(std::uint64_t anchor) { return tables_[anchor >> 56 & (tables_.size() - 1)]; }
+  void split_table();
+  void find_candidates(std::string_view key, KeySearch& search);
+
+  std::uint32_t type_;
+  std::vector<Table> tables_{1};  // peers by anchor
+  std::map<AnchorPlace, std::size_t> filters_by_place_;
   std::size_t filtered_peers_ = 0;
   std::vector<Peer*> unfiltered_;
   std::uint64_t unfiltered_version_ = 0;

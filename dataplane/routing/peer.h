@@ -56,7 +56,8 @@ struct QueueStatus {
 
 struct Peer : PeerDescription {
   QueueStatus queue;
-  std::uint32_t position = 0;  // among its group's members
+  std::uint32_t position = 0;        // among its group's members
+  std::uint64_t joined_version = 0;  // of its group, when it came or last changed
 
   // Its place in the turn for ANY.
   std::int64_t served = 0;
@@ -70,11 +71,6 @@ struct Peer : PeerDescription {
   std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
   Duration waited{};            // by those that have gone on since, in all
   std::uint64_t untold_drops = 0;
-
-  // FilterWatch's.
-  Instant suspect_until;
-  Instant matching_paid_until;
-  bool told_slow = false;
 
   const KeyFilter* filter_for(std::uint32_t message_type) const {
     return filters ? filters->find(message_type) : nullptr;

@@ -10,6 +10,7 @@ namespace mx::dataplane {
 void PeerGroup::add(Peer& peer, std::uint64_t version) {
   version_ = version;
   peer.position = members_.size();
+  peer.joined_version = version;
   members_.push_back(&peer);
   peer.served = -static_cast<std::int64_t>(version);  // a newcomer is served first
   if (peer.paths.any) {
@@ -17,7 +18,8 @@ void PeerGroup::add(Peer& peer, std::uint64_t version) {
     (peer.later != nullptr ? peer.later->earlier : latest_) = &peer;
   }
   if (!peer.filters) return;
-  for (const KeyFilter& filter : peer.filters->all()) key_indexes_[filter.type()].add(peer, filter);
+  for (const KeyFilter& filter : peer.filters->all())
+    key_indexes_.try_emplace(filter.type(), filter.type()).first->second.add(peer, filter);
 }
 
 void PeerGroup::remove(Peer& peer, std::uint64_t version) {

@@ -49,6 +49,23 @@ struct AnyChoice {
   return decision_;
 }
 
+// The same cases as route(), as far as they lead to rules.
+bool Router::find_subscribers_ahead(const proto::Envelope& message, const MessageType& type,
+                                    std::unique_ptr<PendingKey>& pending) {
+  if (message.to != 0 || message.key.size() > proto::kMaxKeyBytes) return true;
+  if (message.has_override_rules) [[unlikely]] {
+    std::vector<Rule> rules;
+    for (const auto& wire_rule : parser_.parsed().override_rrules()) rules.push_back(rules_->compile(wire_rule));
+    return keys_.prepare(message.key, message.type, rules, pending);
+  }
+  if (message.type != proto::message_type::kSearch)
+    return keys_.prepare(message.key, message.type, type.rules, pending);
+  std::uint64_t wanted = 0;
+  if (!proto::read_number_field(message.message, 1, wanted)) return true;
+  const MessageType& sought = rules_->find_type(static_cast<std::uint32_t>(wanted));
+  return sought.rules.empty() || keys_.prepare(message.key, sought.number, std::span(sought.rules).first(1), pending);
+}
+
 const Decision& Router::refuse(const proto::Envelope& message, const MessageType& type, DropReason reason,
                                bool reports) {
   begin(message);
@@ -187,17 +204,9 @@ std::optional<DropReason> Router::apply_to_group(const Application& application,
 }
 
 Router::Subscribers Router::find_subscribers(PeerGroup& group, std::uint32_t type) {
-  KeyIndex* const index = message_->has_key ? group.key_index(type) : nullptr;
-  if (index == nullptr) return {group.members(), true};
-  const KeyCache::Question question(message_->key, type, group.version());
-  const KeyCache::Entry* const cached = key_cache_.find(question);
-  if (cached == nullptr) {
-    index->find(message_->key, type, group.members(), group.version(), filter_watch_, found_subscribers_);
-    key_cache_.store(question, found_subscribers_);
-    decision_.may_have_been_slow = true;
-  }
-  key_use_ = {key_use_.times + 1, type, group.version(),
-              cached != nullptr ? cached->subscribers() : found_subscribers_};
+  if (!message_->has_key || group.key_index(type) == nullptr) return {group.members(), true};
+  decision_.may_have_been_slow |= keys_.has_searched();
+  key_use_ = {key_use_.times + 1, type, group.version(), keys_.subscribers(group)};
   return {key_use_.subscribers, false};
 }
 

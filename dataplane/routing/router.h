@@ -5,8 +5,7 @@
 #include <algorithm>
 
 #include "dataplane/routing/decision.h"
-#include "dataplane/routing/filter_watch.h"
-#include "dataplane/routing/key_cache.h"
+#include "dataplane/routing/key_lookup.h"
 #include "dataplane/routing/peer_table.h"
 #include "proto/bounds.h"
 
@@ -17,9 +16,12 @@ class Router {
  public:
   // Each is the shard's own, and may change between calls. `parser` is the one that reads the messages.
   Router(const std::shared_ptr<const RulesTable>& rules, PeerTable& peers, const proto::EnvelopeParser& parser,
-         FilterWatch& filter_watch)
-      : rules_(rules), peers_(peers), parser_(parser), filter_watch_(filter_watch) {}
+         KeyLookup& keys)
+      : rules_(rules), peers_(peers), parser_(parser), keys_(keys) {}
 
+  // Must come first for a message with a key. If it returns false the message waits: see KeyLookup::prepare().
+  bool find_subscribers_ahead(const proto::Envelope& message, const MessageType& type,
+                              std::unique_ptr<PendingKey>& pending);
   const Decision& route(const proto::Envelope& message, const MessageType& type);
 
   // For a message that is not to be routed at all.
@@ -29,7 +31,7 @@ class Router {
   bool routes_alike(std::string_view key) const {
     if (key.size() > proto::kMaxKeyBytes || key_use_.times > 1) return false;
     if (key_use_.times == 0) return true;
-    const KeyCache::Entry* const known = key_cache_.find({key, key_use_.type, key_use_.group_version});
+    const KeyCache::Entry* const known = keys_.cache().find({key, key_use_.type, key_use_.group_version});
     return known != nullptr && std::ranges::equal(known->subscribers(), key_use_.subscribers, std::equal_to());
   }
 
@@ -73,9 +75,7 @@ class Router {
   const std::shared_ptr<const RulesTable>& rules_;
   PeerTable& peers_;
   const proto::EnvelopeParser& parser_;
-  FilterWatch& filter_watch_;
-  KeyCache key_cache_;
-  std::vector<Peer*> found_subscribers_;
+  KeyLookup& keys_;
 
   // About the message in hand.
   const proto::Envelope* message_ = nullptr;

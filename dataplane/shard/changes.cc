@@ -1,6 +1,7 @@
 #include "dataplane/shard/changes.h"
 
 #include "dataplane/shard/survey.h"
+#include "multiplexer/Recording.pb.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
@@ -22,7 +23,7 @@ bool Changes::take_commands() {
   if (!has_commands()) return false;
   // What was routed before a change goes ahead of its marker, and of any answer to the control thread.
   losses_.tell_full_peers();
-  records_.hand_over();
+  records_.hand_over_with_losses();
   commands_.drain([&](Command& command) {
     applied_ = command.latest_change;
     if (std::visit([&](auto& order) { return apply(order); }, command.order)) unsettled_.push_back(std::move(command));
@@ -169,16 +170,34 @@ bool Changes::apply(Close& command) {
 bool Changes::apply(Offer& command) {
   Connection* const connection = connections_.find(command.connection);
   if (connection == nullptr || connection->peer == nullptr) return false;
+  connection->unmarked_records += command.lost_before;
   std::uint64_t dropped = 0;
   for_each_body(command.frames, [&](std::string_view body) {
     if (has_room(connection->peer->queue.room)) {
+      mark_gap(*connection);
       writer_.enqueue_in_order(*connection, body);
     } else {
+      ++connection->unmarked_records;
       ++dropped;
     }
   });
+  if (command.is_last || has_room(connection->peer->queue.room)) mark_gap(*connection);
   if (dropped > 0) context_.tell_control(OfferDropped{command.connection, dropped});
   return false;
+}
+
+void Changes::mark_gap(Connection& tap) {
+  if (tap.unmarked_records == 0) return;
+  multiplexer::Record record;
+  record.set_timestamp_us(context_.shared.clock.microseconds_since_1970());
+  record.set_multiplexer_id(context_.settings.broker_id);
+  record.mutable_gap()->set_records(std::exchange(tap.unmarked_records, 0));
+  const std::string payload = record.SerializeAsString();
+  proto::Envelope message = context_.own_envelope(proto::message_type::kRecordingRecord, tap.peer_id);
+  message.message = payload;
+  std::string body(proto::envelope_bytes(message), '\0');
+  proto::write_envelope(body.data(), message);
+  writer_.enqueue_in_order(tap, body);
 }
 
 bool Changes::apply(Survey& command) {

@@ -41,6 +41,7 @@ class Changes {
   void complete(Answer& answer);
   void complete(Quit& command);
 
+  void mark_gap(Connection& tap);
   bool has_lost_a_right(const Connection& connection) const;
 
   ShardContext& context_;

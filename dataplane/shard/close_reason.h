@@ -23,14 +23,13 @@ enum class CloseReason : std::uint8_t {
   kStopping,
   kMemoryLimit,
   kConnectionLimit,
-  kSlowFilter,
   kAccessRevoked,
 };
 
 inline constexpr auto kCloseReasonNames = std::to_array<std::string_view>(
     {"peer_closed", "read_failed", "write_failed", "empty_frame", "frame_too_long", "bad_checksum", "bad_message",
      "no_welcome", "second_welcome", "refused", "replaced", "silence", "stopping", "memory_limit", "connection_limit",
-     "slow_filter", "access_revoked"});
+     "access_revoked"});
 
 static_assert(kCloseReasonNames.size() == static_cast<std::size_t>(CloseReason::kAccessRevoked) + 1);
 

@@ -10,6 +10,7 @@
 
 #include "dataplane/routing/peer.h"
 #include "dataplane/shard/close_reason.h"
+#include "dataplane/shard/record_batch.h"
 #include "dataplane/transport/transport.h"
 
 namespace mx::dataplane {
@@ -36,8 +37,9 @@ struct RemovePeer {
   ConnectionHandle connection;
 };
 struct SetRecording {
-  bool on;
-  std::size_t payload_limit_bytes;
+  bool on = false;
+  bool holds_senders = false;  // rather than drop a record
+  std::size_t payload_limit_bytes = 0;
 };
 struct BeginStop {
   Duration routing_left;
@@ -58,7 +60,9 @@ struct Close {
 // Frames for a tap. Those that find its queue full count as dropped records.
 struct Offer {
   ConnectionHandle connection;
+  std::uint64_t lost_before;  // records that did not get this far
   std::string frames;
+  bool is_last;                  // a gap is then marked even if the queue is full
   std::shared_ptr<void> credit;  // returned by letting go of it
 };
 // Answered by Surveyed, behind every notice that earlier commands caused.
@@ -107,16 +111,10 @@ struct LeavingDone {
 struct NewKindOfDrop {};
 struct MemoryExceeded {};
 // From any shard, so the connection may have closed since.
-struct SlowFilter {
-  ConnectionHandle connection;
-};
-// Length-prefixed Records, without their multiplexer_id.
 struct Recorded {
   ChangeNumber under_change;
-  std::size_t payload_limit_bytes;
-  std::uint64_t count;
-  std::string records;
-  std::shared_ptr<void> credit;
+  std::shared_ptr<const RecordBatch> batch;
+  bool senders_wait;  // until the next SetRecording
 };
 struct OfferDropped {
   ConnectionHandle connection;
@@ -150,7 +148,7 @@ struct Surveyed {
   std::vector<HoldReport> holds;  // for kAll and kHolds
 };
 
-using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, SlowFilter,
-                            Recorded, OfferDropped, Surveyed>;
+using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, Recorded,
+                            OfferDropped, Surveyed>;
 
 }  // namespace mx::dataplane

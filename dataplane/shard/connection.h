@@ -5,7 +5,7 @@
 
 #include "dataplane/queue/input_backlog.h"
 #include "dataplane/queue/output_queue.h"
-#include "dataplane/routing/peer.h"
+#include "dataplane/routing/key_lookup.h"
 
 namespace mx::dataplane {
 
@@ -56,6 +56,7 @@ struct Connection {
   Instant last_heard;
   Block* partial_frame = nullptr;
   InputBacklog backlog;
+  std::unique_ptr<PendingKey> pending_key;  // of its next message
   TypeSet sent_types;
   std::uint64_t received_messages = 0;
   std::uint64_t received_bytes = 0;
@@ -76,6 +77,7 @@ struct Connection {
   std::uint64_t sent_bytes = 0;
   std::uint64_t dropped_messages = 0;
   std::uint64_t told_dropped_messages = 0;
+  std::uint64_t unmarked_records = 0;  // that it lost as a tap
   std::uint64_t gauged_frames = 0;
   std::uint64_t gauged_bytes = 0;
 

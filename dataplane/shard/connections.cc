@@ -36,6 +36,7 @@ void Connections::close(Connection& connection, CloseReason reason) {
   }
   if (!connection.backlog.empty()) context_.counters.backlogged_connections.subtract();
   connection.backlog.clear(context_.pool);
+  connection.pending_key.reset();
   gauge_input(connection);
   timers.cancel(connection.handle.stream);
   context_.transport.close(connection.handle.stream);

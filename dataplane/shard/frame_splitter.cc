@@ -10,8 +10,6 @@ std::optional<CloseReason> FrameSplitter::read(Connection& connection, std::stri
     if (connection.partial_frame == nullptr) read_whole_frames(connection, bytes, block);
     if (!bytes.empty() && !fault_ && may_read(connection)) assemble(connection, bytes);
   }
-  for (const ConnectionHandle slow : filter_watch_.slow_peers) context_.tell_control(SlowFilter{slow});
-  filter_watch_.slow_peers.clear();
   return std::exchange(fault_, std::nullopt);
 }
 
@@ -39,7 +37,14 @@ void FrameSplitter::assemble(Connection& connection, std::string_view& bytes) {
   Block* const block = assembler_.add(connection, bytes, body_bytes);
   if (block == nullptr) return;
   Run frame{.bytes = block->bytes(), .block = block, .dialect = connection.dialect};
-  take_frame(connection, frame, assembler_.finish_checksum(connection, frame.body()), frame.bytes.end());
+  const std::uint32_t checksum = assembler_.finish_checksum(connection, frame.body());
+  if (take_frame(connection, frame, checksum, frame.bytes.end()) == frame.bytes.begin()) [[unlikely]] {
+    // It is unfinished again by its last byte, which waits like any held input.
+    --block->size;
+    connection.partial_frame = block;
+    bytes = {bytes.data() - 1, bytes.size() + 1};
+    return;
+  }
   forwarder_.finish_run();
   context_.pool.release(block);
 }
@@ -67,6 +72,7 @@ const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::u
   } else {
     frame.is_batch = message.has_batch;
     const Incoming incoming{frame, message, context_.rules->find_type(message.type)};
+    if (!gate_.passes(connection, message, incoming.type)) return frame.bytes.begin();
     if (screening_.admits(connection, incoming)) {
       const bool repeatable = forwarder_.forward(frame, message, router_.route(message, incoming.type));
       if (body.end() != end && forwarder_.has_open_run() && connection.holds == 0) {
@@ -96,8 +102,8 @@ const char* FrameSplitter::take_followers(Connection& connection, const Incoming
     const std::string_view body(at + proto::kHeaderBytes, header.body_bytes);
     proto::EnvelopeShape::Varying varying;
     if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
-    ++taken;
     if (repeatable && (proto::same_text(varying.key, message.key) || router_.routes_alike(varying.key))) {
+      ++taken;
       ++in_run;
       at = body.end();
       continue;
@@ -106,6 +112,8 @@ const char* FrameSplitter::take_followers(Connection& connection, const Incoming
     proto::read_varint(varying.id, body.end(), message.id);
     message.message = varying.message;
     message.key = varying.key;
+    if (!gate_.passes(connection, message, leader.type)) break;
+    ++taken;
     const Run frame{
         .bytes = {std::exchange(at, body.end()), body.end()}, .block = leader.frame.block, .dialect = dialect};
     repeatable = forwarder_.forward(frame, message, router_.route(message, leader.type));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "dataplane/shard/frame_assembler.h"
+#include "dataplane/shard/message_gate.h"
 #include "dataplane/shard/screening.h"
 
 namespace mx::dataplane {
@@ -12,10 +13,11 @@ namespace mx::dataplane {
 class FrameSplitter {
  public:
   FrameSplitter(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
-                FrameAssembler& assembler)
+                FrameAssembler& assembler, RecordBuffer& records)
       : context_(context),
         forwarder_(forwarder),
         assembler_(assembler),
+        gate_(context, connections, records, router_, keys_),
         screening_(context, connections, writer, router_, forwarder) {}
 
   bool may_read(const Connection& connection) const {
@@ -26,12 +28,16 @@ class FrameSplitter {
   // before it are on their way. `block` contains the bytes, or is null.
   std::optional<CloseReason> read(Connection& connection, std::string_view& bytes, Block* block);
 
+  // Once a turn. Returns whether it had work.
+  bool advance_searches() { return gate_.advance_searches(); }
+
  private:
   void read_whole_frames(Connection& connection, std::string_view& bytes, Block* block);
   void assemble(Connection& connection, std::string_view& bytes);
   bool check_length(const Connection& connection, std::size_t body_bytes);
 
-  // Each may go on with the frames between that one and `end`, and returns where it stopped.
+  // Each may go on with the frames between that one and `end`, and returns where it stopped: at the frame's
+  // start when the gate holds it.
   const char* take_frame(Connection& connection, Run& frame, std::uint32_t checksum, const char* end);
   const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
   void take_first_frame(Connection& connection, const Run& frame);
@@ -40,8 +46,9 @@ class FrameSplitter {
   Forwarder& forwarder_;
   FrameAssembler& assembler_;
   proto::EnvelopeParser parser_;
-  FilterWatch filter_watch_{context_.shared.clock, context_.now};
-  Router router_{context_.rules, context_.peers, parser_, filter_watch_};
+  KeyLookup keys_{context_.peers, context_.shared.clock};
+  Router router_{context_.rules, context_.peers, parser_, keys_};
+  MessageGate gate_;
   Screening screening_;
   std::optional<CloseReason> fault_;
 };

@@ -67,7 +67,8 @@ void Reader::on_memory_relieved() {
 
 bool Reader::resume_released() {
   assembler_.pass_the_turn();
-  if (connections_.runnable.empty()) return false;
+  const bool has_searched = splitter_.advance_searches();
+  if (connections_.runnable.empty()) return has_searched;
   resuming_.swap(connections_.runnable);
   for (const ConnectionHandle handle : resuming_) {
     Connection* const connection = connections_.find(handle);

@@ -12,13 +12,13 @@ class Reader {
       : context_(context),
         connections_(connections),
         records_(records),
-        splitter_(context, connections, writer, forwarder, assembler_) {}
+        splitter_(context, connections, writer, forwarder, assembler_, records) {}
 
   std::span<char> input_space(const Connection& connection);
   void on_data(Connection& connection, std::string_view bytes);
   void on_end(Connection& connection, bool failed);
 
-  // Goes on with the connections whose holds have ended. Returns whether there was any.
+  // Goes on with the connections whose holds have ended, or end now. Returns whether it had work.
   bool resume_released();
   // The longest that the shard may sleep.
   Duration patience() const { return assembler_.has_waiters() ? FrameAssembler::kTurnPatience : Duration::max(); }

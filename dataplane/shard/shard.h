@@ -33,7 +33,7 @@ class Shard final : private StreamEvents {
   ShardContext context_;
   Connections connections_{context_};
   Mailboxes mail_{context_};
-  RecordBuffer records_{context_};
+  RecordBuffer records_{context_, connections_};
   Writer writer_{context_, connections_, mail_};
   Losses losses_{context_, connections_, writer_, mail_};
   Forwarder forwarder_{context_, connections_, writer_, mail_, losses_, records_};

@@ -36,6 +36,7 @@ struct PerShard {
 
 struct SharedState {
   static constexpr std::int64_t kRecordsInFlightBytes = 32 << 20;
+  static constexpr std::int64_t kRecordsHoldFromBytes = 8 << 20;  // senders wait for --record from here
 
   SharedState(const Settings& settings, const Clock& clock)
       : settings(settings),
@@ -51,7 +52,7 @@ struct SharedState {
   Budget memory;        // --max-memory: queues, mail, input, filters and connections
   Budget queue_memory;  // of that, queues and mail: as it runs out, the largest queues are full sooner
   Budget input_memory;  // of that, partial frames and held input: beyond it, large frames take turns
-  Budget records{kRecordsInFlightBytes};  // from the shards to the control thread
+  Budget records{kRecordsInFlightBytes};  // from the shards to the control thread and the file
   Budget offers{kRecordsInFlightBytes};   // from there to taps
   std::deque<PerShard> shards;
   Doorbell control_doorbell;

@@ -121,8 +121,8 @@ TEST_F(StatedLimits, BytesOfAPattern) {
 }
 
 TEST_F(StatedLimits, MemoryOfAPeersPatterns) {
-  EXPECT_EQ(ask_for_filters(2000, 1, "k.*"), "");
-  EXPECT_NE(ask_for_filters(3000, 1, "k.*").find("a peer's patterns may take 128 MiB"), std::string::npos);
+  EXPECT_EQ(ask_for_filters(1000, 1, "[a-z]{200}"), "");
+  EXPECT_NE(ask_for_filters(3000, 1, "[a-z]{200}").find("they may take 131072 KiB"), std::string::npos);
 }
 
 TEST_F(StatedLimits, BytesOfAControlRequest) {
@@ -261,6 +261,18 @@ TEST(ControlRequests, CompilingManyPatternsDelaysNeitherRoutingNorOtherWelcomes)
   const Ids ids = light.send_many(kToAnyWorker, 2);
   rig.settle();
   EXPECT_EQ(light.take_ids(), ids);
+  EXPECT_EQ(heavy.socket.output, "");
+  rig.thaw(rig.worker(control::Lane::kLargeFilters));
+  rig.settle();
+  EXPECT_EQ(heavy.take(message_type::kWelcome).size(), 1U);
+}
+
+TEST(ControlRequests, AShortFilterThatIsSlowToCompileMakesWayForOthers) {
+  Rig rig(kRules);
+  rig.freeze(rig.worker(control::Lane::kLargeFilters));
+  rig.clock.each_thread_reading = 2ms;
+  Client& heavy = rig.knock(kWorker, {.welcome = "key_filter { type: 200 pattern: ['a+', 'b+', 'c+', 'd+'] }"});
+  rig.join(kWorker, {.welcome = "key_filter { type: 200 pattern: 'a+' }"});
   EXPECT_EQ(heavy.socket.output, "");
   rig.thaw(rig.worker(control::Lane::kLargeFilters));
   rig.settle();

@@ -142,13 +142,25 @@ TEST_F(MaxMemory, PartialFramesCountEvenBeforeAWelcome) {
   expect_others_go_on();
 }
 
-TEST_F(MaxMemory, FiltersCount) {
+std::string expressions(int count) {
   std::string filter = "key_filter { type: 205";
-  for (int index = 0; index < 1000; ++index) filter += fmt::format(" pattern: 'a.rather.long.topic.{}.*'", index);
-  Client& greedy = rig.knock(kHoarder, {.welcome = filter + " }"});
+  for (int index = 0; index < count; ++index) filter += fmt::format(" pattern: '[ab]{}[cd]'", index);
+  return filter + " }";
+}
+
+TEST_F(MaxMemory, FiltersCount) {
+  for (int index = 0; index < 40; ++index) {
+    rig.knock(kHoarder, {.welcome = expressions(40)});
+    rig.advance(10ms);
+  }
+  EXPECT_GT(rig.closes(CloseReason::kMemoryLimit), 0U);
+  EXPECT_LE(rig.shared.memory.used_bytes(), rig.shared.memory.limit_bytes());
+}
+
+TEST_F(MaxMemory, FiltersThatWouldTakeOverAQuarterAreRefused) {
+  rig.knock(kHoarder, {.welcome = expressions(1000)});
   rig.advance(100ms);
-  EXPECT_TRUE(greedy.socket.closed);
-  EXPECT_EQ(rig.closes(CloseReason::kMemoryLimit), 1U);
+  EXPECT_EQ(rig.closes(CloseReason::kRefused), 1U);
   expect_others_go_on();
 }
 

@@ -4,6 +4,7 @@ control_tests = executable(
   'limits_test.cc',
   'memory_test.cc',
   'process_test.cc',
+  'recording_test.cc',
   'stop_test.cc',
   dependencies: [rig_dep, gtest_main_dep],
   override_options: test_options,

@@ -1,9 +1,6 @@
-// Keys: owners, and the filters with their index, cache and time limit.
+// Keys: owners, and the filters with their index, cache and searches in slices.
 #include <fmt/core.h>
-#include <re2/re2.h>
 #include <xxhash.h>
-
-#include <random>
 
 #include "test/rig/sample.h"
 
@@ -116,37 +113,6 @@ TEST_F(Owners, AnOverrideRuleBringsItsOwnPartitions) {
   for (Client* const worker : workers) EXPECT_EQ(worker->take_ids(), expected[worker]);
 }
 
-TEST(KeyFilters, LiteralsAndPrefixesAgreeWithRe2OnRandomPatterns) {
-  const std::vector<std::string> pieces = {"a", "a", "b",   "b",    "\\.",    ".",    "*", "?", "+",     "|",
-                                           "(", ")", "{0}", "(?i)", "\\Q\\E", "[ab]", "é", "$", "{1,2}", "\\b"};
-  std::vector<std::string> keys = {""};
-  for (std::size_t index = 0; keys.size() < 156; ++index) {
-    for (const char* const message : {"a", "b", "A", ".", "é"}) keys.push_back(keys[index] + message);
-  }
-  std::mt19937 random(1);
-  std::size_t matches = 0;
-  for (int round = 0; round < 2000; ++round) {
-    std::string pattern;
-    for (std::size_t count = random() % 6; count > 0; --count) pattern += pieces[random() % pieces.size()];
-    multiplexer::KeyFilter wire;
-    wire.set_type(kToAllWorkers);
-    wire.add_pattern(pattern);
-    const RE2 reference(pattern, RE2::Quiet);
-    if (!reference.ok()) {
-      EXPECT_THROW(dataplane::KeyFilter(wire, kMiB), dataplane::FilterRefused) << pattern;
-      continue;
-    }
-    const dataplane::KeyFilter compiled(wire, kMiB);
-    for (const std::string& key : keys) {
-      const bool expected = RE2::FullMatch(key, reference);
-      matches += expected ? 1 : 0;
-      ASSERT_EQ(compiled.takes(key), expected) << pattern << " on " << key;
-      ASSERT_TRUE(!expected || key.starts_with(compiled.prefixes().front())) << pattern << " on " << key;
-    }
-  }
-  EXPECT_GT(matches, 2000U);
-}
-
 TEST(KeyIndex, FindsNestedPrefixesManyPatternsAndPeersWithoutAFilter) {
   Rig rig(kRules);
   Client& sender = rig.join(kClient);
@@ -208,61 +174,104 @@ TEST(KeyCache, StartsAfreshWhenFullAndNeverGivesAnotherKeysAnswer) {
   EXPECT_TRUE(hits > 0 && hits <= 32'768) << hits;
 }
 
-class SlowFilters : public testing::Test {
+// Each reading of the clock takes so long that a slice has time for one match.
+class SlowSearches : public testing::Test {
  protected:
-  // Each key is new, and so has to be matched.
-  void send_keys(int count, Duration pause) {
-    rig.clock.each_reading = 200us;
-    for (; count > 0; --count) {
-      sender.send(keyed(kToAllWorkers, fmt::format("key{}", count)));
-      rig.settle();
-      rig.clock.time += pause;
-    }
+  SlowSearches() {
+    for (int index = 0; index < 40; ++index) workers.push_back(&join_worker());
+    rig.clock.each_reading = 300us;
   }
 
-  Rig rig{kRules, {.shards = 2}};
-  Client& sender = rig.join(kClient, {.shard = 1});
-  Client& slow = rig.join(kWorker, {.welcome = filter(kToAllWorkers, ".*x.*")});
-  Client& bystander = rig.join(kWorker, {.welcome = filter(kToAllWorkers, "key1")});
+  Client& join_worker() {
+    return rig.join(kWorker, {.welcome = "key_filter { type: 201 pattern: '.*[xy].*' pattern: '.*[0-4].*' }"});
+  }
+  Ids send_keys(std::initializer_list<const char*> keys, std::size_t payload_bytes = 1) {
+    Ids ids;
+    for (const char* const key : keys) {
+      Message message = keyed(kToAllWorkers, key);
+      message.set_message(std::string(payload_bytes, 'p'));
+      ids.push_back(sender.send(message));
+    }
+    return ids;
+  }
+  void step_shard(int turns) {
+    while (turns-- > 0) rig.step(0);
+  }
+
+  Rig rig{kRules};
+  Client& sender = rig.join(kClient);
+  std::vector<Client*> workers;
 };
 
-TEST_F(SlowFilters, APeerWhosePatternsTakeMostOfAShardsTimeIsClosed) {
-  rig.clock.each_thread_reading = 20ms;
-  send_keys(100, 20ms);
-  EXPECT_TRUE(slow.socket.closed);
-  EXPECT_EQ(rig.closes(CloseReason::kSlowFilter), 1U);
-  EXPECT_EQ(bystander.take_ids().size(), 1U);
-}
-
-TEST_F(SlowFilters, VerySlowMatchesCountAlthoughThereArePausesBetweenThem) {
-  rig.clock.each_thread_reading = 900ms;
-  send_keys(6, 1500ms);
-  EXPECT_TRUE(slow.socket.closed);
-}
-
-TEST_F(SlowFilters, ALargeSetIsJudgedFromItsFirstMatch) {
-  std::string many = "key_filter { type: 201";
-  for (int index = 0; index < 1000; ++index) many += fmt::format(" pattern: '.*a.long.ending.{}'", index);
-  slow.send_peer_control(many + " }");
+TEST_F(SlowSearches, HoldTheirSenderAndNobodyElse) {
+  Client& bystander = rig.join(kClient);
+  Client& subscriber = rig.join(kHoarder, {.welcome = filter(kToAllHoarders, "eu.*")});
+  const Ids ids = send_keys({"1", "9", "2"});
+  const auto behind = sender.send(addressed(*workers.back()));
+  step_shard(2);
+  const auto passing = bystander.send(keyed(kToAllHoarders, "eu.new"));
+  step_shard(2);
+  EXPECT_EQ(subscriber.take_ids(), Ids{passing});
+  EXPECT_EQ(workers.back()->take_ids(), Ids{});
   rig.settle();
-  rig.clock.each_thread_reading = 2s;
-  send_keys(1, 0s);
-  EXPECT_TRUE(slow.socket.closed);
+  EXPECT_EQ(workers.front()->take_ids(), (Ids{ids[0], ids[2]}));
+  EXPECT_EQ(workers.back()->take_ids(), (Ids{ids[0], ids[2], behind}));
+  EXPECT_EQ(rig.all_drops(), 1U);
+  EXPECT_EQ(rig.total(&ShardCounters::received_messages), 5U);
 }
 
-TEST_F(SlowFilters, SlowMatchesThatAreRareAreLetPass) {
-  rig.clock.each_thread_reading = 20ms;
-  send_keys(300, 90ms);
-  EXPECT_FALSE(slow.socket.closed);
+TEST_F(SlowSearches, TakeTurnsSoThatAShortOneDoesNotWaitForALongOne) {
+  Client& other = rig.join(kClient);
+  Client* subscriber = nullptr;
+  for (int index = 0; index < 4; ++index) subscriber = &rig.join(kHoarder, {.welcome = filter(kToAllHoarders, ".+")});
+  send_keys({"1"});
+  step_shard(2);
+  const auto id = other.send(keyed(kToAllHoarders, "key"));
+  step_shard(12);
+  EXPECT_EQ(subscriber->take_ids(), Ids{id});
+  EXPECT_EQ(workers.back()->take_ids(), Ids{});
 }
 
-TEST_F(SlowFilters, APeerIsNotBlamedWhenTheShardWasPreempted) {
-  rig.clock.each_reading = 20ms;
-  for (int index = 0; index < 100; ++index) sender.send(keyed(kToAllWorkers, std::to_string(index)));
-  while (rig.drops(DropReason::kKeyNotTaken) < 100) rig.step(1);
-  rig.clock.each_reading = {};
+TEST_F(SlowSearches, EndAlthoughPeersKeepChangingAndGoByWhoIsThereThen) {
+  const Ids ids = send_keys({"1"});
+  step_shard(10);
+  workers[0]->socket.input_ended = true;
+  workers[1]->send_peer_control(filter(kToAllWorkers, "other"));
+  Client& newcomer = rig.knock(kWorker, {.welcome = filter(kToAllWorkers, "1")});
+  Client& restless = *workers[2];
+  Ids came;
+  for (int round = 0; round < 200 && came.empty(); ++round) {
+    restless.send_peer_control(filter(kToAllWorkers, std::to_string(100 + round)));
+    for (unsigned actor = 0; actor < rig.actors(); ++actor) {
+      if (rig.can_step(actor)) rig.step(actor);
+    }
+    came = workers[3]->take_ids();
+  }
+  EXPECT_EQ(came, ids);
+  EXPECT_EQ(newcomer.take_ids(), ids);
+  EXPECT_EQ(workers[1]->take_ids(), Ids{});
+}
+
+TEST_F(SlowSearches, LoseNothingOfASenderThatHasClosed) {
+  Ids ids = send_keys({"1"});
+  ids = ids + send_keys({"2"}, 300 * kKiB);
+  sender.socket.input_ended = true;
   rig.settle();
-  EXPECT_FALSE(slow.socket.closed);
+  EXPECT_EQ(workers[0]->take_ids(), ids);
+  EXPECT_TRUE(sender.socket.closed);
+}
+
+TEST_F(SlowSearches, ServeOverrideRulesAllTypesAndSearchesForABackend) {
+  Client& hoarder = rig.join(kHoarder, {.welcome = filter(kToAllWorkers, ".+")});
+  const auto id = sender.send_text("type: 201 key: '1' override_rrules { peer_type: 2 whom: ALL }");
+  rig.settle();
+  EXPECT_EQ(hoarder.take_ids(), Ids{id});
+  EXPECT_EQ(workers.back()->take_ids(), Ids{id});
+  Message search = keyed(message_type::kSearch, "2");
+  search.set_message(from_text<multiplexer::BackendForPacketSearch>("packet_type: 201").SerializeAsString());
+  sender.send(search);
+  rig.settle();
+  EXPECT_EQ(workers.back()->take(message_type::kSearch).size(), 1U);
 }
 
 }  // namespace

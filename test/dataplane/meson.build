@@ -8,6 +8,7 @@ dataplane_tests = executable(
   'large_frame_test.cc',
   'liveness_test.cc',
   'loss_report_test.cc',
+  'patterns_test.cc',
   'policy_test.cc',
   'queue_test.cc',
   'threads_test.cc',

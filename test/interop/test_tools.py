@@ -150,6 +150,20 @@ class Files(InteropTest):
             self.assertEqual(0, broker.stop())
         self.assert_everyone_reads(path, ["one", "two", "three"])
 
+    def test_their_tools_read_past_a_gap(self):
+        path = self.new_path("rec")
+        for payload in "one", "two":
+            broker = self.broker(OURS, "--record", path)
+            self.send_events(broker, payload)
+            self.assertEqual(0, broker.stop())
+            with path.open("ab") as file:
+                file.write(delimited({1: 1, 1000: {1: 7}}))
+        self.assertIn("14 records are missing, in 2 gaps", self.control("dump_recording", path, status=1).err)
+        theirs = self.execute(THEIRS, "dump_recording", "--rules", self.rules, path).out
+        self.assertEqual(2, theirs.count("routed DELIVERED type=EVENT"), theirs)
+        self.assertEqual([b"one", b"two"], [record.routed.payload for record in recording.read(path, check_rules=False)
+                                            if record.routed.type == EVENT])
+
     @for_each_pair
     def test_tap_writes_a_recording_to_its_output_and_appends_to_a_file(self, tool, kind):
         broker = self.broker(kind, "--allow-tap")

@@ -94,7 +94,9 @@ class Recording(OperationsTest):
         self.assertEqual(0, broker.metric("mx_recording_active"))
         self.send(broker, "JOB")
         as_the_broker_sees_it = f"/proc/{broker.process.pid}/root{status['path']}"
-        self.assertGreater(len(self.dump(as_the_broker_sees_it, "--type", 300, status=None)), 10)
+        *written, gap = self.dump(as_the_broker_sees_it, "--type", 300, status=1)
+        self.assertGreater(len(written), 10)
+        self.assertEqual(("GAP", status["dropped"]), (gap["event"], gap["records"]))
         self.assertEqual(0, broker.stop())
 
     def overwhelm(self, broker):
@@ -109,7 +111,12 @@ class Recording(OperationsTest):
         self.assertEqual(0, broker.metric("mx_messages_dropped_total"))
         return sent
 
-    def test_stalled_disk_loses_records_counts_them_and_holds_up_no_message(self):
+    def assert_gaps(self, path, records):
+        result = self.control("dump_recording", "--json", "--type", 999, path, status=1)
+        self.assertEqual(records, sum(gap["records"] for gap in json_lines(result.out)))
+        self.assertIn(f"incomplete: {records} records are missing", result.err)
+
+    def test_stalled_disk_is_given_up_on_and_its_gaps_are_counted(self):
         os.mkfifo(path := self.folder / "disk")
         disk = Background(self, ["cp", path, "all.rec"])
         broker = Broker(self, "--record", path, "--drain-seconds", PATIENCE)
@@ -120,6 +127,8 @@ class Recording(OperationsTest):
         written, dropped = map(int, re.search(r"ERROR .* (\d+) records written and (\d+) dropped", broker.err).groups())
         peer_events = 3 * (1 + sent // 300)  # each peer comes, leaves the routing and goes
         self.assertEqual(1 + peer_events + sent, written + dropped)
+        self.assertIn("has taken nothing for 5 s", broker.err)
+        self.assert_gaps("all.rec", dropped)
 
     def test_tap_as_text_and_as_a_file(self):
         brokers = [Broker(self, "--allow-tap") for _ in range(2)]
@@ -157,4 +166,4 @@ class Recording(OperationsTest):
         self.overwhelm(broker)
         tap.thaw()
         self.assertEqual(1, tap.stop())
-        self.assertIn("records were dropped", tap.err)
+        self.assert_gaps("tap.rec", int(re.search(r"(\d+) records were dropped", tap.err)[1]))

@@ -31,6 +31,7 @@ class Run {
     if (dice_.one_in(2)) broker_.weather.read_size = std::bind_front(&Run::cut_read, this);
     if (!dice_.one_in(4)) broker_.weather.meanwhile = std::bind_front(&Run::preempt, this);
     broker_.weather.reads_in_place = [this] { return !dice_.one_in(4); };
+    if (dice_.one_in(6)) broker_.clock.each_reading = dataplane::KeyLookup::kTimeAtOnce;  // keys then wait
     // Each run leaves some faults out, since one that is always there hides what only shows without it.
     offer(150, &Run::step);
     offer(30, &Run::send_burst);

@@ -91,7 +91,7 @@ groups:
           summary: "A recording or tap on {{ $labels.instance }} is too slow, and lacks records."
 
       - alert: MxdConnectionsShed
-        expr: increase(mx_connections_closed_total{reason=~"memory_limit|connection_limit|slow_filter"}[5m]) > 0
+        expr: increase(mx_connections_closed_total{reason=~"memory_limit|connection_limit"}[5m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} closed connections at a limit: {{ $labels.reason }}."

@@ -1,0 +1,88 @@
+#include "dataplane/routing/key_lookup.h"
+
+#include <algorithm>
+
+#include "proto/invariant.h"
+
+namespace mx::dataplane {
+
+bool KeyLookup::prepare(std::string_view key, std::uint32_t type, std::span<const Rule> rules,
+                        std::unique_ptr<PendingKey>& pending) {
+  if (searches_used_ > 0) cache_last_searches();
+  answers_.clear();
+  if (pending && (pending->key != key || pending->type != type)) pending.reset();  // a reload made it needless
+  Question question{key, type, pending};
+  bool known = true;
+  for (const Rule& rule : rules) {
+    if (rule.peer_type_index != kAllPeerTypes) [[likely]] {
+      known &= prepare_group(rule.peer_type_index, question);
+    } else {
+      for (const PeerTypeIndex peer_type : peers_.connected_types()) known &= prepare_group(peer_type, question);
+    }
+  }
+  if (question.allowance && question.allowance->used_up()) ++overruns_;
+  if (known) pending.reset();
+  return known;
+}
+
+bool KeyLookup::prepare_group(PeerTypeIndex peer_type, Question& question) {
+  PeerGroup* const group = peers_.group(peer_type);
+  if (group == nullptr || group->key_index(question.type) == nullptr) return true;
+  if (const KeyCache::Entry* const cached = cache_.find({question.key, question.type, group->version()})) {
+    answers_.push_back({group, cached->subscribers()});
+    return true;
+  }
+  return std::ranges::count(answers_, group, &Answer::group) > 0 || search_group(peer_type, *group, question);
+}
+
+[[gnu::noinline]] bool KeyLookup::search_group(PeerTypeIndex peer_type, PeerGroup& group, Question& question) {
+  if (!question.allowance) question.allowance.emplace(clock_, kTimeAtOnce);
+  if (searches_used_ == searches_.size()) searches_.emplace_back();  // moving a vector leaves `answers_` valid
+  KeySearch& search = searches_[searches_used_];
+  search.restart();
+  std::unique_ptr<PendingKey>& pending = question.pending;
+  if (pending && pending->searches.contains(peer_type)) search = pending->searches[peer_type];
+
+  // However many senders bring slow keys in one turn, only the first few get their time at once.
+  constexpr unsigned kMostOverruns = 2;
+  const bool has_time = overruns_ < kMostOverruns && !question.allowance->used_up();
+  if ((has_time || search.finished) &&
+      group.key_index(question.type)
+          ->find(question.key, group.members(), group.version(), search, *question.allowance)) {
+    answers_.push_back({&group, search.subscribers});
+    searched_key_ = question.key;
+    searched_type_ = question.type;
+    ++searches_used_;
+    return true;
+  }
+  if (!pending) pending = std::make_unique<PendingKey>(PendingKey{std::string(question.key), question.type});
+  (pending->searches[peer_type] = search).shrink();
+  return false;
+}
+
+[[gnu::noinline]] void KeyLookup::cache_last_searches() {
+  for (const KeySearch& search : std::span(searches_).first(std::exchange(searches_used_, 0))) {
+    cache_.store({searched_key_, searched_type_, search.version}, search.subscribers);
+  }
+}
+
+bool KeyLookup::advance(PendingKey& pending, MatchAllowance& allowance, bool sparing) {
+  for (auto& [peer_type, search] : pending.searches) {
+    PeerGroup* const group = peers_.group(peer_type);
+    KeyIndex* const index = group != nullptr ? group->key_index(pending.type) : nullptr;
+    if (index == nullptr || search.finished) continue;
+    if (allowance.used_up()) return false;
+    if (index->find(pending.key, group->members(), group->version(), search, allowance)) continue;
+    if (sparing) search.shrink();
+    return false;
+  }
+  return true;
+}
+
+std::span<Peer* const> KeyLookup::subscribers(const PeerGroup& group) const {
+  const auto answer = std::ranges::find(answers_, &group, &Answer::group);
+  MX_INVARIANT(answer != answers_.end());
+  return answer->subscribers;
+}
+
+}  // namespace mx::dataplane
