@@ -57,7 +57,7 @@ class PolledLibrary final : public PollingLibrary<multiplexer::PolledClient> {
   }
 
   void publish(std::string_view payload) override {
-    if (sender_.send(multiplexer::view_of(message_type::kToAny, payload)) == 0) {
+    if (sender_.send_span(message_type::kToAny, payload) == 0) {
       throw std::runtime_error("the window is beyond the SDK's max_held_bytes");
     }
   }

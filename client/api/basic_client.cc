@@ -58,12 +58,20 @@ bool BasicClient::disconnect(const TcpEndpoint& endpoint) {
 std::uint64_t BasicClient::send_view(const MessageView& message, float timeout, const LanePtr& lane) {
   if (lane != nullptr) detail::check_lane_open(*lane);
   core::Draft draft(message);
-  core::Sending sending{.timeout = timeout == DEFAULT_TIMEOUT ? core::kDefaultTimeout : core::duration_of(timeout),
+  core::Sending sending{.timeout = core::timeout_of(timeout),
                         .lane = core::lane_of(lane),
                         .preferred = message.connection,
                         .may_batch = message.connection == nullptr && lane == nullptr};
   driver_->send(draft, sending, nullptr);
   return draft.fields().id;
+}
+
+std::uint64_t BasicClient::send_bytes(std::uint32_t type, std::string_view payload, const std::string_view* key,
+                                      float timeout, const LanePtr& lane) {
+  if (lane == nullptr) {
+    if (const std::uint64_t id = driver_->send_bare({type, payload, key, core::timeout_of(timeout), 0})) return id;
+  }
+  return send_view(view_of(type, payload, key != nullptr ? std::optional(*key) : std::nullopt), timeout, lane);
 }
 
 void BasicClient::reply_view(const MessageView& request, std::string_view payload, std::uint32_t type) {

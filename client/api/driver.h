@@ -101,6 +101,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
   Locked look() { return Locked(*this, Pace::kLater); }
   // Completes the draft and sends it, without waiting for the write. Throws NotConnected after shutdown().
   virtual void send(core::Draft& draft, core::Sending& sending, const FollowerPtr& follower) = 0;
+  // As Core::send_bare().
+  virtual std::uint64_t send_bare(const core::BareEvent& event) = 0;
   virtual void confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome);
   // Answers a PING, and a search if `policy` says yes. False for any other message.
   bool answer_probe(const MessageView& message, const std::function<bool()>* policy);

@@ -91,7 +91,7 @@ void ThreadedDriver::run() {
   release_callbacks(lock);
 }
 
-void ThreadedDriver::run_program(std::unique_lock<std::mutex>& lock) {
+void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
   {
     const std::span<const MessageView> messages = holding_ ? std::span<const MessageView>() : core_.backlog().front();
     const std::uint64_t first = core_.backlog().consumed();
@@ -152,7 +152,7 @@ void ThreadedDriver::confirm(std::uint64_t producer, std::uint64_t number, Confi
 }
 
 // They may own anything, the client included, so they go outside the lock.
-void ThreadedDriver::release_callbacks(std::unique_lock<std::mutex>& lock) {
+void ThreadedDriver::release_callbacks(std::unique_lock<BriefMutex>& lock) {
   const Handlers handlers = std::exchange(handlers_, {});
   const Observers observers = std::exchange(observers_, {});
   finished_ = true;

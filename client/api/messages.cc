@@ -28,8 +28,30 @@ MultiplexerMessage MessageView::to_message() const {
 }
 
 namespace detail {
+namespace {
+
+// Whether an id, a sender, a type, a payload and any key account for every byte, so that nothing needs parsing.
+bool is_all_in_view(const MessageView& view) {
+  using namespace mx::proto;
+  const std::size_t bytes = number_field_bytes(1, view.id) + number_field_bytes(2, view.sender) +
+                            number_field_bytes(4, view.type) + bytes_field_bytes(5, view.payload.size()) +
+                            (view.key ? bytes_field_bytes(9, view.key->size()) : 0);
+  return bytes == view.serialized.size() && view.id != 0 && view.sender != 0 && !view.payload.empty() &&
+         view.confirmation == 0;
+}
+
+}  // namespace
 
 void fill_message(MultiplexerMessage& message, const MessageView& view) {
+  if (is_all_in_view(view)) {
+    message.Clear();
+    message.set_id(view.id);
+    message.set_sender(view.sender);
+    message.set_type(view.type);
+    message.mutable_message()->append(view.payload);
+    if (view.key) message.mutable_key()->append(*view.key);
+    return;
+  }
   message.ParsePartialFromArray(view.serialized.data(), static_cast<int>(view.serialized.size()));
   // The number is the batch's to give: one that a forwarded message still carries means nothing here.
   if (view.confirmation == 0) return message.clear_confirmation();

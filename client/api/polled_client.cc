@@ -65,12 +65,11 @@ struct Polled {
   }
 
   core::Sending sending_for(const MessageView& message, const SendOptions& options) const {
-    core::Sending made{
-        .timeout = options.timeout == DEFAULT_TIMEOUT ? core::kDefaultTimeout : core::duration_of(options.timeout),
-        .lane = core::lane_of(options.lane),
-        .preferred = message.connection,
-        .token = options.token,
-        .all = options.all};
+    core::Sending made{.timeout = core::timeout_of(options.timeout),
+                       .lane = core::lane_of(options.lane),
+                       .preferred = message.connection,
+                       .token = options.token,
+                       .all = options.all};
     made.may_batch = made.lane == nullptr && made.preferred == nullptr && !made.all;
     core.check_own(made.lane, made.preferred);
     return made;
@@ -299,6 +298,11 @@ std::uint64_t PolledClient::send(const MessageView& message, const SendOptions& 
   if (!state_->has_room_for(draft.size())) return 0;
   core.send(draft, sending);
   return draft.fields().id;
+}
+
+std::uint64_t PolledClient::send_bytes(std::uint32_t type, std::string_view payload, const std::string_view* key) {
+  if (const std::uint64_t id = state_->enter().send_bare({type, payload, key, core::kDefaultTimeout, 0})) return id;
+  return send(view_of(type, payload, key != nullptr ? std::optional(*key) : std::nullopt));
 }
 
 void PolledClient::reply(const MessageView& request, std::string_view payload, std::uint32_t type) {

@@ -217,6 +217,11 @@ void SyncDriver::send(Draft& draft, Sending& sending, const FollowerPtr& followe
   leave(Pace::kNow);
 }
 
+// Outside a burst each send looks at the clock, and is written at once.
+std::uint64_t SyncDriver::send_bare(const core::BareEvent& event) {
+  return bursts_ != 0 ? Locked(*this)->send_bare(event) : 0;
+}
+
 SyncDriver::TicketPtr SyncDriver::queue(Draft& draft, Sending sending, SendCallback done) {
   Prepared prepared;
   return prepare(draft, sending, prepared) ? place(draft, sending, prepared.room, std::move(done)) : nullptr;

@@ -32,6 +32,7 @@ class SyncDriver final : public Driver {
   bool wait_for_connection(const ConnectionWrapper& connection, float timeout);
 
   void send(core::Draft& draft, core::Sending& sending, const FollowerPtr& follower) override;
+  std::uint64_t send_bare(const core::BareEvent& event) override;
   // These return null when nothing may take the message.
   TicketPtr queue(core::Draft& draft, core::Sending sending, SendCallback done);
   TicketPtr schedule(core::Draft& draft, core::Sending sending);

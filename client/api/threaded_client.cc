@@ -106,6 +106,12 @@ void ThreadedClient::query(const MultiplexerMessage& request, const ConnectionWr
 }
 
 void ThreadedClient::send(const MultiplexerMessage& message) {
+  if (core::is_bare(message, driver().instance_id())) {
+    const std::string_view key = message.key();
+    const core::BareEvent event{message.type(), message.message(), message.has_key() ? &key : nullptr,
+                                core::kDefaultTimeout, message.id()};
+    if (driver().send_bare(event) != 0) return;
+  }
   Draft draft(message);
   Sending sending{.may_batch = true};
   driver().send(draft, sending, nullptr);

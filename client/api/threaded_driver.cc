@@ -16,6 +16,11 @@ constexpr Duration kBurstGap = std::chrono::microseconds(20);
 constexpr Duration kLingerPerMessage = std::chrono::microseconds(2);
 constexpr Duration kLongestLinger = std::chrono::microseconds(400);
 
+// Waking a sleeper takes as long as a round trip on one host. So a query looks for its reply this long before it
+// sleeps, for as long as replies have come that soon. It yields meanwhile, since its backend may be on the same core.
+constexpr Duration kReplySpin = std::chrono::microseconds(100);
+constexpr unsigned kMostSkippedSpins = 1023;
+
 // A send that waits, with its callback if the caller does not.
 struct WaitingSend final : Ticket {
   WaitingSend(float timeout, ThreadedClient::NotifyCallback callback)
@@ -56,16 +61,6 @@ struct CallbackQuery final : QueryEnd, std::enable_shared_from_this<CallbackQuer
 };
 
 }  // namespace
-
-// A sleeper costs the thread that has the mutex a system call for each message. Stepping aside lets that one send on.
-void ThreadedDriver::enter_contended() {
-  constexpr int kYields = 16;
-  for (int count = 0; count < kYields; ++count) {
-    std::this_thread::yield();
-    if (mutex_.try_lock()) return;
-  }
-  mutex_.lock();
-}
 
 void ThreadedDriver::leave(Pace pace) {
   if (pace == Pace::kShared && linger_until_ != kNever) {
@@ -144,11 +139,11 @@ void ThreadedDriver::arm() {
 }
 
 template <typename Done>
-bool ThreadedDriver::wait_until(Time deadline, Done done) {
+bool ThreadedDriver::wait_until(Time deadline, Done done, bool expects_soon) {
   write_now();
   announce();
   if (done()) return true;
-  Waiter waiter{std::ref(done)};
+  Waiter waiter{std::ref(done), expects_soon};
   wait(waiter, deadline);
   return done();
 }
@@ -165,16 +160,7 @@ void ThreadedDriver::wait(Waiter& waiter, Time deadline) {
       core_.read_clock();
       continue;
     }
-    if (!in_program_) watcher_.set_deaf(true);
-    const Time turn_at = std::min(next_turn_at(), deadline);
-    const bool block = polling_sleeps_ = turn_at > core_.now();
-    if (block) poller().wake_by(turn_at);
-    lock.unlock();
-    links::Poller::Ready storage;
-    const auto ready = poller().wait(storage, block, busy_poll_);
-    lock.lock();
-    polling_sleeps_ = false;
-    turn(ready);
+    poll_for(waiter, deadline, lock);
   }
   std::erase(waiters_, &waiter);
   if (polling_ == &waiter) {
@@ -183,6 +169,32 @@ void ThreadedDriver::wait(Waiter& waiter, Time deadline) {
     if (in_program_ && !waiters_.empty()) waiters_.front()->woken.notify_one();
   }
   lock.release();
+}
+
+void ThreadedDriver::poll_for(Waiter& waiter, Time deadline, std::unique_lock<BriefMutex>& lock) {
+  if (!in_program_) watcher_.set_deaf(true);
+  const Time start = core_.now();
+  const Time turn_at = std::min(next_turn_at(), deadline);
+  const bool block = polling_sleeps_ = turn_at > start;
+  if (block) poller().wake_by(turn_at);
+  const bool may_spin = block && std::exchange(waiter.expects_soon, false) && busy_poll_ == Duration::zero();
+  const bool spins = may_spin && spins_to_skip_ == 0;
+  if (may_spin && !spins) --spins_to_skip_;
+  lock.unlock();
+  links::Poller::Ready storage;
+  std::span<const core::Readiness> ready;
+  while (spins && ready.empty() && clock_.now() - start < kReplySpin) {
+    std::this_thread::yield();
+    ready = poller().wait(storage, false);
+  }
+  if (ready.empty()) ready = poller().wait(storage, block, busy_poll_);
+  lock.lock();
+  polling_sleeps_ = false;
+  turn(ready);
+  if (!spins) return;
+  const bool in_vain = core_.now() - start >= kReplySpin;
+  spins_to_skip_ = in_vain ? spin_back_off_ : 0;
+  spin_back_off_ = in_vain ? std::min(2 * spin_back_off_ + 1, kMostSkippedSpins) : spin_back_off_ / 2;
 }
 
 void ThreadedDriver::await_reports() {
@@ -240,6 +252,21 @@ inline void ThreadedDriver::send_locked(core::Draft& draft, core::Sending& sendi
 void ThreadedDriver::send(core::Draft& draft, core::Sending& sending, const FollowerPtr& follower) {
   const Locked core(*this, Pace::kShared);
   send_locked(draft, sending, follower);
+}
+
+std::uint64_t ThreadedDriver::send_bare(const core::BareEvent& event) {
+  check_process();
+  std::unique_lock lock(mutex_);
+  // Under a linger a turn is on its way, and nobody has to be told of one more message.
+  if (linger_until_ == kNever) return 0;
+  const std::uint64_t id = core_.send_bare(event);
+  if (core_.changed()) {
+    lock.release();
+    leave(Pace::kShared);
+  } else if (id != 0) {
+    ++gathered_;
+  }
+  return id;
 }
 
 void ThreadedDriver::send_and_notify(core::Draft& draft, core::Sending sending, float timeout,
@@ -306,7 +333,8 @@ ThreadedClient::Result ThreadedDriver::query_and_wait(const core::Draft& request
     core->check_own(asking.lane, asking.preferred);
     if (core->stopping()) return end.result();
     start_query(request, asking, borrowed(end));
-    wait_until(kNever, [&] { return end.outcome.has_value(); });
+    wait_until(
+        kNever, [&] { return end.outcome.has_value(); }, true);
     if (end.received != nullptr) await_reports();
   }
   return end.result();

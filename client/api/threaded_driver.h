@@ -11,6 +11,7 @@
 #include <span>
 #include <thread>
 
+#include "client/api/brief_mutex.h"
 #include "client/api/driver.h"
 
 namespace multiplexer::detail {
@@ -49,6 +50,7 @@ class ThreadedDriver final : public Driver {
   std::size_t connect(std::span<const core::HostAndPort> targets, float timeout);
 
   void send(core::Draft& draft, core::Sending& sending, const FollowerPtr& follower) override;
+  std::uint64_t send_bare(const core::BareEvent& event) override;
   void send_and_notify(core::Draft& draft, core::Sending sending, float timeout, ThreadedClient::NotifyCallback done);
   SendOutcome send_and_wait(core::Draft& draft, core::Sending sending, float timeout);
   void flush(float timeout, ThreadedClient::FlushCallback done);
@@ -65,13 +67,11 @@ class ThreadedDriver final : public Driver {
  private:
   struct Waiter {
     std::function<bool()> done;
-    std::condition_variable woken;
+    bool expects_soon;
+    std::condition_variable_any woken;
   };
 
-  void enter() override {
-    if (!mutex_.try_lock()) enter_contended();
-  }
-  void enter_contended();
+  void enter() override { mutex_.lock(); }
   void leave(Pace pace) override;
   void stop(core::Duration timeout) override;
   void note_abandoned() override;
@@ -95,19 +95,20 @@ class ThreadedDriver final : public Driver {
   bool has_work() const;
   // Gives up the lock meanwhile.
   template <typename Done>
-  bool wait_until(core::Time deadline, Done done);
+  bool wait_until(core::Time deadline, Done done, bool expects_soon = false);
   void wait(Waiter& waiter, core::Time deadline);
+  void poll_for(Waiter& waiter, core::Time deadline, std::unique_lock<BriefMutex>& lock);
   void await_reports();
 
   // The io thread.
   void run();
-  void run_program(std::unique_lock<std::mutex>& lock);
+  void run_program(std::unique_lock<BriefMutex>& lock);
   void deliver(const MessageView& message, const Handlers& handlers);
-  void release_callbacks(std::unique_lock<std::mutex>& lock);
+  void release_callbacks(std::unique_lock<BriefMutex>& lock);
   // The standby thread.
   void stand_by();
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   // Under it.
   core::Time linger_until_ = core::kNever;
   std::int64_t gathered_ = 0;       // sends that share the linger under way
@@ -116,10 +117,12 @@ class ThreadedDriver final : public Driver {
   std::vector<Waiter*> waiters_;
   Waiter* polling_ = nullptr;
   bool polling_sleeps_ = false;
+  unsigned spin_back_off_ = 0;  // queries to go without a spin after one that was in vain
+  unsigned spins_to_skip_ = 0;
   bool sleeping_ = false;  // the io thread, and nobody has woken it yet
   bool in_program_ = false;
   bool finished_ = false;
-  std::condition_variable standby_woken_;
+  std::condition_variable_any standby_woken_;
   core::Time standby_at_;
   bool paused_ = false;
   bool program_full_ = false;

@@ -23,7 +23,7 @@ class Backlog {
 
   // `make_view` makes the view where it will stay, since copying one just made stalls the processor.
   template <typename MakeView>
-  void push(const InputBlockPtr& block, std::size_t bytes, MakeView make_view) {
+  [[gnu::always_inline]] void push(const InputBlockPtr& block, std::size_t bytes, MakeView make_view) {
     if (block.get() != last_block_ || last_->count == kPageViews) [[unlikely]]
       prepare(block);
     new (last_->views + last_->count++) MessageView(make_view());

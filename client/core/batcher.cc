@@ -9,10 +9,6 @@
 namespace multiplexer::core {
 namespace {
 
-constexpr std::uint32_t kRecordField = MessageBatch::kMessageFieldNumber;
-// The most that an envelope adds to its records and key: ids, type, lengths, and one pair of confirmation numbers.
-constexpr std::size_t kBatchEnvelopeBytes = 56;
-
 void make_room(Batch& batch, std::size_t bytes) {
   batch.capacity = std::max(bytes, 2 * batch.capacity);
   std::unique_ptr<char[]> larger(new char[batch.capacity]);
@@ -93,7 +89,7 @@ Batch& Batcher::open_another(const mx::proto::Envelope& message, const Delivery&
 
 char* Batcher::claim(const Draft& draft, const Delivery& delivery) {
   claimed_bytes_ = mx::proto::bytes_field_bytes(kRecordField, draft.size());
-  const std::size_t envelope_bytes = kBatchEnvelopeBytes + draft.fields().key.size();
+  const std::size_t envelope_bytes = kEnvelopeBytes + draft.fields().key.size();
   if (delivery.confirm) check_message_size(envelope_bytes + claimed_bytes_);
   if (!delivery.batch) seal_all();
 
@@ -108,24 +104,9 @@ char* Batcher::claim(const Draft& draft, const Delivery& delivery) {
   return mx::proto::write_varint(at, draft.size());
 }
 
-void Batcher::commit(Token token) {
-  Batch& batch = *claimed_;
-  if (token != 0) {
-    batch.tokens.resize(batch.records);
-    batch.tokens.push_back(token);
-  }
-  batch.size += claimed_bytes_;
-  ++batch.records;
-  open_bytes_ += claimed_bytes_;
-  ++open_records_;
-  if (!batch.delivery.batch || batch.records >= batch.delivery.max_records ||
-      kBatchEnvelopeBytes + batch.key.size() + batch.size >= batch.delivery.max_bytes) {
-    seal(batch);
-  }
-}
-
 void Batcher::seal(Batch& open) {
   std::unique_ptr<Batch> batch = std::move(open_.extract(open.order).mapped());
+  if (claimed_ == &open) claimed_ = nullptr;
   eager_.erase(batch->order);
   seal_times_.set(*batch, kNever);
   TypeSetting& setting = settings_.at(batch->type);

@@ -30,6 +30,28 @@ class Batcher {
   char* claim(const Draft& draft, const Delivery& delivery);
   void commit(Token token);
 
+  // Adds an event if it belongs in the batch that got the last one, and fits. `write_body` has `slack` bytes to spare.
+  template <typename WriteBody>
+  [[gnu::always_inline]] bool append(const BareEvent& event, std::size_t body_bytes, std::size_t slack,
+                                     WriteBody write_body) {
+    Batch* const batch = claimed_;
+    if (batch == nullptr || batch->type != event.type || !batch->delivery.batch ||
+        batch->has_key != (event.key != nullptr) || (batch->has_key && batch->key != *event.key)) {
+      return false;
+    }
+    claimed_bytes_ = mx::proto::bytes_field_bytes(kRecordField, body_bytes);
+    const std::size_t size = batch->size + claimed_bytes_;
+    if (size + slack > batch->capacity || kEnvelopeBytes + batch->key.size() + size > batch->delivery.max_bytes)
+      return false;
+    char* const field = batch->bytes.get() + batch->size;
+    *field = static_cast<char>(mx::proto::bytes_tag(kRecordField));
+    write_body(mx::proto::write_varint(field + 1, body_bytes));
+    commit(0);
+    return true;
+  }
+  bool any_open() const { return !open_.empty(); }
+  bool has_setting(std::uint32_t type) const { return !settings_.empty() && settings_.contains(type); }
+
   void seal_all() {
     while (!open_.empty()) seal(*open_.begin()->second);
   }
@@ -44,6 +66,10 @@ class Batcher {
   std::size_t open_bytes() const { return open_bytes_; }
 
  private:
+  static constexpr std::uint32_t kRecordField = MessageBatch::kMessageFieldNumber;
+  // The most that an envelope adds to its records and key: ids, type, lengths, and one pair of confirmation numbers.
+  static constexpr std::size_t kEnvelopeBytes = 56;
+
   struct TypeSetting {
     explicit TypeSetting(std::pmr::memory_resource* memory) : open_by_key(memory) {}
 
@@ -66,7 +92,7 @@ class Batcher {
   SpareBatches& spare_;
   std::map<std::uint32_t, TypeSetting> settings_;
   TypeSetting* found_ = nullptr;  // by the last setting_for()
-  Batch* claimed_ = nullptr;
+  Batch* claimed_ = nullptr;      // the last to get a message, while it is open
   std::size_t claimed_bytes_ = 0;
   std::pmr::map<std::uint64_t, std::unique_ptr<Batch>> open_{&context_.memory};  // in the order opened
   std::pmr::map<std::uint64_t, Batch*> eager_{&context_.memory};
@@ -75,5 +101,21 @@ class Batcher {
   std::size_t open_records_ = 0;
   std::size_t open_bytes_ = 0;
 };
+
+[[gnu::always_inline]] inline void Batcher::commit(Token token) {
+  Batch& batch = *claimed_;
+  if (token != 0) {
+    batch.tokens.resize(batch.records);
+    batch.tokens.push_back(token);
+  }
+  batch.size += claimed_bytes_;
+  ++batch.records;
+  open_bytes_ += claimed_bytes_;
+  ++open_records_;
+  if (!batch.delivery.batch || batch.records >= batch.delivery.max_records ||
+      kEnvelopeBytes + batch.key.size() + batch.size >= batch.delivery.max_bytes) {
+    seal(batch);
+  }
+}
 
 }  // namespace multiplexer::core

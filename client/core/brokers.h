@@ -40,6 +40,11 @@ class Brokers {
     return connection.live() && (!connection.health.leaving || connection.health.grace_until != Time());
   }
   bool any_takes_new_traffic() const;
+  // The one whose turn is next, or null; pass_turn() takes it.
+  Connection* in_turn() const {
+    return chosen_.empty() ? nullptr : chosen_[turn_ + 1 < chosen_.size() ? turn_ + 1 : 0];
+  }
+  void pass_turn() { turn_ = turn_ + 1 < chosen_.size() ? turn_ + 1 : 0; }
   // The next chosen connection in turn that has room, or null.
   Connection* next_with_room() {
     for (std::size_t tried = 0; tried < chosen_.size(); ++tried) {

@@ -150,7 +150,17 @@ std::uint64_t Connection::push_control(std::uint32_t type, std::string_view payl
   return draft.fields().id;
 }
 
+void Connection::seal_frames() {
+  const char* const end = std::exchange(unsealed_end_, nullptr);
+  for (char* frame = std::exchange(unsealed_begin_, nullptr); frame != end;) {
+    const std::size_t body_bytes = mx::proto::read_header(frame).body_bytes;
+    mx::proto::seal_frame(frame, body_bytes, context_.dialect);
+    frame += mx::proto::kHeaderBytes + body_bytes;
+  }
+}
+
 void Connection::write() {
+  seal_frames();
   std::array<iovec, kMostWritePieces> pieces;
   std::size_t count = 0;
   const char* end = nullptr;
@@ -210,6 +220,7 @@ void Connection::check_acknowledged() {
 }
 
 Fifo<Run> Connection::take_queue() {
+  seal_frames();
   queued_frames_ = queued_bytes_ = front_bytes_written_ = 0;
   return std::move(queue_);
 }

@@ -76,6 +76,16 @@ class Connection {
     ++queued_frames_;
     queued_bytes_ += bytes;
   }
+  // Leaves a queued frame's checksum until it is written or handed on. Summing bytes that were just stored stalls.
+  void seal_later(char* frame, std::size_t body_bytes) {
+    if (frame != unsealed_end_) {
+      seal_frames();
+      unsealed_begin_ = frame;
+    }
+    const mx::proto::FrameHeader header{static_cast<std::uint32_t>(body_bytes), 0};
+    std::memcpy(frame, &header, sizeof header);
+    unsealed_end_ = frame + sizeof header + body_bytes;
+  }
   // Queues a message for the broker itself, and returns its id.
   std::uint64_t push_control(std::uint32_t type, std::string_view payload);
   // One write. take_written() then gives the runs that it finished, or the whole frames at the start of one.
@@ -127,6 +137,7 @@ class Connection {
   };
 
   void set_timer(Time time);
+  void seal_frames();
   void check_liveness();
   void check_closing();
   void check_acknowledged();
@@ -156,6 +167,8 @@ class Connection {
   std::size_t queued_frames_ = 0;
   std::size_t queued_bytes_ = 0;
   std::size_t front_bytes_written_ = 0;
+  char* unsealed_begin_ = nullptr;
+  char* unsealed_end_ = nullptr;
   bool blocked_ = false;
   bool write_failed_ = false;
   Time wrote_at_;
@@ -179,7 +192,7 @@ class Connection {
   Duration silent_for_{};
 };
 
-inline std::string_view Connection::next_frame(std::string_view unread) {
+[[gnu::always_inline]] inline std::string_view Connection::next_frame(std::string_view unread) {
   using mx::proto::kHeaderBytes;
   awaited_frame_bytes_ = kHeaderBytes;
   if (unread.size() < kHeaderBytes) return {};

@@ -87,6 +87,18 @@ class Core {
     draft.write(claim(draft, sending));
     commit(draft, sending);
   }
+  // The short way, for an event that can follow the last one. Returns its id; or 0, and then it must go the usual way.
+  [[gnu::always_inline]] std::uint64_t send_bare(const BareEvent& event) {
+    const std::size_t bytes = bare_writer_.measure(event);
+    if (bytes == 0 || stopping() || !has_room_for(bytes)) return 0;
+    const std::uint64_t id = event.id != 0 ? event.id : context_.next_id();
+    const auto write_body = [&](char* at) { bare_writer_.write(at, event, id); };
+    const bool sent = batcher_.any_open()
+                          ? batcher_.append(event, bytes, BareWriter::kSlackBytes, write_body)
+                          : !batcher_.has_setting(event.type) &&
+                                outbox_.append(bytes, BareWriter::kSlackBytes, event.timeout, write_body);
+    return sent ? id : 0;
+  }
   void drop_for_want_of_room(const Draft& draft, Token token);
   // A message of the library's own, such as the answer to a PING.
   void send_own(const MessageView& message) { outbox_.send_own(message); }
@@ -173,6 +185,7 @@ class Core {
   Inbox inbox_{context_, flow_, outbox_, {backlog_, brokers_, subscription_, queries_, unconfirmed_, confirmer_}};
 
   const std::size_t bound_ = context_.options.max_held_bytes != 0 ? context_.options.max_held_bytes : SIZE_MAX / 2;
+  BareWriter bare_writer_{context_.instance_id};
   bool claimed_in_batch_ = false;
   bool any_leaving_ = false;
   std::optional<Time> shutdown_deadline_;

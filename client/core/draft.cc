@@ -23,6 +23,12 @@ bool fits_envelope(const MultiplexerMessage& message) {
 
 }  // namespace
 
+bool is_bare(const MultiplexerMessage& message, std::uint64_t sender) {
+  return message.has_type() && (message.sender() == sender || message.sender() == 0) && !message.has_to() &&
+         !message.has_references() && !message.has_workflow() && !message.has_report_delivery_error() &&
+         fits_envelope(message);
+}
+
 void refuse_size(const char* what, std::size_t bytes, std::size_t limit) {
   throw std::length_error(std::string("a ") + what + " of " + std::to_string(bytes) + " bytes is over the limit of " +
                           std::to_string(limit));

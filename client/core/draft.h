@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/core/bare_event.h"
 #include "multiplexer/defaults.h"
 #include "multiplexer/message.h"
 #include "proto/envelope.h"
@@ -88,18 +89,6 @@ class Draft {
   void move_to(std::string& bytes);
 
  private:
-  static constexpr std::size_t kIdFieldBytes = 10;
-
-  static bool is_nine_bytes(std::uint64_t id) { return id >> 56 != 0 && id >> 63 == 0; }
-  static char* write_id(char* at, std::uint32_t field, std::uint64_t id) {
-    std::uint64_t word = (id & 0x000000000FFFFFFF) | (id & 0x00FFFFFFF0000000) << 4;
-    word = (word & 0x00003FFF00003FFF) | (word & 0x0FFFC0000FFFC000) << 2;
-    word = (word & 0x007F007F007F007F) | (word & 0x3F803F803F803F80) << 1 | 0x8080808080808080;
-    at[0] = static_cast<char>(mx::proto::number_tag(field));
-    std::memcpy(at + 1, &word, sizeof word);
-    at[kIdFieldBytes - 1] = static_cast<char>(id >> 56);
-    return at + kIdFieldBytes;
-  }
   std::size_t bare_bytes() const {
     using namespace mx::proto;
     return 2 * kIdFieldBytes + number_field_bytes(4, fields_.type) + bytes_field_bytes(5, fields_.message.size()) +
@@ -134,6 +123,9 @@ class Draft {
   bool irregular_ = false;  // it has fields that keep it out of a batch
   std::size_t size_ = 0;
 };
+
+// Whether the message has no more than a BareEvent from `sender` holds.
+bool is_bare(const MultiplexerMessage& message, std::uint64_t sender);
 
 template <typename Proto>
 bool parse_payload(std::string_view payload, Proto& parsed) {

@@ -73,8 +73,13 @@ struct Access {
 template <typename Object>
 bool has_one_owner(const std::shared_ptr<Object>& object) {
   if (object.use_count() != 1) return false;
-  // The count was read relaxed. Dropping a copy acquires it, and with it all that the last other owner did.
-  return std::shared_ptr<Object>(object) != nullptr;
+    // The count was read relaxed, and all that the last other owner did must be acquired.
+#ifdef __SANITIZE_THREAD__
+  return std::shared_ptr<Object>(object) != nullptr;  // dropping a copy does that, in a way that it can see
+#else
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return true;
+#endif
 }
 
 }  // namespace multiplexer::detail

@@ -29,7 +29,9 @@ class RecentIds {
  public:
   // False when `id`, which is not 0, is among the last REMEMBERED_MESSAGE_IDS.
   bool insert(std::uint64_t id) {
-    Position& newest = newest_in_bucket_[id * 0x9E3779B97F4A7C15 >> (64 - kBucketBits)];
+    // Ids that are counted up, as this SDK's are, take neighbouring buckets, which the cache has ready.
+    const std::uint64_t scattered = (id >> kBucketBits) * 0x9E3779B97F4A7C15 >> (64 - kBucketBits);
+    Position& newest = newest_in_bucket_[(id + scattered) % newest_in_bucket_.size()];
     // The first link is followed whether or not it is stale, which is a toss-up that a branch would often get wrong.
     for (Position position = newest;;) {
       if (ids_[position % kSize] == id) return false;

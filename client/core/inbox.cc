@@ -2,6 +2,7 @@
 #include "client/core/inbox.h"
 
 #include "proto/batch.h"
+#include "proto/envelope_shape.h"
 #include "proto/reserved.h"
 #include "proto/wire_field.h"
 
@@ -53,6 +54,39 @@ bool read_confirmation_numbers(std::string_view body, std::size_t records, std::
   return !has_first && numbers.size() == records;
 }
 
+// The last plain event that was scanned. Those behind it mostly differ only in id, payload and key.
+class Leader {
+ public:
+  void learn(std::string_view body, const mx::proto::Envelope& envelope) {
+    known_ = envelope.type > message_type::kLastReserved && envelope.references == 0 && !envelope.has_batch &&
+             shape_.learn(body, envelope);
+  }
+
+  // Puts those three in `envelope`, which is still the leader's.
+  [[gnu::always_inline]] bool leads(std::string_view body, mx::proto::Envelope& envelope) const {
+    mx::proto::EnvelopeShape::Varying varying;
+    if (!known_ || !shape_.match(body, varying)) return false;
+    mx::proto::read_varint(body.data() + 1, body.end(), envelope.id);
+    envelope.message = varying.message;
+    envelope.key = varying.key;
+    return true;
+  }
+
+ private:
+  mx::proto::EnvelopeShape shape_;
+  bool known_ = false;
+};
+
+// Out of line, so that the loops around it stay small.
+[[gnu::noinline]] bool scan(mx::proto::EnvelopeParser& parser, std::string_view body, mx::proto::Envelope& envelope,
+                            Leader& leader) {
+  envelope = {};
+  const bool valid = parser.read(body, envelope);
+  leader = {};
+  if (valid) leader.learn(body, envelope);
+  return valid;
+}
+
 }  // namespace
 
 Inbox::Intake Inbox::intake() const {
@@ -100,9 +134,10 @@ void Inbox::take_frames(Connection& connection) {
   intake_ = intake();
   const std::uint64_t overflowed_before = overflowed_;
   const bool closing = connection.phase() == Connection::Phase::kClosing;
-  connection.take_frames([&](std::string_view body) {
-    mx::proto::Envelope envelope;
-    if (!context_.parser.read(body, envelope)) [[unlikely]] {
+  Leader leader;
+  mx::proto::Envelope envelope;
+  connection.take_frames([&](std::string_view body) __attribute__((always_inline)) {
+    if (!leader.leads(body, envelope) && !scan(context_.parser, body, envelope, leader)) [[unlikely]] {
       connection.fail("it sent a frame that is no valid message");
       return false;
     }
@@ -171,10 +206,14 @@ void Inbox::take_batch(const InputBlockPtr& block, std::string_view body, const 
   if (batch.has_confirm) to_.confirmer.note_route(batch.sender, block->connection);
 
   in_batch_ = true;
+  Leader leader;
+  mx::proto::Envelope record;
+  bool belongs = false;
   for (std::size_t index = 0; index < records_.size(); ++index) {
-    mx::proto::Envelope record;
-    if (!context_.parser.read(records_[index], record) || record.id == 0 ||
-        !mx::proto::belongs_in_batch(record, batch)) {
+    if (!leader.leads(records_[index], record) || !belongs) {
+      belongs = scan(context_.parser, records_[index], record, leader) && mx::proto::belongs_in_batch(record, batch);
+    }
+    if (!belongs || record.id == 0 || !mx::proto::same_text(record.key, batch.key)) {
       log("a record that does not belong in its batch");
       continue;
     }

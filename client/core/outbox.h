@@ -63,6 +63,25 @@ class Outbox {
     draft.write(claim(draft.size(), sending, draft.fields().references != 0 || sending.origin == Origin::kLibrary));
     commit(draft.size(), sending, draft.is_irregular() ? &draft.fields() : nullptr);
   }
+  // Sends a plain event if it can join the last run of the connection in turn. `write_body` has `slack` bytes to spare.
+  template <typename WriteBody>
+  [[gnu::always_inline]] bool append(std::size_t body_bytes, std::size_t slack, Duration timeout,
+                                     WriteBody write_body) {
+    Connection* const connection = brokers_.in_turn();
+    if (connection == nullptr || connection->idle() || connection->blocked() || !connection->has_room()) return false;
+    FrameArena& arena = connection->arena;
+    Run& run = connection->back();
+    const std::size_t bytes = mx::proto::kHeaderBytes + body_bytes;
+    if (arena.room() < bytes + slack || !may_join(run, arena, {.timeout = timeout})) return false;
+    char* const frame = arena.next();
+    brokers_.pass_turn();
+    join(run, arena, bytes);
+    connection->note_joined_frame(bytes);
+    connection->seal_later(frame, body_bytes);
+    write_body(frame + mx::proto::kHeaderBytes);
+    if (connection->has_gathered()) write(*connection);
+    return true;
+  }
   // A message of the library's own, such as a refusal.
   void send_own(const MessageView& message);
   // A message that means nothing on another connection.
@@ -85,7 +104,7 @@ class Outbox {
   static bool is_plain(const Sending& sending) {
     return sending.token == 0 && sending.ticket == nullptr && !sending.all;
   }
-  bool may_join(const Run& run, const FrameArena& arena, const Sending& sending) const {
+  [[gnu::always_inline]] bool may_join(const Run& run, const FrameArena& arena, const Sending& sending) const {
     return run.open && is_plain(sending) && arena.follows(run) && run.timeout == sending.timeout &&
            run.origin == sending.origin && ledger_.may_grow(run) &&
            run.lane.get() == (sending.lane != nullptr ? sending.lane->get() : nullptr);

@@ -100,6 +100,7 @@ class FrameArena {
     return next_;
   }
   char* next() const { return next_; }
+  std::size_t room() const { return end_ - next_; }
   // Whether the reserved frame lies right behind `run`.
   bool follows(const Run& run) const { return run.end == next_ && &*run.block == &*block_; }
   void skip(std::size_t bytes) { next_ += bytes; }

@@ -30,6 +30,10 @@ constexpr Duration duration_of(float seconds) {
 // A message with this timeout outlasts it for as long as its connection makes progress.
 inline constexpr Duration kDefaultTimeout = duration_of(DEFAULT_TIMEOUT);
 
+constexpr Duration timeout_of(float seconds) {
+  return seconds == DEFAULT_TIMEOUT ? kDefaultTimeout : duration_of(seconds);
+}
+
 constexpr Time after(Time start, Duration duration) { return duration >= kNever - start ? kNever : start + duration; }
 
 constexpr Duration time_left(Time now, Time deadline) {

@@ -68,12 +68,12 @@ class BasicClient {
   template <typename Span>
   std::uint64_t send_span(std::uint32_t type, const Span& payload, float timeout = DEFAULT_TIMEOUT,
                           const LanePtr& lane = nullptr) {
-    return send_view(view_of(type, payload), timeout, lane);
+    return send_bytes(type, bytes_of(payload), nullptr, timeout, lane);
   }
   template <typename Span>
   std::uint64_t send_span(std::uint32_t type, const Span& payload, std::string_view key,
                           float timeout = DEFAULT_TIMEOUT, const LanePtr& lane = nullptr) {
-    return send_view(view_of(type, payload, key), timeout, lane);
+    return send_bytes(type, bytes_of(payload), &key, timeout, lane);
   }
   // Answers `request` the way it came.
   void reply_view(const MessageView& request, std::string_view payload, std::uint32_t type);
@@ -131,6 +131,9 @@ class BasicClient {
 
  private:
   friend detail::Access;
+
+  std::uint64_t send_bytes(std::uint32_t type, std::string_view payload, const std::string_view* key, float timeout,
+                           const LanePtr& lane);
 };
 
 }  // namespace multiplexer

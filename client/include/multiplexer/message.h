@@ -41,14 +41,19 @@ struct MessageView {
   MultiplexerMessage to_message() const;
 };
 
-// A message to send, over the bytes of a std::span or of any other contiguous container.
+// The bytes of a std::span, or of any other contiguous container.
+template <typename Span>
+std::string_view bytes_of(const Span& span) {
+  static_assert(!std::is_array_v<Span>, "an array's bytes would include a literal's NUL: wrap it in a span or view");
+  return {reinterpret_cast<const char*>(std::data(span)), std::size(span) * sizeof *std::data(span)};
+}
+
+// A message to send, over those.
 template <typename Span>
 MessageView view_of(std::uint32_t type, const Span& payload, std::optional<std::string_view> key = std::nullopt) {
-  static_assert(!std::is_array_v<Span>, "an array's bytes would include a literal's NUL: wrap it in a span or view");
   MessageView message;
   message.type = type;
-  message.payload = {reinterpret_cast<const char*>(std::data(payload)),
-                     std::size(payload) * sizeof *std::data(payload)};
+  message.payload = bytes_of(payload);
   message.key = key;
   return message;
 }

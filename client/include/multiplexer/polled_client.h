@@ -89,6 +89,15 @@ class PolledClient {
   std::uint64_t commit();
   // The same with one copy; 0 at max_held_bytes.
   std::uint64_t send(const MessageView& message, const SendOptions& options = {});
+  // The same for the bytes of a std::span or any other contiguous container, and the fastest way to send them.
+  template <typename Span>
+  std::uint64_t send_span(std::uint32_t type, const Span& payload) {
+    return send_bytes(type, bytes_of(payload), nullptr);
+  }
+  template <typename Span>
+  std::uint64_t send_span(std::uint32_t type, const Span& payload, std::string_view key) {
+    return send_bytes(type, bytes_of(payload), &key);
+  }
   // Answers `request` the way it came, beyond max_held_bytes too.
   void reply(const MessageView& request, std::string_view payload, std::uint32_t type);
   // Ends with REPLIED, FAILED, TIMED_OUT, NOT_CONNECTED or SHUT_DOWN.
@@ -122,6 +131,8 @@ class PolledClient {
   bool ended() const;
 
  private:
+  std::uint64_t send_bytes(std::uint32_t type, std::string_view payload, const std::string_view* key);
+
   std::unique_ptr<detail::Polled> state_;
 };
 

@@ -40,6 +40,34 @@ TEST(Polled, AClaimedPayloadIsWrittenInPlaceWithAnyFieldsAndInABatchToo) {
   }
 }
 
+TEST(Polled, SpansOfEverySizeTypeAndKeyArriveAsSentAloneOrInBatches) {
+  Site site(kRules);
+  Peer &producer = site.join(kClient), &consumer = site.join(kConsumer);
+  std::map<std::uint64_t, std::string> sent, came;
+  consumer.on_event = [&](const Event& event) {
+    came[event.message.id] = event.message.to_message().SerializeAsString();
+    EXPECT_EQ(came[event.message.id], event.message.serialized);
+  };
+  producer->set_delivery(kRecord, Delivery{.batch = true, .max_bytes = 3000});
+  std::mt19937 random(1);
+  for (int streak = 0; streak < 200; ++streak) {
+    MultiplexerMessage message;
+    message.set_sender(producer->instance_id());
+    message.set_type(random() % 2 == 0 ? kEvent : kRecord);
+    if (random() % 2 == 0) message.set_key("");
+    for (int count = 0; count < 20; ++count) {
+      message.set_message(std::string(random() % 50 == 0 ? 16'380 + random() % 8 : 1 + random() % 200, 'a' + count));
+      if (message.has_key() && random() % 4 == 0) message.set_key(std::string(random() % 200, 'k'));
+      message.set_id(message.has_key() ? producer->send_span(message.type(), message.message(), message.key())
+                                       : producer->send_span(message.type(), message.message()));
+      sent[message.id()] = message.SerializeAsString();
+    }
+    if (streak % 5 == 4) site.settle();
+  }
+  EXPECT_TRUE(came == sent);
+  EXPECT_THROW(producer->send_span(kEvent, std::string("x"), std::string(MAX_KEY_SIZE + 1, 'k')), std::length_error);
+}
+
 TEST(Polled, AtTheBoundThereIsNoRoomAndNothingIsDropped) {
   Site site(kRules);
   Peer &producer = site.add(kClient, {.max_held_bytes = 2500}), &consumer = site.join(kConsumer);

@@ -45,7 +45,8 @@ class System {
       payload.resize(payload.size() + (below(40) == 0 ? below(100'000) : below(100)), '.');
       if (what == 0) {
         const bool followed = below(4) == 0;
-        events_[last_number_] = client->send(view_of(kEvent, payload), {.token = followed ? last_number_ : 0});
+        events_[last_number_] = followed ? client->send(view_of(kEvent, payload), {.token = last_number_})
+                                         : client->send_span(kEvent, payload);
         if (followed) tokens_.insert(last_number_);
       } else if (what == 1) {
         client->send(view_of(kRecord, payload), {.token = *records_.insert(last_number_).first});

@@ -46,9 +46,11 @@ inline std::vector<std::string> numbered(std::size_t count, std::size_t bytes = 
 
 // Returns their ids.
 inline std::vector<std::uint64_t> send_each(Peer& peer, std::uint32_t type, const std::vector<std::string>& payloads,
-                                            const SendOptions& options = {}) {
+                                            const std::optional<SendOptions>& options = std::nullopt) {
   std::vector<std::uint64_t> ids;
-  for (const std::string& payload : payloads) ids.push_back(peer->send(view_of(type, payload), options));
+  for (const std::string& payload : payloads) {
+    ids.push_back(options ? peer->send(view_of(type, payload), *options) : peer->send_span(type, payload));
+  }
   return ids;
 }
 

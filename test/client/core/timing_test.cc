@@ -73,7 +73,7 @@ TEST(Failover, WhatADeadBrokersLinkHadNotTakenGoesOnInOrderFromAWholeFrame) {
   const auto lane = std::make_shared<Lane>(producer->connect("127.0.0.1", Site::port_of(0)));
   site.set_frozen(0, true);
   const auto sent = numbered(5000, 101);
-  send_each(producer, kEvent, sent, {.lane = lane});
+  send_each(producer, kEvent, sent, SendOptions{.lane = lane});
   site.settle();
   site.kill(0);
   site.settle();
