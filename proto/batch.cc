@@ -8,6 +8,13 @@ bool split_batch(std::string_view batch, std::vector<std::string_view>& records)
   records.clear();
   const char* const end = batch.data() + batch.size();
   for (const char* at = batch.data(); at != end;) {
+    if (*at == static_cast<char>(bytes_tag(1))) [[likely]] {
+      std::string_view record;
+      at = detail::read_bytes(at + 1, end, record);
+      if (at == nullptr || records.size() == kMaxBatchRecords) return false;
+      records.emplace_back(record.data(), record.size());
+      continue;
+    }
     WireField field;
     at = read_field(at, end, field);
     if (at == nullptr || (field.tag & 7) == kGroupEnd) return false;

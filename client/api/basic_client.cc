@@ -30,7 +30,7 @@ bool BasicClient::orphaned() const { return driver_->orphaned(); }
 
 MultiplexerMessage BasicClient::new_message(std::uint32_t type, std::string payload) const {
   MultiplexerMessage message;
-  message.set_id(random64());
+  message.set_id(driver_->next_id());
   message.set_sender(instance_id());
   message.set_type(type);
   if (!payload.empty()) message.set_message(std::move(payload));

@@ -86,6 +86,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   std::uint64_t instance_id() const { return core_.context().instance_id; }
   std::uint32_t peer_type() const { return core_.context().peer_type; }
   std::uint64_t random64() { return core::id_for(random_counter_.fetch_add(1, std::memory_order_relaxed)); }
+  std::uint64_t next_id() { return id_counter_.fetch_add(1, std::memory_order_relaxed); }
   LogSummary& lines() { return lines_; }
   bool orphaned() const { return fork_generation_ != mx::fork_generation(); }
   void check_process() const {
@@ -170,6 +171,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   std::vector<core::Token> free_tokens_;
   std::uint64_t arrivals_before_ = 0;  // of the notice in hand
   const std::uint64_t fork_generation_ = mx::fork_generation();
+  std::atomic<std::uint64_t> id_counter_ = core::id_for(core::random_seed());
   std::atomic<std::uint64_t> random_counter_ = core::random_seed();
 };
 

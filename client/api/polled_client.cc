@@ -290,7 +290,7 @@ std::uint64_t PolledClient::commit() {
   return id;
 }
 
-std::uint64_t PolledClient::send(const MessageView& message, const SendOptions& options) {
+[[gnu::noinline]] std::uint64_t PolledClient::send(const MessageView& message, const SendOptions& options) {
   core::Core& core = state_->enter_open();
   core::Sending sending = state_->sending_for(message, options);
   core::Draft draft(message);
@@ -300,7 +300,8 @@ std::uint64_t PolledClient::send(const MessageView& message, const SendOptions& 
   return draft.fields().id;
 }
 
-std::uint64_t PolledClient::send_bytes(std::uint32_t type, std::string_view payload, const std::string_view* key) {
+[[gnu::flatten]] std::uint64_t PolledClient::send_bytes(std::uint32_t type, std::string_view payload,
+                                                        const std::string_view* key) {
   if (const std::uint64_t id = state_->enter().send_bare({type, payload, key, core::kDefaultTimeout, 0})) return id;
   return send(view_of(type, payload, key != nullptr ? std::optional(*key) : std::nullopt));
 }

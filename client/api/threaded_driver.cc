@@ -62,7 +62,7 @@ struct CallbackQuery final : QueryEnd, std::enable_shared_from_this<CallbackQuer
 
 }  // namespace
 
-void ThreadedDriver::leave(Pace pace) {
+[[gnu::noinline]] void ThreadedDriver::leave(Pace pace) {
   if (pace == Pace::kShared && linger_until_ != kNever) {
     ++gathered_;
   } else if (pace != Pace::kLater && core_.has_output()) {
@@ -254,7 +254,7 @@ void ThreadedDriver::send(core::Draft& draft, core::Sending& sending, const Foll
   send_locked(draft, sending, follower);
 }
 
-std::uint64_t ThreadedDriver::send_bare(const core::BareEvent& event) {
+[[gnu::flatten]] std::uint64_t ThreadedDriver::send_bare(const core::BareEvent& event) {
   check_process();
   std::unique_lock lock(mutex_);
   // Under a linger a turn is on its way, and nobody has to be told of one more message.

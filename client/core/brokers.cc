@@ -137,6 +137,7 @@ void Brokers::rank() {
       if (change > now) rank_at_ = std::min(rank_at_, change);
     }
   }
+  only_ = chosen_.size() == 1 ? chosen_.front() : nullptr;
   context_.due_by(rank_at_);
   context_.changed = new_choice_ = true;
 }

@@ -41,10 +41,10 @@ class Brokers {
   }
   bool any_takes_new_traffic() const;
   // The one whose turn is next, or null; pass_turn() takes it.
-  Connection* in_turn() const {
-    return chosen_.empty() ? nullptr : chosen_[turn_ + 1 < chosen_.size() ? turn_ + 1 : 0];
+  Connection* in_turn() const { return only_ != nullptr || chosen_.empty() ? only_ : chosen_[next_turn()]; }
+  void pass_turn() {
+    if (only_ == nullptr) turn_ = next_turn();
   }
-  void pass_turn() { turn_ = turn_ + 1 < chosen_.size() ? turn_ + 1 : 0; }
   // The next chosen connection in turn that has room, or null.
   Connection* next_with_room() {
     for (std::size_t tried = 0; tried < chosen_.size(); ++tried) {
@@ -85,6 +85,7 @@ class Brokers {
   void schedule_retry(Broker& broker);
   Broker* broker_of(const Connection& connection);
   void rank();
+  std::size_t next_turn() const { return turn_ + 1 < chosen_.size() ? turn_ + 1 : 0; }
 
   Context& context_;
   Network& network_;
@@ -92,6 +93,7 @@ class Brokers {
   std::list<Connection> connections_;
   std::map<HostAndPort, Broker> brokers_;  // by canonical()
   std::vector<Connection*> chosen_;        // the live connections of the best rank
+  Connection* only_ = nullptr;             // when they are one
   std::size_t turn_ = 0;
   LinkId last_link_ = 0;
   Time rank_at_ = kNever;

@@ -136,7 +136,7 @@ void Connection::push(Run&& run) {
   if (run.ticket != nullptr && run.ticket->state == Ticket::kPending) run.ticket->connection = wrapper_;
   queued_frames_ += run.frames;
   queued_bytes_ += run.size();
-  queue_.push(std::move(run));
+  back_ = &queue_.push(std::move(run));
   if (!blocked_) context_.has_output = true;
 }
 

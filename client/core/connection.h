@@ -71,7 +71,7 @@ class Connection {
   bool has_gathered() const { return !blocked_ && (queued_bytes_ >= kGatheredBytes || !has_room()); }
   // Queues the run, full or not.
   void push(Run&& run);
-  Run& back() const { return queue_.back(); }
+  Run& back() const { return *back_; }
   void note_joined_frame(std::size_t bytes) {
     ++queued_frames_;
     queued_bytes_ += bytes;
@@ -129,7 +129,7 @@ class Connection {
   } health;
 
  private:
-  static constexpr std::size_t kGatheredBytes = 96 * 1024;
+  static constexpr std::size_t kGatheredBytes = 124 * 1024;  // two of the largest TCP segments, nearly full
 
   struct Unacknowledged {
     Run run;
@@ -164,6 +164,7 @@ class Connection {
   bool may_establish_ = false;
 
   Fifo<Run> queue_;
+  Run* back_ = nullptr;  // unless it is empty
   std::size_t queued_frames_ = 0;
   std::size_t queued_bytes_ = 0;
   std::size_t front_bytes_written_ = 0;

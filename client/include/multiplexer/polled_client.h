@@ -79,7 +79,7 @@ class PolledClient {
   int descriptor() const;
   TimePoint next_deadline() const;
 
-  // What is sent leaves with the next poll() or write(), or when about 100 KB have gathered. These throw NotConnected
+  // What is sent leaves with the next poll() or write(), or when about 120 KB have gathered. These throw NotConnected
   // after shutdown().
 
   // Returns where the program writes `payload_bytes` of payload for `message`, whose own is not used; null at
