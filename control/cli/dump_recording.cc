@@ -120,7 +120,7 @@ void add_dump_recording_command(Command& program) {
   const auto flags = std::make_shared<DumpFlags>();
   Command dump = program.subcommand("dump_recording", "Print recordings, merged by time");
   dump.details("The exit status is 1 if a file was cut short, or has a GAP where the broker dropped records.");
-  dump.texts("FILE", "", flags->paths, "Recordings; - is standard input").required();
+  dump.texts("FILE,--file", "", flags->paths, "Recordings; - is standard input").required();
   flags->records.declare(dump);
   dump.action([flags] { return dump_recordings(*flags); });
 }

@@ -104,7 +104,10 @@ void RecordFlags::declare(Command& command) {
 
 RecordPrinter::RecordPrinter(const RecordFlags& flags) : names_(flags.rules), json_(flags.json) {
   for (const std::string& type : flags.types) types_.insert(names_.types.number(type));
-  for (const std::string& peer : flags.peers) peers_.insert(parse_number("--peer", peer, 1));
+  for (const std::string& peer : flags.peers) peers_.insert(parse_number("--peer", peer));
+  // As in the Multiplexer's mxcontrol, 0 is no filter.
+  types_.erase(0);
+  peers_.erase(0);
 }
 
 bool RecordPrinter::wants(const Record& record) const {

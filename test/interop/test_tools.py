@@ -63,8 +63,7 @@ class CommandLines(InteropTest):
             ours = general + self.control(command, "--help").out
             flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", their_help(command), re.M)
             self.assertIn("--verbosity", flags)
-            missing = [flag for flag in flags if flag not in ours]
-            self.assertLessEqual(set(missing), {"--file"} if command == "dump_recording" else set(), command)
+            self.assertEqual([], [flag for flag in flags if flag not in ours], command)
         theirs, ours = (set(re.findall(r"^# TYPE (.*)", http_get(self.broker(program).monitor, "/metrics")[1], re.M))
                         for program in (THEIRS, OURS))
         self.assertEqual(set(), theirs - ours)

@@ -142,6 +142,7 @@ class DumpRecording(OperationsTest):
         path = self.write("rec", delimited(header(1, 71), {1: 2, 3: {1: 1, 2: 9, 3: 200}}, routed(3, 1, type=301),
                                            routed(4, 2, sender=9), routed(5, 3, type=301, recipient=9)))
         self.assertEqual(["1", "3"], self.ids("--type", "301", path))
+        self.assertEqual(self.ids(path), self.ids("--file", path, "--type", 0, "--peer", 0))
         self.assertEqual(["CONNECTED", "2", "3"], self.ids(path, "--peer", 9))
         self.assertEqual(["3"], self.ids(path, "--peer", 9, "--type", "NEWS", "--rules", RULES))
 
