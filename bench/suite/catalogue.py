@@ -170,8 +170,8 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         replace(costed(f"shards-{count}", f"{count} shards", f"--spacers {count - 1}"), shards=count)
         for count in (2, 8, 32))),
     Workload("sdk-stream", "100 B, library to library", "stream --library", COSTS, (
-        Case("mxd", "SDK"),
-        Case("raw", "the raw generator", raw=True),
+        Case("mxd", "SDK", baseline=True),
+        Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),
         Case("senders", "SDK, four sending threads", load="--senders 4"),
         Case("whole", "SDK, with `MultiplexerMessage` objects", load="--whole-messages"),
@@ -181,7 +181,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     )),
     Workload("sdk-round-trip", "Round trip, library to library", "round-trip --library", (RATE, *LATENCIES), (
         Case("mxd", "SDK"),
-        Case("raw", "the raw generator", raw=True),
+        Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),
         Case("sync", "SDK, a polling `SyncClient`", load="--client sync"),
         Case("nats", "libnats", "nats", baseline=True),
