@@ -59,7 +59,7 @@ class DpdkLink final : public Link, dataplane::StreamEvents {
     const std::size_t count = stream.input.copy(buffer.data(), buffer.size(), stream.read);
     stream.read += count;
     if (stream.read == stream.input.size()) {
-      if (stream.input.size() >= kInputLimitBytes) source_->resume(id);
+      if (stream.input.size() >= kInputLimitBytes) source_->resume_reading(id);
       stream.input.clear();
       stream.read = 0;
     }
@@ -105,7 +105,7 @@ class DpdkLink final : public Link, dataplane::StreamEvents {
   }
   std::span<char> input_space(Id /*id*/) override { return space_; }
   void on_data(Id id, std::string_view bytes) override {
-    if (list(id).input.append(bytes).size() >= kInputLimitBytes) source_->pause(id);
+    if (list(id).input.append(bytes).size() >= kInputLimitBytes) source_->stop_reading(id);
   }
   void on_end(Id id, bool /*failed*/) override { list(id).ended = true; }
   void on_writable(Id /*id*/) override {}  // the generator tries again by itself

@@ -20,8 +20,8 @@ class FreeTransport final : public mx::dataplane::Transport {
   }
   void wait(mx::dataplane::Duration) override {}
   void wake() override {}
-  void pause(mx::dataplane::StreamId) override {}
-  void resume(mx::dataplane::StreamId) override {}
+  void stop_reading(mx::dataplane::StreamId) override {}
+  void resume_reading(mx::dataplane::StreamId) override {}
   void shutdown_output(mx::dataplane::StreamId) override {}
   void close(mx::dataplane::StreamId) override {}
   std::size_t unacknowledged_bytes(mx::dataplane::StreamId) override { return 0; }

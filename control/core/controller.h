@@ -38,7 +38,7 @@ class Controller {
   void take(dataplane::Closed& notice);
   void take(dataplane::LeavingDone& notice) { member(notice.connection).owes_leaving_done = false; }
   void take(dataplane::NewKindOfDrop&) { has_new_drops_ = true; }
-  void take(dataplane::MemoryExceeded&) { memory_limit_.relieve(); }
+  void take(dataplane::MemoryTight&) { memory_limit_.relieve(); }
   void take(dataplane::Recorded& notice) { recorder_.on_recorded(notice); }
   void take(dataplane::OfferDropped& notice) { recorder_.on_offer_dropped(notice); }
   void take(dataplane::Surveyed& notice) { context_.shards.on_surveyed(notice); }

@@ -64,6 +64,7 @@ void Dispatcher::catch_up(const std::function<void()>& then) {
 void Dispatcher::on_surveyed(dataplane::Surveyed& notice) {
   OpenSurvey& survey = surveys_.at(notice.ticket);
   std::ranges::copy(notice.connections, std::back_inserter(survey.reports.connections));
+  survey.reports.dead_queue_bytes += notice.dead_queue_bytes;
   for (const dataplane::HoldReport& hold : notice.holds) {
     Holds& sum = survey.reports.holds[hold.reader.key()];
     sum.senders += hold.held_senders;

@@ -20,6 +20,7 @@ class Dispatcher {
   struct Reports {
     std::vector<dataplane::ConnectionReport> connections;
     std::map<std::uint64_t, Holds> holds;  // by the key of the reader's connection
+    std::uint64_t dead_queue_bytes = 0;
   };
 
   explicit Dispatcher(dataplane::SharedState& shared);

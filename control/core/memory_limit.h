@@ -24,7 +24,18 @@ class MemoryLimit {
     Duration idle;
   };
 
+  // In the order in which they are closed.
+  struct Holders {
+    std::vector<Holder> stalled;
+    std::vector<Holder> in_first_frame;
+    std::vector<Holder> active;
+    std::vector<Holder> not_reading;  // for the default wait, whatever its rules grant it
+    std::int64_t other_bytes = 0;     // all but queues
+    std::int64_t draining_bytes = 0;  // the queues of the others
+  };
+
   void shed(const Dispatcher::Reports& reports);
+  Holders sort_holders(const Dispatcher::Reports& reports);
   // Closes the longest idle first, and of those the largest. Returns how many bytes that frees.
   std::int64_t close(std::vector<Holder>& holders, std::int64_t wanted_bytes, const char* why);
 

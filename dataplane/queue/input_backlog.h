@@ -7,7 +7,7 @@
 
 namespace mx::dataplane {
 
-// Bounded by pausing the transport: see Reader.
+// Bounded, since the socket is no longer read: see Reader.
 class InputBacklog {
  public:
   void append(std::string_view bytes, BlockPool& pool) {

@@ -38,20 +38,18 @@ class OutputQueue {
   void resume();
   bool is_paused() const { return paused_; }
 
-  // Empties the queue, calling `lose(run)` with the whole frames that were not fully written. That settles the run's
-  // fan-out.
+  // Drops the oldest segment, calling `lose(run)` with its frames, of which none was fully written. That must settle
+  // the run's fan-out.
   template <typename Lose>
-  void discard(QueueMemory& memory, Lose lose) {
+  void discard_front(QueueMemory& memory, Lose lose) {
     resume();
     written_of_first_frame_ = 0;
-    while (!sendable_.empty()) {
-      Segment* const segment = sendable_.pop_front();
-      lose(Run{.bytes = segment->bytes(),
-               .frames = segment->frames,
-               .handling = segment->handling,
-               .fan_out = segment->fan_out});
-      free_segment(segment, memory);
-    }
+    Segment* const segment = sendable_.pop_front();
+    lose(Run{.bytes = segment->bytes(),
+             .frames = segment->frames,
+             .handling = segment->handling,
+             .fan_out = segment->fan_out});
+    free_segment(segment, memory);
   }
 
   bool empty() const { return sendable_.empty() && kept_.empty(); }

@@ -33,7 +33,7 @@ struct QueuePolicy {
   // Of a queue that cannot be written just now, and whose peer last took something `idle` ago.
   Room room(const QueueLoad& load, Duration idle) const {
     if (!is_at_limit(load)) return load.frames >= limits.crowded_from_frames ? Room::kCrowded : Room::kBlocked;
-    return limits.waits && idle < limits.max_wait ? Room::kWaiting : Room::kFull;
+    return limits.waits && idle < limits.max_wait ? Room::kFullHold : Room::kFullDrop;
   }
 
   const QueueLimits& limits;

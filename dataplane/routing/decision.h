@@ -49,8 +49,8 @@ struct Decision {
   Handling handling;
   std::vector<std::uint32_t> types_to_report_on_loss;
 
-  std::uint32_t blocked_recipients = 0;  // those that are not Room::kFlowing
-  std::vector<Peer*> waits_for;          // the sender is held until these have room
+  std::uint32_t backed_up_recipients = 0;  // those that are not Room::kFlowing
+  std::vector<Peer*> waits_for;            // the sender is held until these have room
   std::vector<Drop> drops;
   Report report;
 

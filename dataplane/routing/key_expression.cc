@@ -11,7 +11,6 @@
 namespace mx::dataplane {
 namespace {
 
-constexpr std::string_view kAnyText = ".*";
 constexpr std::size_t kLargestProgramBytes = 1536 * proto::kKiB;  // about 130,000 instructions
 
 std::unique_ptr<RE2> compile_within(std::string_view expression, std::size_t memory_bytes) {
@@ -26,10 +25,22 @@ bool matches_between(const RE2& expression, std::string_view key, std::size_t be
   return expression.Match({key.data(), key.size()}, begin, end, RE2::ANCHOR_BOTH, nullptr, 0);
 }
 
+std::optional<char> stop_of(std::string_view middle) {
+  if (!middle.ends_with('*') && !middle.ends_with('+')) return std::nullopt;
+  middle.remove_suffix(1);
+  if (middle == ".") return '\n';
+  constexpr std::string_view kSeparators = "./:_|,";
+  const bool is_negated = middle.starts_with("[^") && middle.ends_with(']');
+  const bool has_one = middle.size() == 4 || (middle.size() == 5 && middle[2] == '\\');
+  if (!is_negated || !has_one || kSeparators.find(middle.end()[-2]) == std::string_view::npos) return std::nullopt;
+  return middle.end()[-2];
+}
+
 }  // namespace
 
-KeyExpression::KeyExpression(const PatternOutline& outline) : required_(outline.required) {
-  if (outline.middle == kAnyText) return;
+KeyExpression::KeyExpression(const PatternOutline& outline)
+    : stop_(stop_of(outline.middle)), may_be_empty_(outline.middle.ends_with('*')), required_(outline.required) {
+  if (stop_) return;
   std::size_t allowed_bytes = kLargestProgramBytes;
   compiled_ = compile_within(outline.middle, allowed_bytes);
   if (!compiled_->ok()) throw std::invalid_argument(proto::printable(compiled_->error()));
@@ -61,10 +72,10 @@ bool KeyExpression::matches(std::string_view key, std::size_t begin, std::size_t
     asked_re2 = true;
     return matches_between(*compiled_, key, begin, end);
   }
-  // A dot takes neither a newline nor what RE2 does not hold for UTF-8.
-  if (std::all_of(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x80 && byte != '\n'; }))
-    return true;
-  static const RE2* const any_text = compile_within(kAnyText, 64 * proto::kKiB).release();
+  if (text.empty() || text.find(*stop_) != std::string_view::npos) return text.empty() && may_be_empty_;
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return true;
+  // No class takes what RE2 does not hold for UTF-8.
+  static const RE2* const any_text = compile_within("(?s).*", 64 * proto::kKiB).release();
   asked_re2 = true;
   return matches_between(*any_text, key, begin, end);
 }

@@ -67,6 +67,12 @@ class FilterCompiler {
     if ((unclocked_work_ += 1 + pattern.size() + outline.size) >= 4096) check_time();
     if (text.size() > proto::kMaxKeyBytes) return;  // it matches no key
 
+    const std::optional<char> stop =
+        outline.middle.empty() || !outline.suffix.empty() ? std::nullopt : filter.expressions_[expression].stop();
+    if (stop) filter.stops_.set(*stop);
+    const std::size_t deciding_bytes = outline.middle.empty() || stop ? text.size() + 1 : proto::kMaxKeyBytes;
+    filter.deciding_bytes_ = std::max<std::size_t>(filter.deciding_bytes_, deciding_bytes);
+
     AnchorPlace place = AnchorPlace::whole_key();
     if (!outline.middle.empty()) {
       place = outline.prefix.size() >= outline.suffix.size() ? AnchorPlace::start(outline.prefix.size())

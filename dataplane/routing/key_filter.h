@@ -1,6 +1,7 @@
 // A peer's key filters, compiled. Built on a worker thread, then shared by all shards and never changed.
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -40,6 +41,11 @@ class KeyFilter {
   const std::vector<AnchorPlace>& places() const { return places_; }
   const std::vector<std::uint64_t>& anchors() const { return anchors_; }
 
+  // Whether it takes a key depends on this many first bytes alone, if the rest is ASCII without any of stops(). That is
+  // less than a whole key when all patterns are plain text, or that and then such as .* or [^.]+
+  std::size_t deciding_bytes() const { return deciding_bytes_; }
+  const std::bitset<128>& stops() const { return stops_; }
+
  private:
   friend class FilterCompiler;
   static constexpr std::uint32_t kNoExpression = UINT32_MAX;
@@ -55,6 +61,8 @@ class KeyFilter {
   bool matches(const Pattern& pattern, std::string_view key, MatchAllowance& allowance) const;
 
   std::uint32_t type_ = 0;
+  std::uint16_t deciding_bytes_ = 0;
+  std::bitset<128> stops_;
   std::vector<Pattern> patterns_;  // by anchor
   std::string texts_;
   std::vector<KeyExpression> expressions_;  // patterns that differ only at their ends share one

@@ -20,6 +20,9 @@ void KeySearch::shrink() {
 void KeyIndex::add(Peer& peer, const KeyFilter& filter) {
   constexpr std::size_t kMostInOneTable = 8192;
   ++filtered_peers_;
+  ++filters_by_deciding_bytes_[filter.deciding_bytes()];
+  deciding_bytes_ = std::max(deciding_bytes_, filter.deciding_bytes());
+  stops_ |= filter.stops();
   if (tables_.size() == 1 && tables_.front().size() + filter.anchors().size() > kMostInOneTable) split_table();
   for (const AnchorPlace place : filter.places()) ++filters_by_place_[place];
   for (const std::uint64_t anchor : filter.anchors()) table_of(anchor)[anchor].push_back(&peer);
@@ -34,6 +37,9 @@ void KeyIndex::split_table() {
 
 void KeyIndex::remove(Peer& peer, const KeyFilter& filter) {
   if (--filtered_peers_ == 0) return void(*this = KeyIndex(type_));
+  if (--filters_by_deciding_bytes_[filter.deciding_bytes()] == 0)
+    filters_by_deciding_bytes_.erase(filter.deciding_bytes());
+  deciding_bytes_ = filters_by_deciding_bytes_.rbegin()->first;
   for (const AnchorPlace place : filter.places()) {
     if (--filters_by_place_[place] == 0) filters_by_place_.erase(place);
   }
@@ -69,6 +75,7 @@ void KeyIndex::find_candidates(std::string_view key, KeySearch& search) {
   }
   candidates.erase(std::unique(candidates.begin(), candidates.end()), candidates.end());
 
+  search.deciding_bytes = deciding_part(key).size();
   search.finished = false;
   search.subscribers.clear();
   for (search.asked = 0; search.asked < candidates.size(); ++search.asked) {

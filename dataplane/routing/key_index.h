@@ -27,6 +27,7 @@ struct KeySearch {
   std::vector<Peer*> candidates;
   std::size_t asked = 0;
   std::vector<Peer*> subscribers;
+  std::size_t deciding_bytes = 0;  // of the key
   bool finished = false;
 };
 
@@ -37,6 +38,16 @@ class KeyIndex {
   void add(Peer& peer, const KeyFilter& filter);
   void remove(Peer& peer, const KeyFilter& filter);
   bool empty() const { return filtered_peers_ == 0; }
+
+  // The start of the key that has the same subscribers as the whole. Under prefix patterns, all keys of a family thus
+  // share one entry of the cache.
+  std::string_view deciding_part(std::string_view key) const {
+    if (key.size() <= deciding_bytes_) return key;
+    for (const unsigned char byte : key.substr(deciding_bytes_)) {
+      if (byte >= stops_.size() || stops_[byte]) return key;
+    }
+    return key.substr(0, deciding_bytes_);
+  }
 
   // Returns whether `search.subscribers` is complete; if not, the allowance ran out. `members` are all of the group,
   // and `version` changes whenever they do.
@@ -53,6 +64,9 @@ class KeyIndex {
   std::uint32_t type_;
   std::vector<Table> tables_{1};  // peers by anchor
   std::map<AnchorPlace, std::size_t> filters_by_place_;
+  std::map<std::size_t, std::size_t> filters_by_deciding_bytes_;
+  std::size_t deciding_bytes_ = 0;  // the most of those
+  std::bitset<128> stops_;          // of every filter so far
   std::size_t filtered_peers_ = 0;
   std::vector<Peer*> unfiltered_;
   std::uint64_t unfiltered_version_ = 0;

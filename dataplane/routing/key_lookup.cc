@@ -27,8 +27,10 @@ bool KeyLookup::prepare(std::string_view key, std::uint32_t type, std::span<cons
 
 bool KeyLookup::prepare_group(PeerTypeIndex peer_type, Question& question) {
   PeerGroup* const group = peers_.group(peer_type);
-  if (group == nullptr || group->key_index(question.type) == nullptr) return true;
-  if (const KeyCache::Entry* const cached = cache_.find({question.key, question.type, group->version()})) {
+  const KeyIndex* const index = group != nullptr ? group->key_index(question.type) : nullptr;
+  if (index == nullptr) return true;
+  if (const KeyCache::Entry* const cached =
+          cache_.find({index->deciding_part(question.key), question.type, group->version()})) {
     answers_.push_back({group, cached->subscribers()});
     return true;
   }
@@ -62,7 +64,8 @@ bool KeyLookup::prepare_group(PeerTypeIndex peer_type, Question& question) {
 
 [[gnu::noinline]] void KeyLookup::cache_last_searches() {
   for (const KeySearch& search : std::span(searches_).first(std::exchange(searches_used_, 0))) {
-    cache_.store({searched_key_, searched_type_, search.version}, search.subscribers);
+    cache_.store({std::string_view(searched_key_).substr(0, search.deciding_bytes), searched_type_, search.version},
+                 search.subscribers);
   }
 }
 

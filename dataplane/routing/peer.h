@@ -39,10 +39,10 @@ struct PeerDescription {
 
 enum class Room : std::uint8_t {
   kFlowing,
-  kBlocked,  // its socket takes no more, but the queue does
-  kCrowded,  // so does this queue, but ANY prefers other candidates
-  kWaiting,  // full: queue the frame, then hold its sender
-  kFull,     // full: drop
+  kBlocked,   // its socket takes no more, but the queue does
+  kCrowded,   // so does this queue, but ANY prefers other candidates
+  kFullHold,  // queue the frame, then hold its sender
+  kFullDrop,  // drop the frame
 };
 
 constexpr bool has_room(Room room) { return room <= Room::kCrowded; }

@@ -14,7 +14,7 @@ struct AnyChoice {
   void consider(Peer* peer) {
     if (!peer->paths.any && !peer->paths.last_resort) return;
     const Room room = peer->queue.room;
-    const std::tuple rank(room == Room::kFull, !peer->paths.any, std::max(room, Room::kBlocked), peer->served);
+    const std::tuple rank(room == Room::kFullDrop, !peer->paths.any, std::max(room, Room::kBlocked), peer->served);
     if (best != nullptr && rank > best_rank) return;
     best = peer;
     best_rank = rank;
@@ -79,16 +79,16 @@ const Decision& Router::refuse(const proto::Envelope& message, const MessageType
 
 void Router::begin(const proto::Envelope& message) {
   message_ = &message;
-  key_use_.times = 0;
+  key_use_.kind = KeyUse::Kind::kNone;
   decision_.recipients.clear();
   decision_.types_to_report_on_loss.clear();
   decision_.handling = {};
   decision_.goes_alone = decision_.may_have_been_slow = false;
   decision_.is_repeatable = true;
-  if (decision_.blocked_recipients == 0 && decision_.drops.empty()) [[likely]] {
+  if (decision_.backed_up_recipients == 0 && decision_.drops.empty()) [[likely]] {
     return;
   }
-  decision_.blocked_recipients = 0;
+  decision_.backed_up_recipients = 0;
   decision_.waits_for.clear();
   decision_.drops.clear();
   decision_.report.clear();
@@ -99,11 +99,11 @@ void Router::route_to_instance() {
   const bool is_reply = message.references != 0;
   decision_.handling.is_urgent = is_reply || message.type <= proto::message_type::kLastReserved;
   Peer* const peer = peers_.find(message.to);
-  Room room = Room::kFull;
+  Room room = Room::kFullDrop;
   if (peer != nullptr) room = decision_.handling.is_urgent ? peer->queue.urgent_room : peer->queue.room;
-  if (room == Room::kWaiting && is_reply && !rules_->peer_types()[peer->type].queue.waits_with_replies)
-    room = Room::kFull;
-  if (room != Room::kFull) [[likely]] {
+  if (room == Room::kFullHold && is_reply && !rules_->peer_types()[peer->type].queue.waits_with_replies)
+    room = Room::kFullDrop;
+  if (room != Room::kFullDrop) [[likely]] {
     if (message.report_delivery_error) report_on_loss(message.include_original);
     return add_recipient(*peer, room);
   }
@@ -124,7 +124,7 @@ void Router::route_to_instance() {
   }
 }
 
-// Heartbeats and control requests do not get here: the reader takes them.
+// Heartbeats and control requests do not get here: Screening takes them.
 [[gnu::noinline]] void Router::route_protocol_message() {
   using namespace proto::message_type;
   decision_.goes_alone = true;
@@ -204,9 +204,11 @@ std::optional<DropReason> Router::apply_to_group(const Application& application,
 }
 
 Router::Subscribers Router::find_subscribers(PeerGroup& group, std::uint32_t type) {
-  if (!message_->has_key || group.key_index(type) == nullptr) return {group.members(), true};
+  const KeyIndex* const index = message_->has_key ? group.key_index(type) : nullptr;
+  if (index == nullptr) return {group.members(), true};
   decision_.may_have_been_slow |= keys_.has_searched();
-  key_use_ = {key_use_.times + 1, type, group.version(), keys_.subscribers(group)};
+  const KeyUse::Kind kind = key_use_.kind == KeyUse::Kind::kNone ? KeyUse::Kind::kOneLookup : KeyUse::Kind::kMore;
+  key_use_ = {kind, type, index, group.version(), keys_.subscribers(group)};
   return {key_use_.subscribers, false};
 }
 
@@ -219,7 +221,7 @@ std::optional<DropReason> Router::give_to_all(const Application& application, Su
   const std::size_t earlier_drops = decision_.drops.size();
   for (Peer* peer : subscribers.peers) {
     if (!(peer->paths.*path)) continue;
-    if (peer->queue.room != Room::kFull) [[likely]] {
+    if (peer->queue.room != Room::kFullDrop) [[likely]] {
       add_recipient(*peer, peer->queue.room);
     } else {
       drop_for_full_peer(application, *peer);
@@ -242,7 +244,7 @@ std::optional<DropReason> Router::give_to_any(PeerGroup& group, Subscribers subs
     chosen = choice.best;
   }
   if (chosen == nullptr) return DropReason::kRoutingOff;
-  if (chosen->queue.room == Room::kFull) {
+  if (chosen->queue.room == Room::kFullDrop) {
     passed_over_ = chosen;
     return DropReason::kAllFull;
   }
@@ -255,14 +257,14 @@ std::optional<DropReason> Router::give_to_any(PeerGroup& group, Subscribers subs
 std::optional<DropReason> Router::give_to_owner(const Application& application, PeerGroup& group,
                                                 Subscribers subscribers) {
   const Rule& rule = application.rule;
-  key_use_.times += 2;
+  key_use_.kind = KeyUse::Kind::kMore;
   const std::uint32_t partition = proto::partition_of(message_->key, rule.partitions);
   // An override rule can name any number of partitions, so it gets no table.
   const bool has_table = subscribers.are_everyone && rule.from_file;
   Peer* const owner = has_table ? group.owner(partition, rule.partitions) : choose_owner(subscribers.peers, partition);
   decision_.may_have_been_slow |= !has_table && subscribers.peers.size() >= kManyPeers;
   if (owner == nullptr) return DropReason::kRoutingOff;
-  if (owner->queue.room == Room::kFull) {
+  if (owner->queue.room == Room::kFullDrop) {
     drop_for_full_peer(application, *owner);
     return DropReason::kQueueFull;
   }
@@ -275,10 +277,10 @@ void Router::add_recipient(Peer& peer, Room room) {
   if (room == Room::kFlowing) [[likely]] {
     return;
   }
-  ++decision_.blocked_recipients;
-  if (room == Room::kWaiting) decision_.waits_for.push_back(&peer);
+  ++decision_.backed_up_recipients;
+  if (room == Room::kFullHold) decision_.waits_for.push_back(&peer);
   // A queue that drops is filled one frame at a time, so that it is full at exactly its limit.
-  decision_.goes_alone |= room == Room::kWaiting || !rules_->peer_types()[peer.type].queue.waits;
+  decision_.goes_alone |= room == Room::kFullHold || !rules_->peer_types()[peer.type].queue.waits;
 }
 
 void Router::report_on_loss(bool includes_original) {

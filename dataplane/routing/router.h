@@ -29,9 +29,10 @@ class Router {
 
   // Whether the last decision, if it is repeatable, also holds with this other key. False when that is not known.
   bool routes_alike(std::string_view key) const {
-    if (key.size() > proto::kMaxKeyBytes || key_use_.times > 1) return false;
-    if (key_use_.times == 0) return true;
-    const KeyCache::Entry* const known = keys_.cache().find({key, key_use_.type, key_use_.group_version});
+    if (key.size() > proto::kMaxKeyBytes || key_use_.kind == KeyUse::Kind::kMore) return false;
+    if (key_use_.kind == KeyUse::Kind::kNone) return true;
+    const KeyCache::Entry* const known =
+        keys_.cache().find({key_use_.index->deciding_part(key), key_use_.type, key_use_.group_version});
     return known != nullptr && std::ranges::equal(known->subscribers(), key_use_.subscribers, std::equal_to());
   }
 
@@ -82,8 +83,13 @@ class Router {
   Decision decision_;
   Peer* passed_over_ = nullptr;  // whose turn it was when ANY found all full
   struct KeyUse {
-    unsigned times = 0;  // an owner counts twice, since the subscribers alone do not settle it
+    enum class Kind : std::uint8_t {
+      kNone,
+      kOneLookup,  // the fields below are all that the key decided
+      kMore,       // several look-ups, or an owner
+    } kind = Kind::kNone;
     std::uint32_t type = 0;
+    const KeyIndex* index = nullptr;
     std::uint64_t group_version = 0;
     std::span<Peer* const> subscribers;
   } key_use_;

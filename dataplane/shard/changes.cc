@@ -7,7 +7,7 @@
 namespace mx::dataplane {
 
 Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-                 Reader& reader, Liveness& liveness, RecordBuffer& records)
+                 Reader& reader, Liveness& liveness, RecordBuffer& recording)
     : context_(context),
       connections_(connections),
       mail_(mail),
@@ -15,7 +15,7 @@ Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mai
       losses_(losses),
       reader_(reader),
       liveness_(liveness),
-      records_(records),
+      recording_(recording),
       commands_(context.shared.shards[context.shard].commands),
       markers_(context.settings.shards) {}
 
@@ -23,7 +23,7 @@ bool Changes::take_commands() {
   if (!has_commands()) return false;
   // What was routed before a change goes ahead of its marker, and of any answer to the control thread.
   losses_.tell_full_peers();
-  records_.hand_over_with_losses();
+  recording_.hand_over_with_losses();
   commands_.drain([&](Command& command) {
     applied_ = command.latest_change;
     if (std::visit([&](auto& order) { return apply(order); }, command.order)) unsettled_.push_back(std::move(command));
@@ -118,7 +118,7 @@ bool Changes::apply(RemovePeer& change) {
 }
 
 bool Changes::apply(SetRecording& change) {
-  records_.configure(change, applied_);
+  recording_.configure(change, applied_);
   return false;
 }
 
@@ -141,6 +141,7 @@ bool Changes::apply(BeginStop& change) {
 }
 
 bool Changes::apply(EndRouting&) {
+  losses_.finish_dead_queues();  // while their reports still find a way
   context_.phase = Phase::kUnrouted;
   connections_.for_each([&](Connection& connection) {
     if (connection.output.is_paused()) writer_.set_paused(connection, false);
@@ -202,7 +203,7 @@ void Changes::mark_gap(Connection& tap) {
 
 bool Changes::apply(Survey& command) {
   context_.memory.publish();
-  records_.hand_over();
+  recording_.hand_over();
   context_.tell_control(answer_survey(command, context_, connections_));
   return false;
 }
@@ -215,6 +216,7 @@ bool Changes::apply(MemoryRelieved&) {
 void Changes::complete(Quit&) {
   writer_.flush();
   connections_.close_all(CloseReason::kStopping);
+  losses_.finish_dead_queues();
   has_quit_ = true;
 }
 

@@ -11,7 +11,7 @@ namespace mx::dataplane {
 class Changes {
  public:
   Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-          Reader& reader, Liveness& liveness, RecordBuffer& records);
+          Reader& reader, Liveness& liveness, RecordBuffer& recording);
 
   // Returns whether there was any.
   bool take_commands();
@@ -51,7 +51,7 @@ class Changes {
   Losses& losses_;
   Reader& reader_;
   Liveness& liveness_;
-  RecordBuffer& records_;
+  RecordBuffer& recording_;
   MpscQueue<Command>& commands_;
 
   ChangeNumber applied_ = 0;

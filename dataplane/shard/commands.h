@@ -109,7 +109,7 @@ struct LeavingDone {
   ConnectionHandle connection;
 };
 struct NewKindOfDrop {};
-struct MemoryExceeded {};
+struct MemoryTight {};
 // From any shard, so the connection may have closed since.
 struct Recorded {
   ChangeNumber under_change;
@@ -145,10 +145,11 @@ struct HoldReport {
 struct Surveyed {
   std::uint64_t ticket;
   std::vector<ConnectionReport> connections;
-  std::vector<HoldReport> holds;  // for kAll and kHolds
+  std::vector<HoldReport> holds;       // for kAll and kHolds
+  std::uint64_t dead_queue_bytes = 0;  // memory that is about to be freed
 };
 
-using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryExceeded, Recorded,
+using Notice = std::variant<Opened, Requested, Retired, Closed, LeavingDone, NewKindOfDrop, MemoryTight, Recorded,
                             OfferDropped, Surveyed>;
 
 }  // namespace mx::dataplane

@@ -48,7 +48,7 @@ struct Connection {
 
   // Reader.
   proto::Dialect dialect = proto::Dialect::kCurrent;
-  bool transport_paused = false;
+  bool reading_stopped = false;
   bool input_ended = false;
   bool input_failed = false;
   bool heard_since_heartbeat = false;
@@ -78,6 +78,7 @@ struct Connection {
   std::uint64_t dropped_messages = 0;
   std::uint64_t told_dropped_messages = 0;
   std::uint64_t unmarked_records = 0;  // that it lost as a tap
+  // The queue's size as last added to the gauges, which is at the last flush that left anything in it.
   std::uint64_t gauged_frames = 0;
   std::uint64_t gauged_bytes = 0;
 

@@ -20,7 +20,8 @@ void Connections::retire(Connection& connection, CloseReason reason) {
   connection.blocked = false;
   if (connection.peer != nullptr) remove_peer(*std::exchange(connection.peer, nullptr));
   const DropReason loss = reason == CloseReason::kStopping ? DropReason::kClosing : DropReason::kPeerGone;
-  connection.output.discard(context_.queue_memory, [&](const Run& run) { on_lost(run, connection.peer_type, loss); });
+  if (const OutputQueue unsent = std::exchange(connection.output, {}); !unsent.empty())
+    dead_queues.push_back({unsent, connection.peer_type, loss});
   gauge(connection);
   context_.counters.closes[static_cast<std::size_t>(reason)].add();
   context_.tell_control(Retired{connection.handle, reason});
@@ -75,13 +76,13 @@ void Connections::wait_for_room(Connection& sender, Peer& peer) {
 
 void Connections::set_queue_status(Peer& peer, const QueueStatus& status) {
   peer.queue = status;
-  // A stage of a pipeline that we hold back cannot read on either. It has not stopped while the next stage moves; in a
-  // circle nobody's time advances, so that comes free.
+  // A held sender is often blocked in its write, and so does not read. It inherits the progress of the peer that it
+  // waits for, lest it be taken for stopped. Peers that wait for each other inherit nothing new, and so time out.
   for (const Peer::Waiter& waiter : peer.waiters) {
     if (Connection* const sender = find(waiter.sender))
       sender->last_progress = std::max(sender->last_progress, status.last_progress);
   }
-  if (status.room == Room::kWaiting || peer.waiters.empty()) return;
+  if (status.room == Room::kFullHold || peer.waiters.empty()) return;
   for (const Peer::Waiter& waiter : peer.waiters) {
     peer.waited += context_.now - waiter.since;
     context_.counters.wait_for_room_ns.add((context_.now - waiter.since).count());
@@ -93,7 +94,7 @@ void Connections::set_queue_status(Peer& peer, const QueueStatus& status) {
 }
 
 void Connections::remove_peer(Peer& peer) {
-  set_queue_status(peer, {Room::kFull, Room::kFull});
+  set_queue_status(peer, {Room::kFullDrop, Room::kFullDrop});
   context_.peers.remove(peer);
 }
 

@@ -1,7 +1,7 @@
 // A shard's connections: their opening and closing, and the holds that pause their input. Shard thread.
 #pragma once
 
-#include <functional>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -16,7 +16,7 @@ class Connections {
   explicit Connections(ShardContext& context) : timers(context.now), context_(context) {}
 
   void open(StreamId stream, const proto::SocketAddress& remote);
-  // Takes it out of routing, and drops and counts its queue. Not while a run is open: see Forwarder.
+  // Takes it out of routing, and moves its queue to `dead_queues`. Not while a run is open: see Forwarder.
   void retire(Connection& connection, CloseReason reason);
   void close(Connection& connection, CloseReason reason);
   void close_all(CloseReason reason);
@@ -56,8 +56,13 @@ class Connections {
   // The same for what its input takes of the memory.
   void gauge_input(Connection& connection);
 
-  // Gets what a retired connection had not been sent.
-  std::function<void(const Run& run, PeerTypeIndex peer_type, DropReason reason)> on_lost;
+  // What retired connections had not been sent, until Losses has counted and reported it.
+  struct DeadQueue {
+    OutputQueue output;
+    PeerTypeIndex peer_type;
+    DropReason reason;
+  };
+  std::deque<DeadQueue> dead_queues;
   TimingWheel timers;
 
  private:

@@ -9,19 +9,19 @@ constexpr Duration kLongTurn = std::chrono::microseconds(500);
 }  // namespace
 
 Forwarder::Forwarder(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail, Losses& losses,
-                     RecordBuffer& records)
+                     RecordBuffer& recording)
     : context_(context),
       connections_(connections),
       writer_(writer),
       mail_(mail),
       losses_(losses),
-      records_(records),
+      recording_(recording),
       recipients_by_shard_(context.settings.shards),
       held_for_credit_(context.settings.shards) {}
 
 // All of the common path is inlined here; what is rare says `noinline`.
 [[gnu::flatten]] bool Forwarder::forward(const Run& frame, const proto::Envelope& message, const Decision& decision) {
-  if (!decision.drops.empty() || records_.on()) [[unlikely]] {
+  if (!decision.drops.empty() || recording_.on()) [[unlikely]] {
     account(message, decision);
   }
   for (Peer* const peer : decision.waits_for) connections_.wait_for_room(*sender_, *peer);
@@ -30,7 +30,7 @@ Forwarder::Forwarder(ShardContext& context, Connections& connections, Writer& wr
   // Of several copies, one that goes to a peer whose socket takes it counts as written, and none is followed.
   Handling handling = decision.handling;
   const std::size_t copies = decision.recipients.size();
-  if (copies > 1 && decision.blocked_recipients < copies) handling.on_loss = Handling::OnLoss::kCount;
+  if (copies > 1 && decision.backed_up_recipients < copies) handling.on_loss = Handling::OnLoss::kCount;
 
   const bool goes_alone = decision.goes_alone || frame.is_batch;
   if (!goes_alone && continues_run(frame, handling, decision)) {
@@ -42,7 +42,7 @@ Forwarder::Forwarder(ShardContext& context, Connections& connections, Writer& wr
   if (decision.report.wanted) [[unlikely]] {
     report(frame, message, decision.report);
   }
-  return decision.is_repeatable && has_open_run() && !records_.on();
+  return decision.is_repeatable && has_open_run() && !recording_.on();
 }
 
 bool Forwarder::continues_run(const Run& frame, Handling handling, const Decision& decision) const {
@@ -70,12 +70,13 @@ void Forwarder::start_run(const Run& frame, Handling handling, const Decision& d
   const std::uint32_t from = types[sender_->peer_type].number;
   for (const Drop& drop : decision.drops) {
     losses_.count(drop, message);
-    if (!records_.on()) continue;
-    records_.add(message, {from, drop.recipient_id, types[drop.peer_type].number, drop.reason,
-                           drop.is_reported && message.sender != 0});
+    if (!recording_.on()) continue;
+    recording_.add(message, {from, drop.recipient_id, types[drop.peer_type].number, drop.reason,
+                             drop.is_reported && message.sender != 0});
   }
-  if (!records_.on()) return;
-  for (const Peer* const peer : decision.recipients) records_.add(message, {from, peer->id, types[peer->type].number});
+  if (!recording_.on()) return;
+  for (const Peer* const peer : decision.recipients)
+    recording_.add(message, {from, peer->id, types[peer->type].number});
 }
 
 [[gnu::noinline]] void Forwarder::report(const Run& frame, const proto::Envelope& message, const Report& report) {

@@ -14,7 +14,7 @@ namespace mx::dataplane {
 class Forwarder {
  public:
   Forwarder(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail, Losses& losses,
-            RecordBuffer& records);
+            RecordBuffer& recording);
 
   // The connection whose frames follow.
   void set_sender(Connection& sender) { sender_ = &sender; }
@@ -56,7 +56,7 @@ class Forwarder {
   Writer& writer_;
   Mailboxes& mail_;
   Losses& losses_;
-  RecordBuffer& records_;
+  RecordBuffer& recording_;
   Translator translator_{context_, losses_};
 
   Connection* sender_ = nullptr;

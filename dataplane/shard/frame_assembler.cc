@@ -26,7 +26,7 @@ Block* FrameAssembler::add(Connection& connection, std::string_view& bytes, std:
   const std::size_t frame_bytes = proto::kHeaderBytes + body_bytes.value_or(0);
   const std::string_view piece = bytes.substr(0, frame_bytes - have_bytes);
   if (partial == nullptr || partial->spare() < piece.size()) {
-    if (frame_bytes > kLargeFrameBytes && !take_turn(connection)) return nullptr;
+    if (frame_bytes > kLargeFrameBytes && !take_permit(connection)) return nullptr;
     grow(connection, have_bytes + piece.size(), frame_bytes);
   }
   bytes.remove_prefix(piece.size());
@@ -41,7 +41,7 @@ Block* FrameAssembler::add(Connection& connection, std::string_view& bytes, std:
   }
   if (!body_bytes || partial->size < frame_bytes) return nullptr;
   connection.largest_frame_bytes = std::max(connection.largest_frame_bytes, partial->size);
-  if (turn_ == connection.handle) turn_.reset();
+  if (permit_ == connection.handle) permit_.reset();
   return std::exchange(partial, nullptr);
 }
 
@@ -63,30 +63,33 @@ void FrameAssembler::grow(Connection& connection, std::size_t arrived_bytes, std
   }
 }
 
-bool FrameAssembler::take_turn(Connection& connection) {
-  if (!context_.memory.input_is_short() || turn_ == connection.handle || context_.phase >= Phase::kUnrouted)
-    return true;
-  if (!has_waiters() && !turn_is_in_use()) {
-    turn_ = connection.handle;
-    return true;
+bool FrameAssembler::take_permit(Connection& connection) {
+  if (context_.phase >= Phase::kUnrouted) return true;
+  if (!context_.memory.is_tight()) {
+    if (!context_.memory.input_is_short() || permit_ == connection.handle) return true;
+    if (!has_waiters() && !permit_is_in_use()) {
+      permit_ = connection.handle;
+      return true;
+    }
   }
   (connection.largest_frame_bytes > kLargeFrameBytes ? proven_ : unproven_).push_back(connections_.hold(connection));
   return false;
 }
 
-bool FrameAssembler::turn_is_in_use() {
-  const Connection* const holder = turn_ ? connections_.find(*turn_) : nullptr;
-  return holder != nullptr && context_.now - holder->last_heard < kTurnPatience;
+bool FrameAssembler::permit_is_in_use() {
+  const Connection* const holder = permit_ ? connections_.find(*permit_) : nullptr;
+  return holder != nullptr && context_.now - holder->last_heard < kPermitPatience;
 }
 
-void FrameAssembler::pass_the_turn() {
-  while (has_waiters() && !(turn_is_in_use() && context_.memory.input_is_short())) {
-    const bool favours_proven = ++turns_passed_ % 4 != 0;
+void FrameAssembler::pass_the_permit() {
+  if (is_starved()) return;
+  while (has_waiters() && !(permit_is_in_use() && context_.memory.input_is_short())) {
+    const bool favours_proven = ++permits_passed_ % 4 != 0;
     std::deque<ConnectionHandle>& waiting =
         unproven_.empty() || (favours_proven && !proven_.empty()) ? proven_ : unproven_;
-    turn_ = waiting.front();
+    permit_ = waiting.front();
     waiting.pop_front();
-    connections_.release(*turn_);
+    connections_.release(*permit_);
   }
 }
 

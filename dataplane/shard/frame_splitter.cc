@@ -51,7 +51,8 @@ void FrameSplitter::assemble(Connection& connection, std::string_view& bytes) {
 
 bool FrameSplitter::check_length(const Connection& connection, std::size_t body_bytes) {
   const bool is_welcome = connection.state == Connection::State::kUnwelcomed;
-  if (body_bytes - 1 < (is_welcome ? proto::kMaxControlBytes : context_.settings.max_message_bytes)) [[likely]] {
+  const std::size_t max_bytes = is_welcome ? proto::kMaxControlBytes : context_.settings.max_message_bytes;
+  if (body_bytes > 0 && body_bytes <= max_bytes) [[likely]] {
     return true;
   }
   fault_ = body_bytes == 0 ? CloseReason::kEmptyFrame : CloseReason::kFrameTooLong;

@@ -13,11 +13,11 @@ namespace mx::dataplane {
 class FrameSplitter {
  public:
   FrameSplitter(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
-                FrameAssembler& assembler, RecordBuffer& records)
+                FrameAssembler& assembler, RecordBuffer& recording)
       : context_(context),
         forwarder_(forwarder),
         assembler_(assembler),
-        gate_(context, connections, records, router_, keys_),
+        gate_(context, connections, recording, router_, keys_),
         screening_(context, connections, writer, router_, forwarder) {}
 
   bool may_read(const Connection& connection) const {

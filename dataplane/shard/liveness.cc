@@ -45,6 +45,8 @@ Instant Liveness::send_heartbeat_if_due(Connection& connection, const PeerType& 
   if (!connection.output.has_sendable() && (std::exchange(connection.heard_since_heartbeat, false) || !type.passive ||
                                             (has_asked && connection.is_held()))) {
     writer_.enqueue_own(connection, context_.own_envelope(proto::message_type::kHeartbeat));
+  } else {
+    connection.last_written = context_.now;  // so that a later hold begins with its whole minute
   }
   return context_.now + interval;
 }

@@ -21,11 +21,6 @@ std::uint64_t records_in(const proto::Envelope& message) {
 
 }  // namespace
 
-Losses::Losses(ShardContext& context, Connections& connections, Writer& writer, Mailboxes& mail)
-    : context_(context), connections_(connections), writer_(writer), mail_(mail) {
-  connections.on_lost = std::bind_front(&Losses::lose, this);
-}
-
 void Losses::count(const Drop& drop, const proto::Envelope& message) {
   const std::uint64_t records = records_in(message);
   const DropKind kind{drop.reason, drop.is_error, context_.rules->find_type(message.type).index, drop.peer_type};
@@ -48,6 +43,30 @@ void Losses::tell_full_peers() {
     }
   }
   peers_with_untold_drops_.clear();
+}
+
+bool Losses::work_off_dead_queues() {
+  constexpr std::size_t kBytesPerTurn = 64 * 1024;
+  std::size_t bytes = 0;
+  while (!connections_.dead_queues.empty() && bytes < kBytesPerTurn && !mail_.over_credit(reported_to_shard_))
+    bytes += lose_oldest_segment();
+  if (connections_.dead_queues.empty()) reported_to_shard_ = context_.shard;
+  return bytes > 0;
+}
+
+void Losses::finish_dead_queues() {
+  while (!connections_.dead_queues.empty()) lose_oldest_segment();
+}
+
+std::size_t Losses::lose_oldest_segment() {
+  Connections::DeadQueue& dead = connections_.dead_queues.front();
+  std::size_t bytes = 0;
+  dead.output.discard_front(context_.queue_memory, [&](const Run& run) {
+    bytes = run.bytes.size();
+    lose(run, dead.peer_type, dead.reason);
+  });
+  if (dead.output.empty()) connections_.dead_queues.pop_front();
+  return bytes;
 }
 
 void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
@@ -105,6 +124,7 @@ unsigned Losses::send_report(const Report& report, const proto::Envelope& messag
   const Recipient recipient{sender->connection, sender->type};
   mail_.post_frames(shard, {.bytes = frame->bytes(), .block = frame, .handling = {.is_urgent = true}}, {&recipient, 1});
   context_.pool.release(frame);
+  if (mail_.over_credit(shard)) reported_to_shard_ = shard;
   return shard;
 }
 

@@ -20,7 +20,9 @@ QueueStatus ShardMessage::queue_status() const {
 }
 
 Mailboxes::Mailboxes(ShardContext& context)
-    : context_(context), mailboxes_(context.shared.shards[context.shard].mailboxes), routes_(context.settings.shards) {}
+    : context_(context),
+      mailboxes_(context.shared.shards[context.shard].mailboxes),
+      outboxes_(context.settings.shards) {}
 
 // Every shard has stopped by now, and messages that came after this one's last turn are still to be freed.
 Mailboxes::~Mailboxes() {
@@ -28,8 +30,8 @@ Mailboxes::~Mailboxes() {
     for (std::uint32_t copy = 0; copy < message.recipient_count; ++copy)
       context_.queue_memory.settle_quietly(message.fan_out);
   });
-  for (Route& route : routes_) {
-    while (route.newest != nullptr) context_.pool.release(std::exchange(route.newest, route.newest->next));
+  for (Outbox& outbox : outboxes_) {
+    while (outbox.newest != nullptr) context_.pool.release(std::exchange(outbox.newest, outbox.newest->next));
   }
 }
 
@@ -40,28 +42,28 @@ void Mailboxes::post(unsigned shard, ShardMessage message, std::span<const Recip
   if (message.block == nullptr) message.content_bytes = bytes.size();
   const std::size_t size = message.size();
 
-  Route& route = routes_[shard];
-  if (route.newest == nullptr || route.newest->spare() < size) {
-    const std::size_t previous_bytes = route.newest != nullptr ? route.newest->size : 0;
+  Outbox& outbox = outboxes_[shard];
+  if (outbox.newest == nullptr || outbox.newest->spare() < size) {
+    const std::size_t previous_bytes = outbox.newest != nullptr ? outbox.newest->size : 0;
     Block* const chunk = context_.pool.allocate(std::max(size, std::min(4 * previous_bytes, kMaxChunkBytes)));
-    if (route.newest == nullptr) {
-      route.oldest = chunk;
+    if (outbox.newest == nullptr) {
+      outbox.oldest = chunk;
       unpublished_.push_back(shard);
     }
-    chunk->next = std::exchange(route.newest, chunk);
-    route.in_flight_bytes += chunk->capacity;
+    chunk->next = std::exchange(outbox.newest, chunk);
+    outbox.in_flight_bytes += chunk->capacity;
   }
-  auto* const placed = new (route.newest->end()) ShardMessage(message);
+  auto* const placed = new (outbox.newest->end()) ShardMessage(message);
   Recipient* const after =
       std::uninitialized_copy(recipients.begin(), recipients.end(), reinterpret_cast<Recipient*>(placed + 1));
   bytes.copy(reinterpret_cast<char*>(after), bytes.size());
-  route.newest->size += size;
-  route.in_flight_bytes += message.further_credit_bytes();
+  outbox.newest->size += size;
+  outbox.in_flight_bytes += message.further_credit_bytes();
 }
 
 void Mailboxes::post_to_all_others(const ShardMessage& message, std::span<const Recipient> recipients,
                                    std::string_view bytes) {
-  for (unsigned shard = 0; shard < routes_.size(); ++shard) {
+  for (unsigned shard = 0; shard < outboxes_.size(); ++shard) {
     if (shard != context_.shard) post(shard, message, recipients, bytes);
   }
 }
@@ -90,9 +92,9 @@ void Mailboxes::post_frames(unsigned shard, const Run& run, std::span<const Reci
 bool Mailboxes::publish() {
   if (unpublished_.empty()) return false;
   for (const unsigned shard : unpublished_) {
-    Route& route = routes_[shard];
+    Outbox& outbox = outboxes_[shard];
     PerShard& other = context_.shared.shards[shard];
-    other.mailboxes[context_.shard].push(std::exchange(route.newest, nullptr), route.oldest);
+    other.mailboxes[context_.shard].push(std::exchange(outbox.newest, nullptr), outbox.oldest);
     other.doorbell.ring();
   }
   unpublished_.clear();
@@ -104,7 +106,7 @@ bool Mailboxes::has_incoming() const {
 }
 
 void Mailboxes::finish(unsigned from, Block* chunk) {
-  std::size_t& owed_bytes = routes_[from].owed_credit_bytes;
+  std::size_t& owed_bytes = outboxes_[from].owed_credit_bytes;
   owed_bytes += chunk->capacity;
   context_.pool.release(chunk);
   // Less than this cannot hold the sender, so it can wait for more.

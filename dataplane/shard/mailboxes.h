@@ -44,9 +44,11 @@ struct ShardMessage {
   std::size_t size() const {
     return (sizeof(ShardMessage) + recipients().size_bytes() + (block == nullptr ? content_bytes : 0) + 7) / 8 * 8;
   }
-  // Beyond its place in a chunk: a block, or the copies that a wide fan-out will make.
+  // Beyond its place in a chunk: a block, or some of the copies that a wide fan-out will make. To charge them all would
+  // hold the sender for every few messages.
   std::size_t further_credit_bytes() const {
-    return std::size_t{content_bytes} * (block != nullptr ? 1 : recipient_count / 16);
+    constexpr std::uint32_t kCopiesPerCharge = 16;
+    return std::size_t{content_bytes} * (block != nullptr ? 1 : recipient_count / kCopiesPerCharge);
   }
 };
 
@@ -65,7 +67,7 @@ class Mailboxes {
                           std::string_view bytes = {});
   void post_queue_status(const Peer& peer, const QueueStatus& status);
   void post_frames(unsigned shard, const Run& run, std::span<const Recipient> recipients);
-  bool over_credit(unsigned shard) const { return routes_[shard].in_flight_bytes > kCreditBytes; }
+  bool over_credit(unsigned shard) const { return outboxes_[shard].in_flight_bytes > kCreditBytes; }
 
   // Hands over what was posted. Returns whether there was any.
   bool publish();
@@ -81,10 +83,10 @@ class Mailboxes {
         for (const char* at = chunk->data(); at != chunk->end();) {
           const auto& message = *reinterpret_cast<const ShardMessage*>(at);
           at += message.size();
-          if (message.kind == ShardMessage::Kind::kCredit) routes_[from].in_flight_bytes -= message.number;
+          if (message.kind == ShardMessage::Kind::kCredit) outboxes_[from].in_flight_bytes -= message.number;
           read(from, message);
           if (message.block != nullptr) context_.pool.release(message.block);
-          routes_[from].owed_credit_bytes += message.further_credit_bytes();
+          outboxes_[from].owed_credit_bytes += message.further_credit_bytes();
         }
         finish(from, std::exchange(chunk, chunk->next));
       }
@@ -93,7 +95,7 @@ class Mailboxes {
   }
 
  private:
-  struct Route {
+  struct Outbox {
     Block* newest = nullptr;  // unpublished chunks, linked back to `oldest`
     Block* oldest = nullptr;
     std::size_t in_flight_bytes = 0;
@@ -104,7 +106,7 @@ class Mailboxes {
 
   ShardContext& context_;
   std::vector<MpscList<Block>>& mailboxes_;
-  std::vector<Route> routes_;
+  std::vector<Outbox> outboxes_;
   std::vector<unsigned> unpublished_;
 };
 

@@ -12,8 +12,8 @@ class MemoryAccount {
         slack_bytes_(std::min<std::int64_t>(512 * 1024, limit_bytes_ / 128 / shared.settings.shards)),
         pool_(pool),
         all_(shared.memory),
-        queues_(shared.queue_memory),
-        input_(shared.input_memory) {}
+        queues_(shared.queue_budget),
+        input_(shared.input_budget) {}
 
   // Of the pool's blocks, these hold input. The rest count as queues.
   void add_input(std::int64_t bytes) { input_bytes_ += bytes; }
@@ -28,6 +28,10 @@ class MemoryAccount {
 
   std::int64_t free_queue_bytes() const { return queues_.free_bytes(pool_.balance_bytes() - input_bytes_); }
   bool input_is_short() const { return input_.free_bytes(input_bytes_) < 0; }
+  // A large frame that is finished goes into a queue however full that is, so none may grow now.
+  bool is_tight() const {
+    return is_memory_tight(all_.free_bytes(pool_.balance_bytes()), free_queue_bytes(), limit_bytes_);
+  }
 
   // Input that was read before a hold took effect must be kept, and many held senders must not add up to the limit.
   std::size_t read_limit_bytes() const {

@@ -12,7 +12,7 @@ bool MessageGate::waits_for_recording(Connection& sender, const proto::Envelope&
                              message.type == kRecordingControl;
   const bool is_plain = message.to == 0 && !message.has_key && !message.has_override_rules;
   if (is_for_broker && is_plain && (message.sender == sender.peer_id || message.type == kHeartbeat)) return false;
-  records_.hold(sender);
+  recording_.hold(sender);
   return true;
 }
 

@@ -11,12 +11,12 @@ namespace mx::dataplane {
 
 class MessageGate {
  public:
-  MessageGate(ShardContext& context, Connections& connections, RecordBuffer& records, Router& router, KeyLookup& keys)
-      : context_(context), connections_(connections), records_(records), router_(router), keys_(keys) {}
+  MessageGate(ShardContext& context, Connections& connections, RecordBuffer& recording, Router& router, KeyLookup& keys)
+      : context_(context), connections_(connections), recording_(recording), router_(router), keys_(keys) {}
 
   // Only a message that has passed may be routed, and it must be the next.
   bool passes(Connection& sender, const proto::Envelope& message, const MessageType& type) {
-    if (records_.is_behind() && waits_for_recording(sender, message)) [[unlikely]] {
+    if (recording_.is_behind() && waits_for_recording(sender, message)) [[unlikely]] {
       return false;
     }
     return !message.has_key || context_.phase >= Phase::kUnrouted ||
@@ -32,7 +32,7 @@ class MessageGate {
 
   ShardContext& context_;
   Connections& connections_;
-  RecordBuffer& records_;
+  RecordBuffer& recording_;
   Router& router_;
   KeyLookup& keys_;
   std::deque<ConnectionHandle> searching_;  // held, the next to get time first

@@ -25,48 +25,55 @@ void Reader::on_end(Connection& connection, bool failed) {
 
 // A recording has the peer's last messages ahead of its leaving.
 void Reader::close(Connection& connection, CloseReason reason) {
-  records_.hand_over();
+  recording_.hand_over();
   connections_.close(connection, reason);
 }
 
 void Reader::keep_for_later(Connection& connection, std::string_view bytes) {
   if (connection.backlog.empty()) context_.counters.backlogged_connections.add();
   connection.backlog.append(bytes, context_.pool);
-  if (connection.backlog.bytes() >= kPauseFromBytes || read_limit_bytes_ != SIZE_MAX) {
-    if (!std::exchange(connection.transport_paused, true)) context_.transport.pause(connection.handle.stream);
+  if (connection.backlog.bytes() >= kStopReadingFromBytes || read_limit_bytes_ != SIZE_MAX) {
+    if (!std::exchange(connection.reading_stopped, true)) context_.transport.stop_reading(connection.handle.stream);
   }
 }
 
 // Past the limit, nothing more is routed until the control thread has made room.
 void Reader::check_memory(Connection& connection) {
   connections_.gauge_input(connection);
-  if (check_bound() && connection.holds == 0) held_for_memory_.push_back(connections_.hold(connection));
+  if (check_memory_limit() && connection.holds == 0) held_for_memory_.push_back(connections_.hold(connection));
 }
 
-bool Reader::check_bound() {
+bool Reader::check_memory_limit() {
   context_.memory.publish_if_changed_much();
   limit_reads(std::min(read_limit_bytes_, context_.memory.read_limit_bytes()));
   if (!context_.shared.memory.exceeded()) [[likely]] {
     return false;
   }
-  if (!std::exchange(awaits_relief_, true)) context_.tell_control(MemoryExceeded{});
+  ask_for_relief();
   return true;
+}
+
+void Reader::ask_for_relief() {
+  if (!std::exchange(awaits_relief_, true)) context_.tell_control(MemoryTight{});
 }
 
 void Reader::limit_reads(std::size_t bytes) {
   if (std::exchange(read_limit_bytes_, bytes) != bytes) context_.transport.limit_reads(bytes);
 }
 
-void Reader::on_tick() { limit_reads(context_.memory.read_limit_bytes()); }
+void Reader::on_tick() {
+  limit_reads(context_.memory.read_limit_bytes());
+  if (assembler_.is_starved()) ask_for_relief();
+}
 
 void Reader::on_memory_relieved() {
   awaits_relief_ = false;
   connections_.release_all(held_for_memory_);
-  on_tick();
+  limit_reads(context_.memory.read_limit_bytes());
 }
 
 bool Reader::resume_released() {
-  assembler_.pass_the_turn();
+  assembler_.pass_the_permit();
   const bool has_searched = splitter_.advance_searches();
   if (connections_.runnable.empty()) return has_searched;
   resuming_.swap(connections_.runnable);
@@ -101,8 +108,8 @@ void Reader::read_backlog(Connection& connection, std::size_t budget_bytes) {
     // A welcome is seen through, so that even a peer that leaves at once is registered and unregistered in order.
     if (connection.state == Connection::State::kAdmitting) return;
     close(connection, connection.input_failed ? CloseReason::kReadFailed : CloseReason::kPeerClosed);
-  } else if (std::exchange(connection.transport_paused, false)) {
-    context_.transport.resume(connection.handle.stream);
+  } else if (std::exchange(connection.reading_stopped, false)) {
+    context_.transport.resume_reading(connection.handle.stream);
   }
 }
 

@@ -8,11 +8,11 @@ namespace mx::dataplane {
 
 class Reader {
  public:
-  Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& records)
+  Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& recording)
       : context_(context),
         connections_(connections),
-        records_(records),
-        splitter_(context, connections, writer, forwarder, assembler_, records) {}
+        recording_(recording),
+        splitter_(context, connections, writer, forwarder, assembler_, recording) {}
 
   std::span<char> input_space(const Connection& connection);
   void on_data(Connection& connection, std::string_view bytes);
@@ -21,31 +21,32 @@ class Reader {
   // Goes on with the connections whose holds have ended, or end now. Returns whether it had work.
   bool resume_released();
   // The longest that the shard may sleep.
-  Duration patience() const { return assembler_.has_waiters() ? FrameAssembler::kTurnPatience : Duration::max(); }
+  Duration patience() const { return assembler_.has_waiters() ? FrameAssembler::kPermitPatience : Duration::max(); }
 
   // Reads all that the connection has in hand, held or not: for the end of a stop.
   void drain(Connection& connection);
 
   // Returns whether --max-memory is passed, and tells the control thread if so.
-  bool check_bound();
+  bool check_memory_limit();
   // The control thread has shed connections, so those held for memory go on.
   void on_memory_relieved();
   // Larger reads are allowed again only here, so that the limit does not flap.
   void on_tick();
 
  private:
-  // A held connection's transport is paused only from here on, since most holds end before more input comes.
-  static constexpr std::size_t kPauseFromBytes = 32 * 1024;
+  // A held connection's socket is no longer read from here on only, since most holds end before more input comes.
+  static constexpr std::size_t kStopReadingFromBytes = 32 * 1024;
 
   void read_backlog(Connection& connection, std::size_t budget_bytes);
   void keep_for_later(Connection& connection, std::string_view bytes);
   void close(Connection& connection, CloseReason reason);
   void check_memory(Connection& connection);
+  void ask_for_relief();
   void limit_reads(std::size_t bytes);
 
   ShardContext& context_;
   Connections& connections_;
-  RecordBuffer& records_;
+  RecordBuffer& recording_;
   ReadBuffer buffer_{context_.pool};
   FrameAssembler assembler_{context_, connections_};
   FrameSplitter splitter_;

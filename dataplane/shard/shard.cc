@@ -19,6 +19,7 @@ Shard::Shard(SharedState& shared, unsigned index, Transport& transport, std::sha
 Shard::~Shard() {
   context_.phase = Phase::kFinishing;
   connections_.close_all(CloseReason::kStopping);
+  losses_.finish_dead_queues();
 }
 
 void Shard::run() {
@@ -49,13 +50,14 @@ bool Shard::turn() {
   worked |= reader_.resume_released();
   if (context_.transport.poll(context_.now)) {  // calls on_data(), which splits, checks and routes
     worked = true;
-    reader_.check_bound();  // a transport may have taken memory with no input to show for it
+    reader_.check_memory_limit();  // a transport may have taken memory with no input to show for it
   }
 
   liveness_.advance();
 
+  worked |= losses_.work_off_dead_queues();
   losses_.tell_full_peers();
-  records_.hand_over();
+  recording_.hand_over();
   worked |= mail_.publish();  // before the sends, so that other shards work while this one is in the kernel
   worked |= writer_.flush();
   mail_.publish();  // what the sends showed about who is full

@@ -33,13 +33,13 @@ class Shard final : private StreamEvents {
   ShardContext context_;
   Connections connections_{context_};
   Mailboxes mail_{context_};
-  RecordBuffer records_{context_, connections_};
+  RecordBuffer recording_{context_, connections_};
   Writer writer_{context_, connections_, mail_};
   Losses losses_{context_, connections_, writer_, mail_};
-  Forwarder forwarder_{context_, connections_, writer_, mail_, losses_, records_};
-  Reader reader_{context_, connections_, writer_, forwarder_, records_};
+  Forwarder forwarder_{context_, connections_, writer_, mail_, losses_, recording_};
+  Reader reader_{context_, connections_, writer_, forwarder_, recording_};
   Liveness liveness_{context_, connections_, writer_};
-  Changes changes_{context_, connections_, mail_, writer_, losses_, reader_, liveness_, records_};
+  Changes changes_{context_, connections_, mail_, writer_, losses_, reader_, liveness_, recording_};
   Instant next_tick_;
   Instant next_trim_;
   std::uint64_t busy_ns_at_trim_ = 0;

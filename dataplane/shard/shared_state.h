@@ -22,6 +22,11 @@ struct Settings {
   std::int64_t max_memory_bytes = INT64_MAX;
 };
 
+// Whether --max-memory is passed, or queues have passed their half of it and the last eighth has begun.
+constexpr bool is_memory_tight(std::int64_t free_bytes, std::int64_t free_queue_bytes, std::int64_t limit_bytes) {
+  return free_bytes < 0 || (free_queue_bytes < 0 && free_bytes < limit_bytes / 8);
+}
+
 // What other threads may reach of one shard.
 struct PerShard {
   explicit PerShard(unsigned shards) : mailboxes(shards) {}
@@ -42,16 +47,16 @@ struct SharedState {
       : settings(settings),
         clock(clock),
         memory(settings.max_memory_bytes),
-        queue_memory(settings.max_memory_bytes / 2),
-        input_memory(settings.max_memory_bytes / 4) {
+        queue_budget(settings.max_memory_bytes / 2),
+        input_budget(settings.max_memory_bytes / 4) {
     for (unsigned shard = 0; shard < settings.shards; ++shard) shards.emplace_back(settings.shards);
   }
 
   const Settings settings;
   const Clock& clock;
   Budget memory;        // --max-memory: queues, mail, input, filters and connections
-  Budget queue_memory;  // of that, queues and mail: as it runs out, the largest queues are full sooner
-  Budget input_memory;  // of that, partial frames and held input: beyond it, large frames take turns
+  Budget queue_budget;  // of that, queues and mail: as it runs out, the largest queues are full sooner
+  Budget input_budget;  // of that, partial frames and held input: beyond it, large frames grow one at a time
   Budget records{kRecordsInFlightBytes};  // from the shards to the control thread and the file
   Budget offers{kRecordsInFlightBytes};   // from there to taps
   std::deque<PerShard> shards;

@@ -33,7 +33,11 @@ Surveyed answer_survey(const Survey& survey, ShardContext& context, Connections&
   const auto add = [&](const Connection& connection) {
     result.connections.push_back(describe_connection(connection, context));
   };
-  if (survey.of == Survey::Of::kAll) connections.for_each(add);
+  if (survey.of == Survey::Of::kAll) {
+    connections.for_each(add);
+    for (const Connections::DeadQueue& dead : connections.dead_queues)
+      result.dead_queue_bytes += dead.output.load().memory_bytes;
+  }
   if (const Connection* const one = survey.of == Survey::Of::kOne ? connections.find(survey.connection) : nullptr) {
     add(*one);
     result.connections.back().dead = context.transport.is_dead(one->handle.stream);

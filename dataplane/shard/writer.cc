@@ -51,7 +51,7 @@ void Writer::begin_to_wait(Connection& connection) {
 }
 
 QueuePolicy Writer::policy_of(const Connection& connection) const {
-  return {context_.rules->peer_types()[connection.peer_type].queue, context_.shared.queue_memory.limit_bytes(),
+  return {context_.rules->peer_types()[connection.peer_type].queue, context_.shared.queue_budget.limit_bytes(),
           context_.memory.free_queue_bytes(), context_.phase != Phase::kServing};
 }
 
@@ -69,7 +69,7 @@ void Writer::update_room(Connection& connection) {
   }
   Peer& peer = *connection.peer;
   const bool has_news_for_waiters =
-      status.room == Room::kWaiting && status.last_progress - peer.queue.last_progress >= TimingWheel::kTick;
+      status.room == Room::kFullHold && status.last_progress - peer.queue.last_progress >= TimingWheel::kTick;
   if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room && !has_news_for_waiters) return;
   mail_.post_queue_status(peer, status);
   connections_.set_queue_status(peer, status);

@@ -15,7 +15,7 @@ class Writer {
 
   Writer(ShardContext& context, Connections& connections, Mailboxes& mail);
 
-  // The frames must be in the connection's dialect. Admission was decided before, so this never refuses.
+  // The frames must be in the connection's dialect. The router has seen that there is room, so this never refuses.
   void enqueue(Connection& connection, const Run& run) {
     connection.output.append(run, context_.queue_memory);
     mark_dirty(connection);
@@ -52,7 +52,8 @@ class Writer {
   void update_room(Connection& connection);
   void note_drops(Connection& connection, std::uint64_t count);
 
-  // One send for each connection that has output. Returns whether there was any.
+  // Sends to each connection that has output: once, or until it blocks if its queue has grown. Returns whether there
+  // was any.
   bool flush();
 
  private:

@@ -59,7 +59,6 @@ class Scoreboard {
   std::size_t segments() const { return records_.size() - first_; }
   std::size_t heap_bytes() const { return records_.capacity() * sizeof(Record); }
   bool has_lost() const { return lost_bytes_ > 0; }
-  bool has_sacked() const { return sacked_segments_ > 0; }
   // The bytes thought to be in the network ("pipe" of RFC 6675).
   std::int64_t in_flight() const { return in_flight_bytes_; }
   Serial last_sent() const { return serial_; }

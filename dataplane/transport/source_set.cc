@@ -52,8 +52,8 @@ class SourceSet final : public Transport {
     }
   }
 
-  void pause(StreamId stream) override { source_of(stream).pause(inner(stream)); }
-  void resume(StreamId stream) override { source_of(stream).resume(inner(stream)); }
+  void stop_reading(StreamId stream) override { source_of(stream).stop_reading(inner(stream)); }
+  void resume_reading(StreamId stream) override { source_of(stream).resume_reading(inner(stream)); }
   void shutdown_output(StreamId stream) override { source_of(stream).shutdown_output(inner(stream)); }
   void close(StreamId stream) override { source_of(stream).close(inner(stream)); }
   bool is_dead(StreamId stream) override { return source_of(stream).is_dead(inner(stream)); }

@@ -91,13 +91,13 @@ class Transport {
   // pointer into the parts unless it shares their blocks. What a stream did not take must come first in its next send.
   virtual void send(std::span<Send> sends) = 0;
 
-  // Back-pressure. What was already received may still be delivered after pause().
-  virtual void pause(StreamId stream) = 0;
-  virtual void resume(StreamId stream) = 0;
+  // Back-pressure. What was already received may still be delivered after stop_reading().
+  virtual void stop_reading(StreamId stream) = 0;
+  virtual void resume_reading(StreamId stream) = 0;
 
   // Memory is short: from here on, within the poll that is under way too, a stream is given `max_bytes` at a time, so
-  // that little is on its way when pause() comes. DPDK cuts no packet, nor TLS a record, and the packets that this
-  // poll has received already are delivered. SIZE_MAX lifts it.
+  // that little is on its way when stop_reading() comes. DPDK cuts no packet, nor TLS a record, and the packets that
+  // this poll has received already are delivered. SIZE_MAX lifts it.
   virtual void limit_reads(std::size_t /*max_bytes*/) {}
 
   // End of stream, after what was taken. Input goes on.

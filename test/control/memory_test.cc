@@ -1,4 +1,4 @@
-// --max-memory: queues are full sooner, large frames take turns, and whoever makes no progress is shed.
+// --max-memory: queues are full sooner, large frames wait, and whoever makes no progress is shed.
 #include <fmt/core.h>
 
 #include "test/rig/sample.h"
@@ -76,6 +76,19 @@ TEST_F(MaxMemory, SendersWhoseFramesDoNotFitTogetherTakeTurnsAndLoseNothing) {
   EXPECT_EQ(worker.take_ids().size(), 40U);
 }
 
+TEST_F(MaxMemory, ManySendersOfLargeFramesWaitForASlowReaderAndNobodyIsClosed) {
+  Client& reader = rig.join(kReader, {.shard = 1});
+  reader.stop_reading();
+  for (unsigned index = 0; index < 100; ++index)
+    rig.join(kClient, {.shard = index % 2}).send_many(kToAllReaders, 2, 100 * kKiB);
+  for (int round = 0; round < 300; ++round, rig.advance(10ms)) {
+    reader.socket.room_bytes = round < 150 ? 0 : 200 * kKiB;
+    ASSERT_LE(rig.buffer_bytes(), kLimitBytes + 200 * std::int64_t{kKiB});
+  }
+  EXPECT_EQ(rig.closes(CloseReason::kMemoryLimit), 0U);
+  EXPECT_EQ(reader.take_ids().size(), 200U);
+}
+
 TEST_F(MaxMemory, AWideFanOutOfSmallRunsIsCutIntoTurns) {
   std::vector<Client*> readers;
   while (readers.size() < 100) readers.push_back(&rig.join(kReader));
@@ -110,7 +123,7 @@ TEST_F(MaxMemory, TheUnwelcomedAndThoseThatMakeNoProgressAreShedBeforeAReaderWit
   expect_others_go_on();
 }
 
-TEST_F(MaxMemory, ACrowdOfStalledReadersWithOneFrameEachIsShedAfterASecond) {
+TEST_F(MaxMemory, ACrowdOfStalledReadersWithOneFrameEachIsShedAfterTheDefaultWait) {
   for (unsigned index = 0; index < 30; ++index) {
     Client& stalled = rig.join(kHoarder, {.shard = index % 2});
     stalled.stop_reading();
@@ -120,6 +133,8 @@ TEST_F(MaxMemory, ACrowdOfStalledReadersWithOneFrameEachIsShedAfterASecond) {
   }
   EXPECT_LT(run_for_a_second(), kLimitBytes + 2 * std::int64_t{kMiB});
   rig.advance(3s);
+  EXPECT_EQ(rig.closes(CloseReason::kMemoryLimit), 0U);
+  rig.advance(8s);
   EXPECT_GT(rig.closes(CloseReason::kMemoryLimit), 0U);
   expect_others_go_on();
 }
@@ -171,7 +186,7 @@ TEST_F(MaxMemory, HeldInputCountsByWhatItsBlocksTake) {
   held.send(message_type::kHeartbeat, std::string(100 * kKiB, 'x'));
   held.send_many(kToAnyWaiter, 2);
   rig.advance(100ms);
-  EXPECT_GT(rig.shared.input_memory.used_bytes(), 100 * std::int64_t{kKiB});
+  EXPECT_GT(rig.shared.input_budget.used_bytes(), 100 * std::int64_t{kKiB});
 }
 
 TEST_F(MaxMemory, MemoryThatNoConnectionHoldsShedsNobodyAndStopsNobody) {

@@ -1,6 +1,10 @@
 // Keys: owners, and the filters with their index, cache and searches in slices.
+#include <absl/strings/escaping.h>
 #include <fmt/core.h>
+#include <re2/re2.h>
 #include <xxhash.h>
+
+#include <random>
 
 #include "test/rig/sample.h"
 
@@ -129,6 +133,36 @@ TEST(KeyIndex, FindsNestedPrefixesManyPatternsAndPeersWithoutAFilter) {
   EXPECT_EQ(narrow.take_ids(), (Ids{ids[0], ids[1]}));
   EXPECT_EQ(listed.take_ids(), Ids{ids[0]});
   EXPECT_EQ(unfiltered.take_ids(), ids);
+}
+
+// Keys that differ only beyond the longest prefix share an entry, which must not hide what a pattern asks of the rest.
+TEST(KeyCache, GivesKeysOfOneFamilyWhatRe2Says) {
+  const std::vector<std::string> patterns = {"a.*",  "a\\.[^.]+", "a\\.[^\\.]*", "a\\.a",
+                                             "aa.+", "[^/]+",     "a/[^/]*",     ""};
+  const std::vector<std::string> pieces = {"a", "a", "a", ".", "/", "\n", "\xC3\xA9", "\xC3"};
+  Rig rig(kRules);
+  Client& sender = rig.join(kClient);
+  std::vector<Client*> workers;
+  for (const std::string& pattern : patterns) {
+    workers.push_back(&rig.join(kWorker, {.welcome = filter(kToAllWorkers, absl::CEscape(pattern))}));
+  }
+  std::mt19937 random(1);
+  std::vector<std::pair<std::uint64_t, std::string>> sent(3000);
+  for (auto& [id, key] : sent) {
+    for (auto count = random() % 8; count > 0; --count) key += pieces[random() % pieces.size()];
+    Message message = make_message(kToAllWorkers, "payload");
+    message.set_key(key);
+    id = sender.send(message);
+  }
+  rig.settle();
+  for (std::size_t index = 0; index < patterns.size(); ++index) {
+    const RE2 expression(patterns[index]);
+    Ids expected;
+    for (const auto& [id, key] : sent) {
+      if (RE2::FullMatch(key, expression)) expected.push_back(id);
+    }
+    EXPECT_EQ(workers[index]->take_ids(), expected) << patterns[index];
+  }
 }
 
 TEST(KeyCache, ForgetsAnAnswerWhenAPeerComesChangesOrGoes) {

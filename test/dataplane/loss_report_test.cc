@@ -52,6 +52,26 @@ TEST_P(LossReports, WhatWasNotWrittenWholeIsReportedByItsPeerType) {
   EXPECT_EQ(rig.drops(DropReason::kPeerGone), 3U);
 }
 
+TEST_P(LossReports, ALongQueueIsReportedOverManyTurnsAndItsReportsDoNotPileUp) {
+  Client& peer = join_blocked();
+  Message asking = addressed(peer);
+  asking.set_report_delivery_error(true);
+  asking.set_include_original_packet_in_report(true);
+  asking.set_message(std::string(1000, 'x'));
+  Ids ids;
+  while (ids.size() < 8000) ids.push_back(sender.send(asking));
+  rig.settle();
+  const std::int64_t queued_bytes = rig.buffer_bytes();
+  peer.socket.reset = true;
+  for (int turn = 0; turn < 500; ++turn) {
+    if (rig.can_step(0)) rig.step(0);  // the other shard takes no mail meanwhile
+    ASSERT_LT(rig.buffer_bytes(), queued_bytes + 2 * std::int64_t{kMiB});
+    ASSERT_LT(rig.drops(DropReason::kPeerGone), 300U * (turn + 1));
+  }
+  rig.settle();
+  EXPECT_EQ(reported(), ids);
+}
+
 TEST_P(LossReports, SoIsOneThatMeetsASocketThatIsAlreadyReset) {
   Client& peer = rig.join(kReader);
   const Ids ids = sender.send_many(kToAnyReader, 1);

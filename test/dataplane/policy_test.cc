@@ -14,8 +14,8 @@ TEST(QueuePolicy, TheDefaultIsCrowdedFrom1024FramesWaitsFrom64MiBAndDropsAfterFi
   EXPECT_EQ(policy.room({1023, kMebibyte}, {}), Room::kBlocked);
   EXPECT_EQ(policy.room({1024, kMebibyte}, {}), Room::kCrowded);
   EXPECT_EQ(policy.room({5'000'000, 64 * kMebibyte - 1}, std::chrono::hours(1)), Room::kCrowded);
-  EXPECT_EQ(policy.room({1, 64 * kMebibyte}, std::chrono::milliseconds(4999)), Room::kWaiting);
-  EXPECT_EQ(policy.room({1, 64 * kMebibyte}, std::chrono::seconds(5)), Room::kFull);
+  EXPECT_EQ(policy.room({1, 64 * kMebibyte}, std::chrono::milliseconds(4999)), Room::kFullHold);
+  EXPECT_EQ(policy.room({1, 64 * kMebibyte}, std::chrono::seconds(5)), Room::kFullDrop);
 }
 
 TEST(QueuePolicy, QueuesThatFillOneAfterAnotherStayWithinTheirMemoryAndLeaveRoomForSmallOnes) {

@@ -142,6 +142,17 @@ TEST_P(Queues, AHeldSenderGetsTheHeartbeatsThatItsWelcomeAsksFor) {
   EXPECT_EQ(passive.take(message_type::kHeartbeat).size(), 100U) << "no more often than every 100 ms";
 }
 
+TEST_P(Queues, APassiveSenderThatWasQuietForLongGetsNoHeartbeatOnceItIsHeld) {
+  rig.reload(rules_with("max_wait_seconds: 2", "max_wait_seconds: 100"));
+  Client& passive = rig.join(kPassive, {.shard = GetParam()});
+  rig.advance(70s);
+  passive.take(message_type::kHeartbeat);
+  fill(rig, sender, rig.join(kWaiter));
+  passive.send_many(kToAllWaiters, 2);
+  rig.advance(15s);
+  EXPECT_EQ(passive.take(message_type::kHeartbeat).size(), 0U);
+}
+
 TEST_P(Queues, APauseOfTheBrokerDoesNotUseUpTheWait) {
   Client& waiter = rig.join(kWaiter);
   const Ids queued = fill(rig, sender, waiter);

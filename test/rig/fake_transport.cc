@@ -101,7 +101,7 @@ void FakeTransport::send(std::span<dataplane::Send> sends) {
   }
 }
 
-void FakeTransport::pause(StreamId stream) {
+void FakeTransport::stop_reading(StreamId stream) {
   Socket& socket = open_socket(stream);
   socket.paused = true;
   socket.late_reads = weather_.reads_after_pause;

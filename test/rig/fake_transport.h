@@ -63,8 +63,8 @@ class FakeTransport final : public dataplane::Transport {
   void wait(dataplane::Duration timeout) override { waits_until = polled_at_ + timeout; }
   void wake() override { woken = true; }
   void send(std::span<dataplane::Send> sends) override;
-  void pause(dataplane::StreamId stream) override;
-  void resume(dataplane::StreamId stream) override { open_socket(stream).paused = false; }
+  void stop_reading(dataplane::StreamId stream) override;
+  void resume_reading(dataplane::StreamId stream) override { open_socket(stream).paused = false; }
   void limit_reads(std::size_t max_bytes) override { read_limit_bytes_ = max_bytes; }
   void shutdown_output(dataplane::StreamId stream) override { open_socket(stream).output_ended = true; }
   void close(dataplane::StreamId stream) override;

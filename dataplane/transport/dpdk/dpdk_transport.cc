@@ -127,12 +127,12 @@ class DpdkTransport final : public Source, tcp::Application {
     flush();
   }
 
-  void pause(StreamId stream) override {
+  void stop_reading(StreamId stream) override {
     streams_[stream].paused = true;
     at(stream).pause();
   }
 
-  void resume(StreamId stream) override {
+  void resume_reading(StreamId stream) override {
     streams_[stream].paused = false;
     if (!streams_[stream].throttled) at(stream).resume();
   }

@@ -56,8 +56,8 @@ class EpollTransport final : public SocketTransport {
     }
   }
 
-  void pause(StreamId stream) override { set_paused(stream, true); }
-  void resume(StreamId stream) override { set_paused(stream, false); }
+  void stop_reading(StreamId stream) override { set_paused(stream, true); }
+  void resume_reading(StreamId stream) override { set_paused(stream, false); }
 
   void close(StreamId stream) override {
     streams_[stream] = {.ended = true};

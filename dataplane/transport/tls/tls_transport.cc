@@ -80,8 +80,8 @@ class TlsTransport final : public Transport, StreamEvents {
     }
   }
 
-  void pause(StreamId id) override { set_paused(id, true); }
-  void resume(StreamId id) override { set_paused(id, false); }
+  void stop_reading(StreamId id) override { set_paused(id, true); }
+  void resume_reading(StreamId id) override { set_paused(id, false); }
 
   void limit_reads(std::size_t max_bytes) override {
     read_limit_bytes_ = max_bytes;
@@ -319,7 +319,7 @@ class TlsTransport final : public Transport, StreamEvents {
   }
 
   void set_paused(StreamId id, bool paused) {
-    if (!streams_[id]) return paused ? inner_->pause(id) : inner_->resume(id);
+    if (!streams_[id]) return paused ? inner_->stop_reading(id) : inner_->resume_reading(id);
     streams_[id]->paused = paused;
     update_pause(*streams_[id]);
   }
@@ -328,7 +328,7 @@ class TlsTransport final : public Transport, StreamEvents {
   void update_pause(Stream& stream) {
     const bool wanted = stream.paused || stream.failed || stream.held_input.size() >= kRecordBytes;
     if (std::exchange(stream.inner_paused, wanted) == wanted) return;
-    wanted ? inner_->pause(stream.id) : inner_->resume(stream.id);
+    wanted ? inner_->stop_reading(stream.id) : inner_->resume_reading(stream.id);
   }
 
   void stage(Send& send) {

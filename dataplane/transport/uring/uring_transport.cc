@@ -71,19 +71,19 @@ class UringTransport final : public SocketTransport {
     entered_by_send_ = true;
   }
 
-  void pause(StreamId stream) override { change(stream).paused = true; }
-  void resume(StreamId stream) override { change(stream).paused = false; }
+  void stop_reading(StreamId stream) override { mark_changed(stream).paused = true; }
+  void resume_reading(StreamId stream) override { mark_changed(stream).paused = false; }
 
   void limit_reads(std::size_t max_bytes) override {
     const bool begins = std::exchange(read_limit_bytes_, max_bytes) == SIZE_MAX;
     for (StreamId stream = 0; begins && stream < streams_.size(); ++stream) {
-      if (streams_[stream].receiving) change(stream);
+      if (streams_[stream].receiving) mark_changed(stream);
     }
   }
 
   // Closing does not end a pending receive. The number is used again only after the last completion.
   void close(StreamId stream) override {
-    change(stream).closed = true;
+    mark_changed(stream).closed = true;
     close_socket(stream);
     zero_copy_.on_close(stream);
   }
@@ -128,7 +128,7 @@ class UringTransport final : public SocketTransport {
     bool blocked = false;
     bool closed = false;
     bool changed = false;
-    std::uint8_t bulk_credit = 0;  // its reads have lately been large
+    std::uint8_t own_reads_left = 0;  // a large read sets it, and each small one counts it down
     // What the kernel has.
     bool receiving = false;
     bool only_watching = false;  // its receive is a poll, after which we read for ourselves
@@ -138,9 +138,9 @@ class UringTransport final : public SocketTransport {
 
   static void note_read(Stream& state, std::size_t bytes) {
     constexpr std::size_t kBulkFromBytes = 16 * 1024;
-    state.bulk_credit = bytes >= kBulkFromBytes ? 16 : state.bulk_credit - (state.bulk_credit > 0);
+    state.own_reads_left = bytes >= kBulkFromBytes ? 16 : state.own_reads_left - (state.own_reads_left > 0);
   }
-  bool must_read_itself(const Stream& state) const { return state.bulk_credit > 0 || read_limit_bytes_ != SIZE_MAX; }
+  bool must_read_itself(const Stream& state) const { return state.own_reads_left > 0 || read_limit_bytes_ != SIZE_MAX; }
 
   static std::uint64_t token(Request request, std::uint32_t index) {
     return static_cast<std::uint64_t>(request) << 32 | index;
@@ -161,10 +161,10 @@ class UringTransport final : public SocketTransport {
     if (stream >= streams_.size()) streams_.resize(stream + 1);
     MX_INVARIANT(!streams_[stream].receiving && !streams_[stream].watching_writable);
     streams_[stream] = {.connecting = connecting, .blocked = connecting};
-    change(stream);
+    mark_changed(stream);
   }
 
-  Stream& change(StreamId stream) {
+  Stream& mark_changed(StreamId stream) {
     if (!std::exchange(streams_[stream].changed, true)) changed_.push_back(stream);
     return streams_[stream];
   }
@@ -254,7 +254,7 @@ class UringTransport final : public SocketTransport {
     send.failed = result < 0 && result != -EAGAIN && result != -ENOBUFS && result != -ENOMEM;
     if (send.failed) shutdown(socket_of(send.stream), SHUT_RD);  // so that its input surely ends too
     streams_[send.stream].blocked = !send.failed && send.taken < send.bytes;
-    if (streams_[send.stream].blocked) change(send.stream);
+    if (streams_[send.stream].blocked) mark_changed(send.stream);
   }
 
   void link_receives() {
@@ -286,7 +286,7 @@ class UringTransport final : public SocketTransport {
   }
 
   void on_writable(const Completion& completion) {
-    Stream& state = change(completion.index);
+    Stream& state = mark_changed(completion.index);
     state.watching_writable = false;
     if (state.closed || !std::exchange(state.blocked, false)) return;
     if (std::exchange(state.connecting, false)) {
@@ -299,7 +299,7 @@ class UringTransport final : public SocketTransport {
   }
 
   void on_readable(StreamId stream) {
-    change(stream).receiving = false;
+    mark_changed(stream).receiving = false;
     if (streams_[stream].paused || streams_[stream].closed) return;
     const ssize_t result = read_and_deliver(stream);
     if (result > 0) note_read(streams_[stream], result);
@@ -316,7 +316,8 @@ class UringTransport final : public SocketTransport {
       events_->on_data(stream, bytes);
     }
     // Again if need be: a cancel can miss a receive that is just running.
-    if (const Stream& state = streams_[stream]; state.paused || state.closed || must_read_itself(state)) change(stream);
+    if (const Stream& state = streams_[stream]; state.paused || state.closed || must_read_itself(state))
+      mark_changed(stream);
     for (bool postponing = false; position != kNowhere; position = handling_[position].next) {
       const Completion& completion = handling_[position];
       postponing |= completion.delivered_bytes < completion.result && !streams_[stream].closed;
@@ -345,7 +346,7 @@ class UringTransport final : public SocketTransport {
   }
 
   void finish_receive(const Completion& completion) {
-    if (completion.is_last()) change(completion.index).receiving = false;
+    if (completion.is_last()) mark_changed(completion.index).receiving = false;
     if (completion.has_buffer()) ring_.give_back(completion.buffer());
     if (completion.result <= 0 && completion.result != -ENOBUFS && completion.result != -ECANCELED) {
       end_input(completion.index, completion.result < 0);

@@ -266,7 +266,7 @@ TEST_F(RingPort, ASendBlocksAtAFullBufferAndGoesOnWhenThePeerReads) {
 TEST_F(RingPort, APausedStreamIsSeenToBeDeadAndStillGivesItsBytesAndOneEnd) {
   open();
   tcp::Connection& connection = connect();
-  transports[owner]->pause(stream);
+  transports[owner]->stop_reading(stream);
   connection.send("last words");
   connection.shutdown();
   run();
@@ -275,7 +275,7 @@ TEST_F(RingPort, APausedStreamIsSeenToBeDeadAndStillGivesItsBytesAndOneEnd) {
   EXPECT_TRUE(transports[owner]->is_dead(stream));
   EXPECT_TRUE(write("late").failed);
   EXPECT_TRUE(events[owner].data.empty());
-  transports[owner]->resume(stream);
+  transports[owner]->resume_reading(stream);
   run();
   EXPECT_EQ(events[owner].data[stream], "last words");
   EXPECT_EQ(events[owner].ends, std::vector{false});
