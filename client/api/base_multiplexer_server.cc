@@ -198,7 +198,7 @@ void BaseMultiplexerServer::start_draining() {
 }
 
 bool BaseMultiplexerServer::drained() const {
-  return drain_timed_out() || (conn != nullptr && drain_confirmed(*conn) && sends_ended(*conn));
+  return drain_timed_out() || (conn != nullptr && drain_confirmed(*conn) && own_work_ended(*conn));
 }
 
 void BaseMultiplexerServer::set_key_filters(const BasicClient::KeyFilters& filters,

@@ -25,6 +25,10 @@ detail::ThreadedDriver& driver_of(const ThreadedClient& client) {
 }  // namespace
 
 struct BaseThreadedMultiplexerServer::Pool {
+  struct Queued {
+    RequestPtr request;
+    std::size_t bytes;
+  };
   struct Acknowledgement {
     std::uint64_t requests_before;
     std::function<void()> callback;
@@ -36,9 +40,9 @@ struct BaseThreadedMultiplexerServer::Pool {
 
   std::uint64_t front_number() const { return taken - queue.size(); }
   std::size_t pending() const { return queue.size() + running.size(); }
-  // Whether `count` requests or more would wait for a worker.
-  bool waiting_at_least(std::size_t count) const {
-    return pending() >= workers_left && pending() - workers_left >= count;
+  // Whether `count` requests or more would wait for a worker, or `bytes` of them.
+  bool waiting_at_least(std::size_t count, std::size_t bytes) const {
+    return pending() >= workers_left && (pending() - workers_left >= count || queued_bytes >= bytes);
   }
 
   bool acknowledgement_due() const {
@@ -54,13 +58,15 @@ struct BaseThreadedMultiplexerServer::Pool {
 
   const MultiplexerAddresses addresses;
   const Options options;
+  const std::size_t most_queued_bytes = options.queue_size == SIZE_MAX ? SIZE_MAX : MAX_UNREAD_BYTES;
   const Request::Count under_way =
       std::make_shared<std::atomic<std::size_t>>(0);  // a kept request may outlive the pool
 
   std::mutex mutex;
   std::condition_variable work_ready;
   std::condition_variable changed;  // for serve_forever(), and for a close() that waits for it
-  core::Fifo<RequestPtr> queue;
+  core::Fifo<Queued> queue;
+  std::size_t queued_bytes = 0;
   std::uint64_t taken = 0;             // requests are numbered as they are queued
   std::vector<std::uint64_t> running;  // the numbers of those in a handler, ascending
   std::deque<Acknowledgement> acknowledgements;
@@ -129,9 +135,10 @@ void BaseThreadedMultiplexerServer::take(const MessageView& message) {
     lock.unlock();
     return refuse(*request);
   }
-  pool_->queue.push(std::move(request));
+  pool_->queue.push(Pool::Queued{std::move(request), message.serialized.size()});
+  pool_->queued_bytes += message.serialized.size();
   ++pool_->taken;
-  if (pool_->waiting_at_least(pool_->options.queue_size)) set_full(true);
+  if (pool_->waiting_at_least(pool_->options.queue_size, pool_->most_queued_bytes)) set_full(true);
   lock.unlock();
   if (idle_worker) pool_->work_ready.notify_one();
 }
@@ -155,7 +162,8 @@ void BaseThreadedMultiplexerServer::work() {
     pool.work_ready.wait(lock, [&] { return pool.closing || !pool.queue.empty(); });
     if (pool.queue.empty()) break;
     const std::uint64_t number = pool.running.emplace_back(pool.front_number());
-    RequestPtr request = pool.queue.take();
+    pool.queued_bytes -= pool.queue.front().bytes;
+    RequestPtr request = pool.queue.take().request;
     lock.unlock();
     try {
       run_handler(request);
@@ -167,16 +175,17 @@ void BaseThreadedMultiplexerServer::work() {
     lock.lock();
     std::erase(pool.running, number);
     driver_of(client_).note_consuming();
-    if (!pool.waiting_at_least(pool.options.queue_size - pool.options.queue_size / 2)) set_full(false);
+    if (!pool.waiting_at_least(pool.options.queue_size - pool.options.queue_size / 2, pool.most_queued_bytes / 2))
+      set_full(false);
     if (pool.failure == nullptr) pool.failure = failure;
     if (failure != nullptr || (draining() && pool.pending() == 0)) pool.woken = true;
     if (pool.woken || pool.acknowledgement_due()) pool.changed.notify_all();
   }
   if (--pool.workers_left != 0) return;
   set_full(false);
-  core::Fifo<RequestPtr> unserved = std::move(pool.queue);
+  core::Fifo<Pool::Queued> unserved = std::move(pool.queue);
   lock.unlock();
-  while (!unserved.empty()) refuse(*unserved.take());
+  while (!unserved.empty()) refuse(*unserved.take().request);
 }
 
 void BaseThreadedMultiplexerServer::run_handler(const RequestPtr& request) {
@@ -272,9 +281,9 @@ void BaseThreadedMultiplexerServer::start_draining() {
 }
 
 bool BaseThreadedMultiplexerServer::drained() const {
+  if (drain_timed_out()) return pending() == 0;
   // In this order, since each can start the next.
-  return (drain_timed_out() || (drain_confirmed(client_) && *pool_->under_way == 0 && sends_ended(client_))) &&
-         pending() == 0;
+  return drain_confirmed(client_) && pending() == 0 && *pool_->under_way == 0 && own_work_ended(client_);
 }
 
 void BaseThreadedMultiplexerServer::set_key_filters(const BasicClient::KeyFilters& filters,

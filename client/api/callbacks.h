@@ -2,6 +2,7 @@
 // it, so that they may call the client.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -42,8 +43,8 @@ struct Callbacks {
   struct Call {
     const char* what;
     std::function<void()> run;
-    std::uint64_t arrivals_before;  // a ThreadedClient keeps callbacks and messages in one order
-    bool is_report;                 // of how a send ended, or who took a request: some calls wait for those
+    std::uint64_t arrivals_before;         // a ThreadedClient keeps callbacks and messages in one order
+    std::atomic<std::size_t>* counted_in;  // until it has run, for the calls that wait for its kind; or null
   };
 
   bool empty() const { return drops.empty() && calls.empty(); }

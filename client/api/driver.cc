@@ -1,6 +1,8 @@
 // What the two drivers do alike.
 #include "client/api/driver.h"
 
+#include <algorithm>
+
 #include "proto/reserved.h"
 
 namespace multiplexer::detail {
@@ -89,7 +91,12 @@ core::Token Driver::follow_change(BasicClient::AcknowledgedCallback acknowledged
 
 void Driver::defer(const char* what, std::function<void()> run, bool is_report) {
   if (is_report) ++reports_due_;
-  callbacks_.calls.push(Callbacks::Call{what, std::move(run), arrivals_before_, is_report});
+  callbacks_.calls.push(Callbacks::Call{what, std::move(run), arrivals_before_, is_report ? &reports_due_ : nullptr});
+}
+
+void Driver::defer_query_callback(std::function<void()> run) {
+  ++query_callbacks_due_;
+  callbacks_.calls.push(Callbacks::Call{"a query's callback", std::move(run), arrivals_before_, &query_callbacks_due_});
 }
 
 void Driver::submit_with_care(const core::Draft& draft, core::Sending& sending, const FollowerPtr& follower,
@@ -187,7 +194,7 @@ void Driver::run_callbacks(Callbacks& callbacks, const std::shared_ptr<BasicClie
     } else if (!callbacks.calls.empty() && callbacks.calls.front().arrivals_before <= arrivals_handled) {
       const Callbacks::Call call = callbacks.calls.take();
       call_guarded(lines_, call.what, call.run);
-      if (call.is_report) --reports_due_;
+      if (call.counted_in != nullptr) --*call.counted_in;
     } else {
       return;
     }
@@ -211,6 +218,17 @@ bool Driver::answer_probe(const MessageView& message, const std::function<bool()
   if (answers && message.sender != 0)
     Locked(*this, Pace::kShared)->send_own(core::answer_to(message, message.payload, kPing));
   return true;
+}
+
+bool Driver::finish_own_work() {
+  Locked(*this)->release();
+  const Locked core = look();
+  const auto is_held_back = [](const core::Connection& connection) {
+    return connection.blocked() && !connection.idle();
+  };
+  return !core->queries().any_open() && core->held_for_a_connection() == 0 && core->unconfirmed().records() == 0 &&
+         std::ranges::none_of(core->brokers().connections(), is_held_back) && reports_due_ == 0 &&
+         query_callbacks_due_ == 0;
 }
 
 void Driver::shutdown(float timeout) {

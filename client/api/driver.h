@@ -112,6 +112,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
     auto replaced = share(std::move(observer));  // let go of after the lock
     if (const Locked core = look(); !core->closed()) (observers_.*slot).swap(replaced);
   }
+  // Lets the open batches go. True when no query or send waits for anything, and their callbacks have run.
+  bool finish_own_work();
   void shutdown(float timeout);
   // The client's destructor.
   void abandon() noexcept;
@@ -121,7 +123,9 @@ class Driver : public std::enable_shared_from_this<Driver> {
   void check_open() const;
   core::Token follow(FollowerPtr follower);
   core::Token follow_change(BasicClient::AcknowledgedCallback acknowledged);
+  // A report says how a send ended, or who took a request.
   void defer(const char* what, std::function<void()> run, bool is_report = false);
+  void defer_query_callback(std::function<void()> run);
   virtual void note_acknowledged(BasicClient::AcknowledgedCallback acknowledged) = 0;
   // Whether a send that waited wrote nothing for want of a connection, and not of time.
   bool lacked_connection(const Ticket& ticket, core::Time deadline) const;
@@ -161,6 +165,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   core::Fifo<Line> lines_due_;
   core::Time summary_at_ = core::kNever;
   std::atomic<std::size_t> reports_due_ = 0;  // drops, and calls that are reports, until they have run
+  std::atomic<std::size_t> query_callbacks_due_ = 0;
 
  private:
   void take(core::Notice& notice);
@@ -188,5 +193,10 @@ inline core::Time deadline_in(float seconds) {
 
 // How long a flushing send's message waits: a little longer than its call, which thus ends as a timeout first.
 core::Duration with_room_grace(float timeout);
+
+inline void set_waiting_timeout(core::Sending& sending, float timeout) {
+  sending.timeout = with_room_grace(timeout);
+  sending.patient = timeout == DEFAULT_TIMEOUT;
+}
 
 }  // namespace multiplexer::detail

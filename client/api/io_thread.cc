@@ -73,6 +73,10 @@ void ThreadedDriver::run() {
   std::unique_lock lock(mutex_);
   for (;;) {
     if (polling_ == nullptr) turn_without_waiting();
+    if (deliver_until_ != core::kNever && core_.read_clock() >= deliver_until_) {
+      core_.drop_backlog();
+      announce();
+    }
     if (!callbacks_.empty() || !due_.empty() || !lines_due_.empty() || (!holding_ && !core_.backlog().empty())) {
       run_program(lock);
       if (core_.stopping()) poller().wake();  // the next turn may be the one to close
@@ -99,6 +103,7 @@ void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
     const bool in_order = !holding_ && !core_.flow().behind();
     const Handlers handlers = messages.empty() ? Handlers() : handlers_;
     const auto drop_observer = observers_.drop;
+    const core::Time until = deliver_until_;
     due_.take_all(callbacks_);
     lines_in_hand_.swap(lines_due_);
     consumed_of_page_ = 0;
@@ -113,6 +118,7 @@ void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
     for (std::size_t index = 0;; delivered_of_page_.store(++index, std::memory_order_release)) {
       if (!due_.empty()) run_callbacks(due_, drop_observer, in_order ? first + index : UINT64_MAX);
       if (index == messages.size() || interrupted_.load(std::memory_order_relaxed)) break;
+      if (until != core::kNever && clock_.now() >= until) break;
       deliver(messages[index], handlers);
     }
   }
@@ -186,6 +192,8 @@ void ThreadedDriver::stop(core::Duration timeout) {
   if (const Locked core(*this); !core->stopping()) {
     arrivals_before_shutdown_ = core->context().arrived;
     core->begin_shutdown(timeout);
+    deliver_until_ = core::after(core->now(), std::max(timeout, core::duration_of(CLOSE_READ_SECONDS)));
+    interrupted_ = true;
   }
   if (on_io_thread()) return;
   const std::lock_guard joining(join_mutex_);

@@ -1,7 +1,7 @@
 // The drain of both server classes. Any thread.
 #include "multiplexer/backend/server.h"
 
-#include "client/core/time.h"
+#include "client/api/driver.h"
 
 namespace multiplexer::backend {
 namespace {
@@ -34,9 +34,7 @@ bool Server::drain_confirmed(const BasicClient& client) const {
   return draining_ && nothing_more_arrives(drain_routing_) && client.routing_acknowledged();
 }
 
-bool Server::sends_ended(const BasicClient& client) {
-  return client.held_for_a_connection() == 0 && client.unconfirmed() == 0;
-}
+bool Server::own_work_ended(const BasicClient& client) { return detail::Access::driver(client)->finish_own_work(); }
 
 float Server::next_wait(float poll) const {
   return draining_ && core::duration_of(poll) > core::duration_of(kDrainCheckSeconds) ? kDrainCheckSeconds : poll;

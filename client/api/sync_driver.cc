@@ -108,6 +108,15 @@ bool SyncDriver::run_until(Time deadline, Done done) {
   }
 }
 
+// Gives up at once when no connection can come. If `patient`, it goes on while a full connection makes progress.
+template <typename Done>
+void SyncDriver::await_write(Time deadline, bool patient, Done done) {
+  while (!run_until(deadline, [&] { return done() || core_.brokers().none_given(); })) {
+    deadline = core_.context().held_back_at + core::kDefaultTimeout;
+    if (!patient || deadline <= core_.now()) return;
+  }
+}
+
 // True when there are callbacks, and this call may run them.
 bool SyncDriver::turn_if_stale(Duration fresh_for) {
   if (callbacks_running_ != 0 || bursts_ != 0) return false;
@@ -194,11 +203,12 @@ bool SyncDriver::wait_for_room(Draft& draft, Sending& sending, std::string& copy
   if (callbacks_running_ != 0) return true;
   if (copy.empty()) draft.move_to(copy);
   const Time start = core_.now();
-  const auto deadline = [&] { return core_.room_deadline(start, sending.timeout); };
+  const auto deadline = [&] { return core_.room_deadline(start, sending); };
   while (!run_until(deadline(), [&] { return has_room() || core_.brokers().none_given(); }) &&
          core_.now() < deadline()) {
   }
-  if (sending.timeout != core::kDefaultTimeout) sending.timeout = core::time_left(core_.now(), deadline());
+  if (sending.timeout != core::kDefaultTimeout && !sending.patient)
+    sending.timeout = core::time_left(core_.now(), deadline());
   return has_room();
 }
 
@@ -252,13 +262,16 @@ SyncDriver::TicketPtr SyncDriver::schedule_when_connected(Draft& draft, Sending 
 ConnectionWrapper SyncDriver::send_and_wait(Draft& draft, Sending sending, float timeout) {
   const core::Brokers& brokers = core_.brokers();
   const Time deadline = deadline_in(timeout);
-  sending.timeout = with_room_grace(timeout);
+  set_waiting_timeout(sending, timeout);
   Prepared prepared;
   if (!prepare(draft, sending, prepared)) throw NotConnected();
-  if (brokers.none_given()) sending.timeout = Duration::zero();
+  if (brokers.none_given()) {
+    sending.timeout = Duration::zero();
+    sending.patient = false;
+  }
   const TicketPtr ticket = place(draft, sending, prepared.room);
   if (duration_of(timeout) != Duration::zero()) {
-    run_until(deadline, [&] { return ticket->state != Ticket::kPending || brokers.none_given(); });
+    await_write(deadline, sending.patient, [&] { return ticket->state != Ticket::kPending; });
     if (ticket->state == Ticket::kWritten) return ticket->connection;
   }
   if (prepared.room ? lacked_connection(*ticket, deadline) : !brokers.any_takes_new_traffic()) throw NotConnected();
@@ -269,17 +282,19 @@ void SyncDriver::flush(float timeout, const std::function<bool()>& done) {
   begin_call();
   catch_up(kFreshForSending);
   core_.release();
-  run_until(deadline_in(timeout), [&] { return done() || core_.brokers().none_given(); });
+  await_write(deadline_in(timeout), timeout == DEFAULT_TIMEOUT, done);
 }
 
 bool SyncDriver::flush_all(float timeout) {
   begin_call();
-  const Time deadline = deadline_in(timeout);
+  // The core times the default, which follows progress. Any other is the loop's, which turns once even with no time.
+  const bool patient = timeout == DEFAULT_TIMEOUT;
+  const Time deadline = patient ? kNever : deadline_in(timeout);
   const std::uint64_t dropped_before = core_.ledger().dropped();
   catch_up(kFreshForSending);
   const auto ticket = std::make_shared<Ticket>();
-  // Its own time is the loop's, which turns once even with none.
-  core_.flush(follow(ticket), with_room_grace(timeout), core_.ledger().dropped() != dropped_before);
+  core_.flush(follow(ticket), patient ? core::kDefaultTimeout : with_room_grace(timeout),
+              core_.ledger().dropped() != dropped_before);
   run_until(deadline, [&] { return ticket->state != Ticket::kPending || core_.brokers().none_given(); });
   return ticket->state == Ticket::kWritten;
 }

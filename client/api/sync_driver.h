@@ -74,6 +74,8 @@ class SyncDriver final : public Driver {
 
   template <typename Done>
   bool run_until(core::Time deadline, Done done);
+  template <typename Done>
+  void await_write(core::Time deadline, bool patient, Done done);
   bool turn_if_stale(core::Duration fresh_for);
   void catch_up(core::Duration fresh_for);
   core::Time next_turn_at() const { return std::min(core_.due(), summary_at_); }

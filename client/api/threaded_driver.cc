@@ -50,7 +50,7 @@ struct CallbackQuery final : QueryEnd, std::enable_shared_from_this<CallbackQuer
 
   void take(Driver& driver, core::Notice& notice) override {
     QueryEnd::take(driver, notice);
-    if (outcome) driver.defer("a query's callback", [self = shared_from_this()] { self->finish(); });
+    if (outcome) driver.defer_query_callback([self = shared_from_this()] { self->finish(); });
   }
   void finish() {
     received.reset();
@@ -232,12 +232,12 @@ bool ThreadedDriver::wait_for_room(std::size_t bytes, core::Sending& sending) {
     return true;
   }
   const Time start = core_.read_clock();
-  const auto deadline = [&] { return std::min(core_.room_deadline(start, sending.timeout), sending.report_by); };
+  const auto deadline = [&] { return core_.room_deadline(start, sending); };
   while (!wait_until(deadline(), [&] { return core_.stopping() || core_.has_room_for(bytes); })) {
     if (core_.now() >= deadline()) return false;
   }
   check_open();
-  if (sending.timeout != core::kDefaultTimeout)
+  if (sending.timeout != core::kDefaultTimeout && !sending.patient)
     sending.timeout = core::time_left(core_.now(), core::after(start, sending.timeout));
   return true;
 }
@@ -272,7 +272,7 @@ void ThreadedDriver::send(core::Draft& draft, core::Sending& sending, const Foll
 void ThreadedDriver::send_and_notify(core::Draft& draft, core::Sending sending, float timeout,
                                      ThreadedClient::NotifyCallback done) {
   const auto follower = std::make_shared<WaitingSend>(timeout, std::move(done));
-  sending.timeout = with_room_grace(timeout);
+  set_waiting_timeout(sending, timeout);
   sending.report_by = follower->deadline;
   const Locked core(*this);
   send_locked(draft, sending, follower);
@@ -281,7 +281,7 @@ void ThreadedDriver::send_and_notify(core::Draft& draft, core::Sending sending, 
 ThreadedDriver::SendOutcome ThreadedDriver::send_and_wait(core::Draft& draft, core::Sending sending, float timeout) {
   check_may_wait("a send with a timeout");
   WaitingSend follower(timeout, nullptr);
-  sending.timeout = with_room_grace(timeout);
+  set_waiting_timeout(sending, timeout);
   sending.report_by = follower.deadline;
   const Locked core(*this);
   send_locked(draft, sending, borrowed(follower));

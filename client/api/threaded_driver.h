@@ -129,6 +129,7 @@ class ThreadedDriver final : public Driver {
   bool over_bound_ = false;  // by a callback's sends, so the sink gets nothing that could make it send more
   std::size_t consumed_of_page_ = 0;
   std::uint64_t arrivals_before_shutdown_ = 0;
+  core::Time deliver_until_ = core::kNever;  // in a shutdown, which a slow sink must not keep for its whole backlog
   Handlers handlers_;
 
   std::atomic<bool> holding_ = false;      // messages from the sink

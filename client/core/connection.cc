@@ -107,7 +107,9 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
 }
 
 void Connection::note_progress() {
-  if (phase_ >= Phase::kLive) context_.progress_at = progress_at_ = context_.now;
+  if (phase_ < Phase::kLive) return;
+  context_.progress_at = progress_at_ = context_.now;
+  if (blocked_) context_.held_back_at = context_.now;
 }
 
 bool Connection::read() {

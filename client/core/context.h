@@ -95,6 +95,7 @@ struct Context {
   Time now = clock.now();  // as of the last read_clock()
   Time due = kNever;       // no part has anything to do before this
   Time progress_at;        // the last of any connection
+  Time held_back_at;       // the last of one whose link was full
   Time wrote_at;
   std::uint64_t arrived = 0;  // messages for the program
   bool has_output = false;    // that a write could move

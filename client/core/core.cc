@@ -221,7 +221,7 @@ void Core::check_handles(const LanePtr* lane, const ConnectionWrapper* connectio
 bool Core::has_room_after_all(std::size_t held, std::size_t bytes) const {
   constexpr std::size_t kBlocksOfAConnection = 32;
   const std::size_t free_blocks = OutputBlocks::kKeptBlocks + kBlocksOfAConnection * brokers_.connections().size();
-  return held + bytes <= bound_ && blocks_.allocated_bytes() <= bound_ + free_blocks * OutputBlocks::kBlockBytes;
+  return held + bytes <= bound_ && output_memory() <= bound_ + free_blocks * OutputBlocks::kBlockBytes;
 }
 
 void Core::release() {
@@ -246,7 +246,7 @@ void Core::flush(Token token, Duration timeout, bool failed) {
   context_.read_clock();
   release();
   write();
-  ledger_.flush(token, after(context_.now, timeout), failed || ledger_.dropped() != dropped_before);
+  ledger_.flush(token, timeout, failed || ledger_.dropped() != dropped_before);
 }
 
 void Core::query(const Draft& request, const Asking& asking) {
@@ -269,6 +269,11 @@ void Core::refuse_backlog() {
 
 void Core::discard_backlog(const char* why) {
   for (; !backlog_.empty(); consume(1)) inbox_.discard(backlog_.front().front(), why);
+}
+
+void Core::drop_backlog() {
+  if (!backlog_.empty()) inbox_.drop_unhandled(backlog_.size());
+  while (!backlog_.empty()) consume(backlog_.front().size());
 }
 
 void Core::begin_shutdown(Duration timeout) {

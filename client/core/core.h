@@ -60,12 +60,14 @@ class Core {
   // Whether that much more stays within max_held_bytes. A message beyond the bound goes when nothing else is held.
   bool has_room_for(std::size_t bytes) const {
     const std::size_t held = ledger_.bytes() + batcher_.open_bytes();
-    return held == 0 || (held + bytes <= bound_ && blocks_.allocated_bytes() <= bound_) ||
-           has_room_after_all(held, bytes);
+    return held == 0 || (held + bytes <= bound_ && output_memory() <= bound_) || has_room_after_all(held, bytes);
   }
   // Until when a send that began to wait for that room at `start` goes on waiting.
-  Time room_deadline(Time start, Duration timeout) const {
-    return after(timeout == kDefaultTimeout ? std::max(start, context_.progress_at) : start, timeout);
+  Time room_deadline(Time start, const Sending& sending) const {
+    if (sending.patient || sending.timeout == kDefaultTimeout) {
+      return std::max(start, context_.progress_at) + kDefaultTimeout;
+    }
+    return std::min(after(start, sending.timeout), sending.report_by);
   }
   // Lets the open batches and the owed confirmations go.
   void release();
@@ -126,6 +128,7 @@ class Core {
   }
   void refuse_backlog();
   void discard_backlog(const char* why);
+  void drop_backlog();
 
   // Ending.
 
@@ -157,6 +160,9 @@ class Core {
 
  private:
   void check_handles(const LanePtr* lane, const ConnectionWrapper* connection) const;
+  // A message with a token has a run and a ticket of its own, and its driver follows it: far more than a small frame.
+  static constexpr std::size_t kEntryBytes = 384;
+  std::size_t output_memory() const { return blocks_.allocated_bytes() + ledger_.entries() * kEntryBytes; }
   bool has_room_after_all(std::size_t held, std::size_t bytes) const;
   void update_flow() { flow_.update(queries_.any_open() || unconfirmed_.records() != 0); }
   void read(Connection& connection);

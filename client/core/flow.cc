@@ -7,7 +7,8 @@ namespace multiplexer::core {
 namespace {
 
 constexpr std::size_t kBehindBytes = 4 * 1024 * 1024;
-constexpr std::size_t kCaughtUpShare = 4;  // it is behind until a quarter is left
+constexpr std::size_t kBehindPinnedBytes = 32 * 1024 * 1024;  // a small message between replies pins a block alone
+constexpr std::size_t kCaughtUpShare = 4;                     // it is behind until a quarter is left
 // A program that keeps up with a flood is behind all the time, for less than this.
 constexpr Duration kPauseDelay = std::chrono::milliseconds(20);
 constexpr Duration kConsumingPeriod = std::chrono::seconds(1);
@@ -17,7 +18,8 @@ constexpr Duration kConsumingPeriod = std::chrono::seconds(1);
 bool Flow::is_behind() const {
   const std::size_t share = behind_since_ == kNever ? 1 : kCaughtUpShare;
   return paused_ || (!unattended_ && (backlog_.size() >= MAX_UNREAD_MESSAGES / share ||
-                                      backlog_.message_bytes() >= kBehindBytes / share));
+                                      backlog_.message_bytes() >= kBehindBytes / share ||
+                                      backlog_.pinned_bytes() >= kBehindPinnedBytes / share));
 }
 
 void Flow::set_paused(bool paused) {

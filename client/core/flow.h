@@ -26,14 +26,15 @@ class Flow {
   bool behind() const { return behind_since_ != kNever; }
   void update(bool awaits_answers);
   bool may_read(const Connection& connection) const;
-  // Whether the backlog takes no more.
-  bool full() const {
-    return backlog_.message_bytes() >= MAX_UNREAD_BYTES || backlog_.pinned_bytes() >= kMostPinnedBytes;
-  }
+  // Whether what it brings is turned away when it must be read. mxd is allowed more, since what it sends to a peer that
+  // has paused is mostly bounded: a frame of any size that it had begun, or its queue when it stops.
+  bool overflows(const Connection& connection) const { return connection.offers_flow_control() ? pins_most() : full(); }
 
  private:
   static constexpr std::size_t kMostPinnedBytes = 3 * MAX_UNREAD_BYTES;
 
+  bool pins_most() const { return backlog_.pinned_bytes() >= kMostPinnedBytes; }
+  bool full() const { return backlog_.message_bytes() >= MAX_UNREAD_BYTES || pins_most(); }
   bool is_behind() const;
   void tell(Connection& connection, bool paused);
 

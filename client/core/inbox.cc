@@ -91,7 +91,7 @@ class Leader {
 
 Inbox::Intake Inbox::intake() const {
   if (refusing_) return Intake::kRefuse;
-  if (!flow_.unattended()) return flow_.full() && awaited_ ? Intake::kOverflow : Intake::kKeep;
+  if (!flow_.unattended()) return overflows_ ? Intake::kOverflow : Intake::kKeep;
   if (to_.queries.any_open()) return Intake::kNotTheReply;
   return to_.backlog.size() >= MAX_UNREAD_MESSAGES ? Intake::kTooManyUnread : Intake::kKeep;
 }
@@ -130,7 +130,7 @@ void Inbox::turn_away(const MessageView& message) {
 }
 
 void Inbox::take_frames(Connection& connection) {
-  awaited_ = to_.queries.any_open() || to_.unconfirmed.records() != 0;
+  overflows_ = flow_.overflows(connection) && (to_.queries.any_open() || to_.unconfirmed.records() != 0);
   intake_ = intake();
   const std::uint64_t overflowed_before = overflowed_;
   const bool closing = connection.phase() == Connection::Phase::kClosing;
@@ -150,7 +150,7 @@ void Inbox::take_frames(Connection& connection) {
   loss.total = overflowed_;
   context_.log(LogLevel::kWarning, kLossTopic, [&] {
     return "turned away " + std::to_string(overflowed_ - overflowed_before) + " messages from " + connection.name() +
-           ": 64 MiB are unread, and an answer is awaited behind them";
+           ": too much is unread, and an answer is awaited behind it";
   });
 }
 
@@ -273,6 +273,12 @@ std::string describe_discard(const MessageView& message, const char* why) {
 
 void Inbox::discard(const MessageView& message, const char* why) {
   context_.log(LogLevel::kWarning, kUnwantedTopic, [&] { return describe_discard(message, why); });
+}
+
+void Inbox::drop_unhandled(std::size_t count) {
+  dropped_while_closing_ += count;
+  context_.log(LogLevel::kWarning,
+               "dropped " + std::to_string(count) + " messages that were unread at the shutdown's end");
 }
 
 void Inbox::refuse(const MessageView& message) {

@@ -40,6 +40,9 @@ class Inbox {
   // Only logs.
   void discard(const MessageView& message, const char* why);
 
+  // Counts and logs messages that were read, and that a shutdown leaves no time for.
+  void drop_unhandled(std::size_t count);
+
   std::uint64_t overflowed() const { return overflowed_; }
   std::uint64_t dropped_while_closing() const { return dropped_while_closing_; }
 
@@ -66,7 +69,7 @@ class Inbox {
   std::vector<std::string_view> records_;
   std::vector<std::uint64_t> numbers_;
   Intake intake_ = Intake::kKeep;
-  bool awaited_ = false;  // an answer, which is then the only reason to read beyond the bound
+  bool overflows_ = false;  // an awaited answer is the only reason to read beyond the bound
   bool in_batch_ = false;
   bool refusing_ = false;
   bool answers_pings_ = false;

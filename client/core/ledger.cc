@@ -3,9 +3,10 @@
 
 namespace multiplexer::core {
 
-TicketPtr Ledger::open_ticket(Token token, Time report_by) {
+TicketPtr Ledger::open_ticket(Token token, Time report_by, bool patient) {
   auto ticket = std::allocate_shared<Ticket>(std::pmr::polymorphic_allocator<Ticket>(&context_.memory));
   ticket->token = token;
+  ticket->patient = patient;
   reports_.set(*ticket, report_by);
   context_.due_by(report_by);
   return ticket;
@@ -30,17 +31,19 @@ void Ledger::report_drop(std::uint64_t id, std::uint32_t type, DropReason reason
   context_.drops.push(Drop{id, type, reason});
 }
 
-void Ledger::flush(Token token, Time deadline, bool failed) {
+void Ledger::flush(Token token, Duration timeout, bool failed) {
   if (token == 0) return;
   if (entries_ == 0) return tell_end(token, !failed);
   close_runs_before(last_sequence_ + 1);
-  flushes_.push_back({last_sequence_, entries_, !failed, open_ticket(token, deadline)});
+  flushes_.push_back({last_sequence_, entries_, !failed,
+                      open_ticket(token, after(context_.now, timeout), timeout == kDefaultTimeout)});
 }
 
 void Ledger::advance_flushes(std::uint64_t sequence, bool succeeded) {
   for (Flush& flush : flushes_) {
     if (sequence > flush.last_sequence) continue;
     flush.succeeded = flush.succeeded && succeeded;
+    flush.ticket->advanced_at = context_.now;
     if (--flush.remaining == 0) resolve(*flush.ticket, flush.succeeded);
   }
   std::erase_if(flushes_, [](const Flush& flush) { return flush.remaining == 0; });
@@ -48,7 +51,12 @@ void Ledger::advance_flushes(std::uint64_t sequence, bool succeeded) {
 
 void Ledger::check_time() {
   while (Ticket* ticket = reports_.take_due(context_.now)) {
-    context_.tell(Event::TIMED_OUT, std::exchange(ticket->token, 0));
+    const Time later = std::max(ticket->advanced_at, context_.held_back_at) + kDefaultTimeout;
+    if (ticket->patient && later > context_.now) {
+      reports_.set(*ticket, later);
+    } else {
+      context_.tell(Event::TIMED_OUT, std::exchange(ticket->token, 0));
+    }
   }
   std::erase_if(flushes_, [](const Flush& flush) { return flush.ticket->token == 0; });
   context_.due_by(reports_.earliest());

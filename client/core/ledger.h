@@ -33,14 +33,14 @@ class Ledger {
   }
 
   // If it has not ended by `report_by`, its token comes back as TIMED_OUT.
-  TicketPtr open_ticket(Token token = 0, Time report_by = kNever);
+  TicketPtr open_ticket(Token token = 0, Time report_by = kNever, bool patient = false);
   // Does nothing to a ticket that has ended.
   void resolve(Ticket& ticket, bool written, const ConnectionWrapper& connection = {});
   void tell_end(Token token, bool written, const ConnectionWrapper& connection = {});
   void report_drop(std::uint64_t id, std::uint32_t type, DropReason reason);
 
   // Ends once all that is outstanding now has: as WRITTEN if none of it was dropped, and it has not `failed` already.
-  void flush(Token token, Time deadline, bool failed);
+  void flush(Token token, Duration timeout, bool failed);
   void check_time();
 
   std::size_t entries() const { return entries_; }

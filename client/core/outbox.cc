@@ -87,7 +87,7 @@ void Outbox::commit_slowly(FrameArena& arena, std::size_t bytes, const Sending& 
   if (sending.ticket != nullptr) {
     run.ticket = *sending.ticket;
   } else if (!is_plain(sending)) {
-    run.ticket = ledger_.open_ticket(sending.token, sending.report_by);
+    run.ticket = ledger_.open_ticket(sending.token, sending.report_by, run.patient);
   }
   if (sending.all) return send_copies(std::move(run), sending);
   account(run);

@@ -21,6 +21,8 @@ struct Ticket {
   State state = kPending;
   unsigned copies = 0;  // those still on their way
   Token token = 0;
+  bool patient = false;  // its time to be reported by does not run out while there is progress
+  Time advanced_at;      // of a flush: when one of its messages last ended
   // The connection whose queue took it, and in the end the one that wrote it. Empty while it waits.
   ConnectionWrapper connection;
   std::vector<Token> record_tokens;  // of a batch

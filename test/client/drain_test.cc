@@ -60,6 +60,54 @@ TEST_F(Drain, ByDefaultItWaitsForKeptRequestsThatAwaitAQuery) {
   EXPECT_EQ(payloads_of(client.wait_for(6)), numbered(6));
 }
 
+TEST_F(Drain, ItWaitsForTheServersOwnQueriesAndTheirCallbacks) {
+  FakePeer store(cluster, kConsumer);
+  Gate in_callback;
+  PoolServer server(cluster.addresses(), kBackend);
+  server.handler = [&](const backend::RequestPtr& request) {
+    request->reply("accepted", kReply);
+    server.client().query(
+        "", kEvent, [&](const ThreadedClient::Result&) { in_callback.pass(); }, kPatience);
+  };
+  server.connect();
+  client.query("", kRequest);
+  const MultiplexerMessage lookup = store.wait_for(1).at(0);
+  begin(server);
+  EXPECT_FALSE(server.drained());
+  store.client().send_view({.type = kReply, .to = lookup.sender(), .references = lookup.id()});
+  ASSERT_TRUE(in_callback.await_arrivals());
+  EXPECT_FALSE(server.drained());
+  in_callback.open();
+  EXPECT_TRUE(eventually([&] { return server.drained(); }));
+}
+
+TEST_F(Drain, ItWaitsForAReplyThatItsBrokerIsNotTakingYet) {
+  PoolServer server(cluster.addresses(), kBackend);
+  keep_requests(server);
+  client.send("", kRequest);
+  const backend::RequestPtr request = kept.await(1).at(0);
+  begin(server);
+  cluster.freeze(0);
+  request->reply(plug_payload(), kReply);
+  EXPECT_FALSE(server.drained());
+  cluster.thaw(0);
+  EXPECT_TRUE(eventually([&] { return server.drained(); }));
+}
+
+TEST_F(Drain, ItLetsAnOpenBatchGoAndWaitsForItsConfirmation) {
+  SyncClient consumer(kConsumer);
+  consumer.connect("127.0.0.1", cluster.address().second, kPatience);
+  PoolServer server(cluster.addresses(), kBackend);
+  server.connect();
+  begin(server);
+  server.client().set_delivery(kEvent, {.batch = true, .max_delay = 1000, .confirm = true, .timeout = kForever});
+  server.client().send(make(kEvent));
+  ASSERT_FALSE(server.drained());
+  consumer.processed(*consumer.receive_message(kPatience).first);
+  consumer.shutdown();
+  EXPECT_TRUE(eventually([&] { return server.drained(); }));
+}
+
 TEST_F(Drain, AKeptRequestHoldsItOnlyUntilItIsAnswered) {
   PoolServer server(cluster.addresses(), kBackend);
   keep_requests(server);

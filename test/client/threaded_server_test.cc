@@ -79,6 +79,27 @@ TEST_F(ThreadedServer, AFullQueueTakesNoMoreUntilThereIsRoomAndAnswersNoSearch) 
   EXPECT_EQ(server.dropped(), 0U);
 }
 
+TEST_F(ThreadedServer, LargeRequestsFillTheQueueByTheirBytes) {
+  constexpr std::size_t kRequests = 8;
+  constexpr std::size_t kQueued = 4;
+  const std::string payload(MAX_UNREAD_BYTES / kQueued, 'x');
+  PoolServer& server = start({}, [&](const RequestPtr& request) {
+    gate.pass();
+    request->no_response();
+  });
+  for (std::size_t count = 0; count < kRequests; ++count) client.client().send_span(kRequest, payload);
+  // Each failure comes behind the requests, unless those are kept back.
+  ASSERT_EQ(client.client().query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  std::promise<void> failed;
+  server.client().query(
+      "", kToNobody, [&](const ThreadedClient::Result&) { failed.set_value(); }, kPatience);
+  failed.get_future().wait();
+  EXPECT_LE(server.pending(), 1 + kQueued);
+  gate.open();
+  EXPECT_TRUE(eventually([&] { return server.handled == kRequests; }));
+  server.close();
+}
+
 TEST_F(ThreadedServer, ABurstFarBeyondTheQueueIsAllHandledByWorkersThatQuery) {
   constexpr std::size_t kEvents = 20'000;
   FakePeer helper(cluster, kConsumer);

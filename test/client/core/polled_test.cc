@@ -80,6 +80,15 @@ TEST(Polled, AtTheBoundThereIsNoRoomAndNothingIsDropped) {
   EXPECT_THAT(producer.all(Event::DROPPED), IsEmpty());
 }
 
+TEST(Bound, ItCountsWhatFollowsASmallMessageWithAToken) {
+  Site site(kRules);
+  Peer& producer = site.add(kClient, {.max_held_bytes = 4 << 20});
+  std::uint64_t held = 0;
+  while (producer->send({.type = kEvent}, {.token = held + 1}) != 0) ++held;
+  EXPECT_GT(held, 10'000U);
+  EXPECT_LT(held, 20'000U);  // their frames alone would let in 135,000
+}
+
 TEST(Polled, ARetainedViewOutlastsLaterReadsAndIsCounted) {
   Site site(kRules);
   Peer &producer = site.join(kClient), &consumer = site.join(kConsumer);

@@ -20,6 +20,32 @@ TEST(HeldBack, OnlyAnExplicitTimeoutRunsOutWhileTheConsumerIsAlive) {
   EXPECT_THAT(producer.all(Event::DROPPED), ElementsAre(Field(&Peer::Record::id, impatient)));
 }
 
+TEST(HeldBack, NorDoesAFlushsDefaultTimeoutWhileItsMessagesAreWrittenOrConfirmed) {
+  for (const bool confirmed : {false, true}) {
+    Site site(kRules);
+    Peer &producer = site.join(kClient), &consumer = confirming(site.join(kTightConsumer));
+    consumer.time_a_message = 10ms;
+    if (confirmed) producer->set_delivery(kToTight, Delivery{.confirm = true, .retry_after = 1000});
+    send_each(producer, kToTight, confirmed ? numbered(2000) : numbered(8000, 150));
+    producer->flush(1);
+    producer->flush(2, 11);
+    site.advance(81s);
+    EXPECT_THAT(producer.ends_of(1), ElementsAre(Event::WRITTEN));
+    EXPECT_THAT(producer.ends_of(2), ElementsAre(Event::TIMED_OUT));
+  }
+}
+
+TEST(HeldBack, AFlushsDefaultTimeoutRunsOutWhenOnlyOtherMessagesMove) {
+  Site site(kRules);
+  Peer& producer = site.join(kClient);
+  site.join(kConsumer);
+  producer->set_delivery(kRecord, Delivery{.confirm = true, .timeout = -1});
+  producer->send({.type = kRecord});
+  producer->flush(1);
+  for (int second = 0; second < 11; ++second, site.advance(1s)) producer->send({.type = kEvent});
+  EXPECT_THAT(producer.ends_of(1), ElementsAre(Event::TIMED_OUT));
+}
+
 TEST(HeldBack, TheDefaultTimeoutRunsOutOnAFrozenBroker) {
   Site site(kRules);
   Peer& producer = site.join(kClient);
@@ -111,6 +137,21 @@ TEST(BehindAnotherBroker, BeyondTheBoundWhatIsInTheWayOfAReplyIsRefusedAndCounte
   consumer->set_paused(false);
   site.settle();
   EXPECT_EQ(count_of(consumer, Event::MESSAGE), 64U);
+}
+
+TEST(BehindMxd, WhatNoPauseKeepsBackIsHeldUpToALargerBound) {
+  Site site(kRules);
+  Peer &producer = site.join(kClient), &consumer = site.join(kConsumer);
+  site.join(kBackend);
+  consumer->set_paused(true);
+  consumer->query({.type = kRequest}, {.timeout = -1});
+  const std::string payload(1 << 20, 'x');
+  std::size_t sent = 0;
+  for (; sent < 200 && count_of(consumer, Event::LOST) == 0; ++sent, site.settle()) {
+    producer->send({.type = kReply, .payload = payload, .to = consumer->instance_id(), .references = 1});
+  }
+  EXPECT_GT(sent, 128U);
+  EXPECT_LT(sent, 200U);
 }
 
 TEST(SlowConsumer, ItSaysThatItConsumesAndSoIsNotTakenForStuck) {

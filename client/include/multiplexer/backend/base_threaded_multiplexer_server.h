@@ -14,7 +14,7 @@ namespace multiplexer::backend {
 
 struct ThreadedServerOptions {
   std::size_t workers = 1;
-  std::size_t queue_size = 1024;  // requests waiting for a worker; the rest stay with the brokers
+  std::size_t queue_size = 1024;  // requests waiting for a worker, up to 64 MiB; the rest stay with the brokers
   bool decline_searches_when_full = false;
   float connect_timeout = DEFAULT_TIMEOUT;
   Routing drain_routing = direct_only_routing();

@@ -66,8 +66,8 @@ class Server {
   bool drain_timed_out() const;
   // Whether nothing more can come by the rules.
   bool drain_confirmed(const BasicClient& client) const;
-  // Whether no message waits for a connection or for its confirmation.
-  static bool sends_ended(const BasicClient& client);
+  // Whether the server's own queries and sends have ended, and their callbacks have run. Lets the open batches go.
+  static bool own_work_ended(const BasicClient& client);
   // `poll`, or less during a drain, since not all that a drain waits for wakes the server.
   float next_wait(float poll) const;
 
