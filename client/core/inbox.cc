@@ -1,6 +1,7 @@
 // Sorts arriving messages, and splits batches.
 #include "client/core/inbox.h"
 
+#include "client/core/twin.h"
 #include "proto/batch.h"
 #include "proto/envelope_shape.h"
 #include "proto/reserved.h"
@@ -60,10 +61,12 @@ class Leader {
   void learn(std::string_view body, const mx::proto::Envelope& envelope) {
     known_ = envelope.type > message_type::kLastReserved && envelope.references == 0 && !envelope.has_batch &&
              shape_.learn(body, envelope);
+    if (known_) twin_.learn(body, envelope);
   }
 
   // Puts those three in `envelope`, which is still the leader's.
   [[gnu::always_inline]] bool leads(std::string_view body, mx::proto::Envelope& envelope) const {
+    if (twin_.match(body, envelope)) return true;
     mx::proto::EnvelopeShape::Varying varying;
     if (!known_ || !shape_.match(body, varying)) return false;
     mx::proto::read_varint(body.data() + 1, body.end(), envelope.id);
@@ -74,6 +77,7 @@ class Leader {
 
  private:
   mx::proto::EnvelopeShape shape_;
+  Twin twin_;
   bool known_ = false;
 };
 

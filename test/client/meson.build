@@ -31,6 +31,7 @@ core_tests = executable(
   'core/pressure_test.cc',
   'core/simulation_test.cc',
   'core/timing_test.cc',
+  'core/twin_test.cc',
   dependencies: [site_dep, gtest_main_dep, dependency('gmock')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options,

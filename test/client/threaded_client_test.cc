@@ -355,6 +355,53 @@ TEST_F(Threaded, ASinksSendsPassTheBoundAndThenItGetsNoMoreUntilThereIsRoom) {
   EXPECT_EQ(relay.dropped(), 0U);
 }
 
+TEST(BusySink, AFewEventsBetweenLargeRepliesAreKeptThoughEachPinsABlock) {
+  Cluster cluster(kRules);
+  const std::string large(300 << 10, 'x');
+  ThreadedClient backend(kBackend);
+  backend.set_view_handler([&](const MessageView& request) {
+    if (request.type != kRequest) return;
+    backend.send_span(kEvent, request.payload);
+    backend.reply_view(request, large, kReply);
+  });
+  Gate first;
+  Collected<std::string> handled;
+  ThreadedClient consumer(kConsumer, [&](const IncomingMessage& event) {
+    first.pass();
+    handled.add(event.third->message());
+  });
+  for (ThreadedClient* client : {&backend, &consumer})
+    client->connect("127.0.0.1", cluster.address().second, kPatience);
+  const auto sent = numbered(1000);  // too few for it to be behind by their number
+  for (const std::string& payload : sent) consumer.query(payload, kRequest, kPatience).check();
+  first.open();
+  ASSERT_EQ(count_logged("turned away"), 0U);
+  EXPECT_EQ(handled.await(sent.size()), sent);
+}
+
+TEST(ThreadedShutdown, ABacklogThatOutlastsItIsCountedAndNotHandedOver) {
+  constexpr std::size_t kEvents = 500;
+  Cluster cluster(kRules);
+  TestClient producer(cluster, kClient);
+  Gate first;
+  std::atomic<std::size_t> handled = 0;
+  ThreadedClient consumer(kConsumer, [&](const IncomingMessage&) {
+    first.pass();
+    ++handled;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  });
+  ASSERT_TRUE(consumer.connect("127.0.0.1", cluster.address().second, kPatience));
+  for (const std::string& payload : numbered(kEvents)) producer.client().send_span(kEvent, payload);
+  // Each failure comes behind the events.
+  ASSERT_EQ(producer.client().query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  ASSERT_EQ(consumer.query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  first.open();
+  consumer.shutdown();
+  EXPECT_LT(handled, kEvents);
+  EXPECT_EQ(handled + consumer.dropped_while_closing(), kEvents);
+  EXPECT_EQ(count_logged(std::to_string(kEvents - handled) + " messages"), 1U);
+}
+
 TEST_F(Threaded, ItsThreadsLeaveEverySignalToTheProgram) {
   Gate gate;
   const auto resolver = [&](const std::string&) { return gate.pass(), std::vector<std::string>(); };
