@@ -85,14 +85,25 @@ void OutputQueue::consume(std::size_t written_bytes, QueueMemory& memory) {
   MX_INVARIANT(!empty() || memory_bytes_ == 0);
 }
 
+// Segments that lie side by side stay so, or the next send could offer less than the transport has already seen.
 void OutputQueue::unpin(QueueMemory& memory) {
   for (const SegmentList* const list : {&sendable_, &kept_}) {
-    for (Segment* segment = list->front(); segment != nullptr; segment = segment->next) {
-      const std::string_view bytes = segment->bytes();
-      if (segment->is_private || !pins_too_much(bytes.size(), *segment->block)) continue;
-      memory.blocks.release(std::exchange(segment->block, memory.blocks.copy_of(bytes)));
-      segment->begin = 0;
-      segment->end = bytes.size();
+    for (Segment* first = list->front(); first != nullptr;) {
+      Segment* last = first;
+      while (last->next != nullptr && last->next->bytes().begin() == last->bytes().end()) last = last->next;
+      Segment* const after = last->next;
+      const std::string_view bytes(first->bytes().begin(), last->bytes().end());
+      if (!first->is_private && pins_too_much(bytes.size(), *first->block)) {
+        Block* const copy = memory.blocks.copy_of(bytes);
+        const std::uint32_t offset = first->begin;
+        for (Segment* segment = first; segment != after; segment = segment->next) {
+          memory.blocks.release(std::exchange(segment->block, copy->share()));
+          segment->begin -= offset;
+          segment->end -= offset;
+        }
+        memory.blocks.release(copy);
+      }
+      first = after;
     }
   }
 }

@@ -123,6 +123,7 @@ void Writer::prepare(Connection& connection) {
   parts_used_ += count;
   sends_.push_back(
       {connection.handle.stream, parts.first(count), total_bytes(parts.first(count)), blocks.first(count)});
+  MX_INVARIANT(sends_.back().bytes >= connection.outstanding_bytes);  // TLS has encrypted those already
 }
 
 void Writer::send_batch() {

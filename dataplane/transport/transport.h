@@ -88,7 +88,8 @@ class Transport {
   virtual void wake() = 0;
 
   // Writes what each stream takes now, and fills in the results. A stream appears at most once. The transport keeps no
-  // pointer into the parts unless it shares their blocks. What a stream did not take must come first in its next send.
+  // pointer into the parts unless it shares their blocks. All that a stream did not take must come first in its next
+  // send.
   virtual void send(std::span<Send> sends) = 0;
 
   // Back-pressure. What was already received may still be delivered after stop_reading().

@@ -57,6 +57,34 @@ TEST_P(FlowControl, RepliesReportsAndHeartbeatsPassAndTheRestFollowsInOrder) {
   EXPECT_EQ(rest.back().type(), message_type::kPeerStatus);
 }
 
+// The pause leaves small parts that lie apart, and the last part of a send is then two messages that lie side by side.
+TEST_P(FlowControl, ABlockedConsumerIsOfferedAgainAllThatItWasOffered) {
+  for (unsigned pairs = 124; pairs < 130; ++pairs) {
+    say(true);
+    Ids ids;
+    for (unsigned pair = 0; pair < pairs; ++pair) {
+      ids.push_back(consumer.send(addressed(consumer)));
+      consumer.send(reply_to(consumer));
+    }
+    rig.settle();
+    consumer.take();
+    consumer.stop_reading();
+    multiplexer::FlowControl go_on;
+    go_on.set_paused(false);
+    consumer.send(message_type::kFlowControl, go_on.SerializeAsString());
+    for (const bool asks : {true, false}) {
+      Message large = addressed(consumer);
+      large.set_message(std::string(4100, 'x'));
+      large.set_report_delivery_error(asks);
+      ids.push_back(consumer.send(large));
+    }
+    rig.advance(300ms);
+    consumer.read_on();
+    rig.settle();
+    EXPECT_EQ(consumer.take_ids(), ids);
+  }
+}
+
 TEST_P(FlowControl, AReplyThatWasQueuedBehindTheBacklogIsLiftedOut) {
   consumer.socket.room_bytes = 5;
   const Ids backlog = sender.send_many(kToAllReaders, 100, 10'000);
