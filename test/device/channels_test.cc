@@ -47,7 +47,7 @@ TEST_F(ChannelsTest, RulesRouteToADeviceOnlyWhileItIsRunning) {
 
 class WaysToWork : public WithBroker, public ::testing::WithParamInterface<std::string> {};
 
-// The device sleeps in pre_run() until STOP, so its whole backlog is still to do then, and most of it not even read.
+// The device sleeps in pre_run() until STOP, so its whole backlog is still to do then. It fits the broker's queue.
 TEST_P(WaysToWork, HandleAndPassOnAllThatWasRoutedBeforeStop) {
   constexpr int COUNT = 500;
   TestClient producer(cluster, PRODUCER);

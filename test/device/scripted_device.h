@@ -100,7 +100,7 @@ class WithBroker : public ::testing::Test {
   static constexpr const char* RULES = R"(
     peer { type: 120 name: "DEVICE_CONTROL" }
     peer { type: 200 name: "PRODUCER" }
-    peer { type: 201 name: "WORKER" when_full: WAIT max_wait_seconds: 600 queue_size: 16 }
+    peer { type: 201 name: "WORKER" when_full: WAIT max_wait_seconds: 600 queue_size: 1000 queue_bytes: 4000000 }
     peer { type: 202 name: "COLLECTOR" when_full: WAIT max_wait_seconds: 600 queue_size: 16 }
     type { type: 300 name: "JOB" to { peer: "WORKER" } }
     type { type: 301 name: "RESULT" to { peer: "COLLECTOR" } }

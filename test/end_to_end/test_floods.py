@@ -140,6 +140,18 @@ class Memory(EndToEndTest):
             thread.join()
         self.assertEqual(0, self.mxd.metric("mx_connections_closed_total"))
 
+    @on_each_transport
+    def test_many_senders_of_large_frames_lose_nothing(self):
+        self.start()
+        reader, senders = self.peer(self.mxd, READER), [self.peer(self.mxd, SOURCE) for _ in range(60)]
+        frames = [each.frame(FEED, bytes(MIB // 4)) * 2 for each in senders]
+        threads = [self.in_background(each.socket.sendall, both) for each, both in zip(senders, frames)]
+        self.await_metric(self.mxd, "mx_held_senders", peer_type="READER")
+        self.assertEqual(120, len(reader.payloads(120)))
+        for thread in threads:
+            thread.join()
+        self.assertEqual(0, self.mxd.metric("mx_connections_closed_total"))
+
     def test_a_declared_length_alone_takes_no_memory(self):
         self.start()
         for _ in range(100):

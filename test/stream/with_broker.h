@@ -68,7 +68,7 @@ class WithBroker : public ::testing::Test {
 
   static constexpr const char* RULES = R"(
     peer { type: 200 name: "SENDER" }
-    peer { type: 201 name: "RECEIVER" when_full: WAIT max_wait_seconds: 600 queue_size: 16 }
+    peer { type: 201 name: "RECEIVER" when_full: WAIT max_wait_seconds: 600 queue_size: 1000 queue_bytes: 4000000 }
     type { type: 300 name: "JOB" to { peer: "RECEIVER" } }
     type { type: 301 name: "NEWS" to { peer: "RECEIVER" whom: ALL } })";
 
