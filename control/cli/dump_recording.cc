@@ -26,6 +26,7 @@ class RecordingReader {
   const std::string& path() const { return path_; }
   const std::string& damage() const { return damage_; }
   std::uint64_t gaps() const { return gaps_; }
+  bool breaks_off() const { return breaks_off_; }
   std::uint64_t missing_records() const { return missing_records_; }
 
   // False at the end, and at damage.
@@ -44,7 +45,8 @@ class RecordingReader {
       damage_ = offset == 0 ? "this is not a recording" : fmt::format("damaged: no record starts at byte {}", offset);
     }
     if (!damage_.empty() || result != proto::ReadResult::kMessage) return false;
-    gaps_ += record_.has_gap() ? 1 : 0;
+    gaps_ += record_.gap().has_records() ? 1 : 0;
+    breaks_off_ |= record_.has_gap() && !record_.gap().has_records();
     missing_records_ += record_.gap().records();
     // A file names its broker once, in the header; a tap's records each name theirs.
     if (record_.has_header()) broker_id_ = record_.header().multiplexer_id();
@@ -70,6 +72,7 @@ class RecordingReader {
   std::string damage_;
   std::uint64_t gaps_ = 0;
   std::uint64_t missing_records_ = 0;
+  bool breaks_off_ = false;
 };
 
 struct DumpFlags {
@@ -108,8 +111,9 @@ int dump_recordings(const DumpFlags& flags) {
       complain(fmt::format("{}: incomplete: {} records are missing, in {} gap{}", reader.path(),
                            reader.missing_records(), reader.gaps(), reader.gaps() == 1 ? "" : "s"));
     }
+    if (reader.breaks_off()) complain(reader.path() + ": incomplete: it broke off, and what it missed then is unknown");
     if (!reader.damage().empty()) complain(reader.path() + ": " + reader.damage());
-    if (reader.gaps() > 0 || !reader.damage().empty()) status = kFailed;
+    if (reader.gaps() > 0 || reader.breaks_off() || !reader.damage().empty()) status = kFailed;
   }
   return status;
 }

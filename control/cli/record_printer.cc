@@ -25,7 +25,7 @@ class RecordFields {
       case Record::kRules:
         return add(record.rules()), "RULES";
       case Record::kGap:
-        fields_["records"] = record.gap().records();
+        if (record.gap().has_records()) fields_["records"] = record.gap().records();
         return "GAP";
       case Record::kRouted:
         add(record.routed());

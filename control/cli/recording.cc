@@ -140,14 +140,25 @@ class TapOutput {
 
   bool full() const { return max_bytes_ != 0 && bytes_ >= max_bytes_; }
 
-  void add(const Event& event) {
-    auto record = multiplexer::parse_message<multiplexer::Record>(*event.message);
+  std::uint64_t missing_records() const { return missing_records_; }
+
+  void add(multiplexer::Record record, std::uint64_t broker_id) {
     if (full() || !printer_.wants(record)) return;
-    if (!record.has_multiplexer_id()) record.set_multiplexer_id(event.connection.multiplexer_id());
+    if (!record.has_multiplexer_id()) record.set_multiplexer_id(broker_id);
+    missing_records_ += record.gap().records();
     std::string bytes;
     proto::append_delimited(bytes, record);
     bytes_ += bytes.size();
     file_ ? file_->write(bytes) : printer_.print(record);
+  }
+
+  // What the broker still held for the tap is lost, and it can no longer say how much that was.
+  void mark_break(std::uint64_t broker_id) {
+    multiplexer::Record record;
+    record.set_timestamp_us(std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1));
+    record.mutable_gap();
+    add(std::move(record), broker_id);
+    flush();
   }
 
   void flush() {
@@ -159,6 +170,7 @@ class TapOutput {
   std::optional<OutputFile> file_;
   std::uint64_t max_bytes_;
   std::uint64_t bytes_ = 0;
+  std::uint64_t missing_records_ = 0;
 };
 
 int tap_brokers(const RecordingFlags& flags) {
@@ -183,13 +195,15 @@ int tap_brokers(const RecordingFlags& flags) {
         }
       },
       [&](const Event& event) {
-        if (event.message && event.message->type() == proto::message_type::kRecordingRecord) output.add(event);
+        if (event.message && event.message->type() == proto::message_type::kRecordingRecord)
+          output.add(multiplexer::parse_message<multiplexer::Record>(*event.message),
+                     event.connection.multiplexer_id());
         if (!session.has_event()) output.flush();
         if (event.kind == Event::Kind::kUp && !ending) {
           ++attempts;
           calls.ask(event.connection, flags.request(RecordingControl::TAP));
         } else if (event.kind == Event::Kind::kDown) {
-          std::erase(refused, event.connection);
+          if (std::erase(refused, event.connection) == 0) output.mark_break(event.connection.multiplexer_id());
           const std::string ended = "the connection ended";
           flags.stay ? complain(to_text(event.connection.target()) + ": " + ended)
                      : calls.fail(event.connection, ended);
@@ -202,6 +216,10 @@ int tap_brokers(const RecordingFlags& flags) {
     return std::find(refused.begin(), refused.end(), connection) == refused.end();
   });
   output.flush();
+  if (output.missing_records() > 0) {
+    complain(fmt::format("incomplete: {} records are missing", output.missing_records()));
+    return kFailed;
+  }
   return flags.stay || (all_reached && attempts > 0) ? calls.status() : kFailed;
 }
 

@@ -19,6 +19,16 @@ namespace {
 
 off_t start_of_next_page(off_t offset) { return (offset + 4095) / 4096 * 4096; }
 
+std::string gap_record(std::uint64_t timestamp_us, std::optional<std::uint64_t> records) {
+  multiplexer::Record record;
+  record.set_timestamp_us(timestamp_us);
+  multiplexer::RecordingGap* const gap = record.mutable_gap();
+  if (records) gap->set_records(*records);
+  std::string bytes;
+  proto::append_delimited(bytes, record);
+  return bytes;
+}
+
 // A power cut can leave zeros where the last pages should be.
 bool is_zeros_from(const std::string& path, off_t offset) {
   std::ifstream file(path, std::ios::binary);
@@ -86,28 +96,28 @@ WholeRecords RecordingFile::append(const Gap& gap, std::string_view records, std
   return {gap_bytes + written.bytes, written.count};
 }
 
-void RecordingFile::mark_failure(std::uint64_t timestamp_us) { write_gap(timestamp_us); }
+// The second gap has no number, since nobody counts what is routed after the recording has ended.
+void RecordingFile::mark_failure(std::uint64_t timestamp_us) {
+  if (failure_.empty()) return;
+  write_gap(timestamp_us);
+  write_records(gap_record(timestamp_us, std::nullopt), 1);
+}
 
 std::size_t RecordingFile::write_gap(std::uint64_t timestamp_us) {
   if (unmarked_records_ == 0) return 0;
-  multiplexer::Record record;
-  record.set_timestamp_us(timestamp_us);
-  record.mutable_gap()->set_records(unmarked_records_);
-  std::string bytes;
-  proto::append_delimited(bytes, record);
-  const WholeRecords written = write_records(bytes, 1);
+  const WholeRecords written = write_records(gap_record(timestamp_us, unmarked_records_), 1);
   if (written.count == 1) unmarked_records_ = 0;
   return written.bytes;
 }
 
 WholeRecords RecordingFile::write_records(std::string_view records, std::uint64_t count) {
-  constexpr std::size_t kRoomForAGapBytes = 32;
+  constexpr std::size_t kRoomForGapsBytes = 48;
   for (std::size_t done_bytes = 0; done_bytes < records.size();) {
     const std::string_view piece = records.substr(done_bytes, write_bytes_);
     const ssize_t written = write(file_.get(), piece.data(), piece.size());
     if (written < 0 && errno != EINTR) {
       failure_ = std::strerror(errno);
-      const WholeRecords kept = whole_records_within(records, done_bytes - std::min(done_bytes, kRoomForAGapBytes));
+      const WholeRecords kept = whole_records_within(records, done_bytes - std::min(done_bytes, kRoomForGapsBytes));
       size_bytes_ += static_cast<off_t>(kept.bytes);
       std::ignore = ftruncate(file_.get(), size_bytes_);  // a pipe cannot be cut
       return kept;

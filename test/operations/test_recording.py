@@ -94,9 +94,10 @@ class Recording(OperationsTest):
         self.assertEqual(0, broker.metric("mx_recording_active"))
         self.send(broker, "JOB")
         as_the_broker_sees_it = f"/proc/{broker.process.pid}/root{status['path']}"
-        *written, gap = self.dump(as_the_broker_sees_it, "--type", 300, status=1)
+        *written, gap, the_rest = self.dump(as_the_broker_sees_it, "--type", 300, status=1)
         self.assertGreater(len(written), 10)
         self.assertEqual(("GAP", status["dropped"]), (gap["event"], gap["records"]))
+        self.assertEqual(("GAP", None), (the_rest["event"], the_rest.get("records")))
         self.assertEqual(0, broker.stop())
 
     def overwhelm(self, broker):
@@ -167,3 +168,19 @@ class Recording(OperationsTest):
         tap.thaw()
         self.assertEqual(1, tap.stop())
         self.assert_gaps("tap.rec", int(re.search(r"(\d+) records were dropped", tap.err)[1]))
+
+    def test_tap_that_outlives_its_broker_tells_of_what_it_missed(self):
+        broker = Broker(self, "--allow-tap")
+        tap = self.start(broker, "recording", "tap", "--stay", "--out", "tap.rec").await_err("tapping")
+        tap.freeze()
+        self.overwhelm(broker)
+        tap.thaw()
+
+        def has_gap():
+            self.send(broker, "QUIET")
+            return "records are missing" in self.control("dump_recording", "--type", 999, "tap.rec", status=None).err
+
+        eventually(has_gap, "the gap's mark")
+        broker.process.kill()
+        self.assertEqual(1, tap.await_err("the connection ended").stop())
+        self.assertIn("broke off", self.control("dump_recording", "--type", 999, "tap.rec", status=1).err)
