@@ -12,13 +12,18 @@ client_lib = static_library(
   'core/draft.cc',
   'core/flow.cc',
   'core/fork.cc',
+  'core/gaps.cc',
   'core/handles.cc',
   'core/inbox.cc',
   'core/ledger.cc',
+  'core/mover.cc',
   'core/outbox.cc',
   'core/output.cc',
   'core/queries.cc',
+  'core/replies.cc',
+  'core/seen_copies.cc',
   'core/subscription.cc',
+  'core/trailer.cc',
   'core/unconfirmed.cc',
   'links/poller.cc',
   'links/socket_network.cc',
@@ -43,7 +48,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=22'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=27'],  # the core and its links are one unit, and the API another
 )
 
 multiplexer_dep = declare_dependency(

@@ -21,6 +21,7 @@ controller_lib = static_library(
   'core/hold_log.cc',
   'core/limits.cc',
   'core/memory_limit.cc',
+  'core/peer_label.cc',
   'core/peers_file.cc',
   'core/rules_diff.cc',
   'core/rules_keeper.cc',

@@ -22,6 +22,9 @@ inline constexpr std::size_t kMaxOverrideRules = 64;
 inline constexpr std::size_t kMaxOverrideRuleBytes = 4 * kKiB;
 inline constexpr std::size_t kMaxRulesFileBytes = 16 * kMiB;
 inline constexpr std::uint32_t kMaxPartitions = 65'536;
-inline constexpr int kMaxNesting = 100;  // groups and messages inside a body: libprotobuf's own limit
+inline constexpr std::size_t kMaxMarkerAddressees = 1024;
+inline constexpr std::size_t kMaxLossTypes = 64;       // in one notice
+inline constexpr std::size_t kMaxPeerTextBytes = 128;  // a peer's name, host, SDK version or identity
+inline constexpr int kMaxNesting = 100;                // groups and messages inside a body: libprotobuf's own limit
 
 }  // namespace mx::proto

@@ -63,11 +63,16 @@ bool store_field(const WireField& field, Envelope& envelope) {
   }
 }
 
+void note_last_field(std::uint32_t tag, std::size_t bytes, Envelope& envelope) {
+  if ((tag == kEpochTag || tag == kStampTag) && bytes <= UINT8_MAX) envelope.trailer_bytes = bytes;
+}
+
 }  // namespace
 
 const char* detail::scan_rare_field(const char* at, const char* end, Envelope& envelope) {
   WireField field;
-  at = read_field(at, end, field);
+  const char* const start = std::exchange(at, read_field(at, end, field));
+  if (at == end) note_last_field(field.tag, end - start, envelope);
   return at != nullptr && field.tag != number_tag(4) && field.tag != bytes_tag(20) && store_field(field, envelope)
              ? at
              : nullptr;
@@ -99,6 +104,7 @@ bool EnvelopeParser::parse(std::string_view body, Envelope& envelope) {
     WireField field;
     const char* const start = std::exchange(at, read_field(at, end, field));
     if (at == nullptr || !store_field(field, envelope)) return false;
+    if (at == end) note_last_field(field.tag, end - start, envelope);
     if (field.tag == bytes_tag(20) && !add_override_rule({start, at}, envelope)) return false;
     if (field.tag == number_tag(4)) {
       envelope.type = static_cast<std::uint32_t>(field.number);

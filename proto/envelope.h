@@ -32,7 +32,11 @@ struct Envelope {
   bool override_rules_over_limit = false;  // those beyond the limit were not checked, so do not pass the body on
   bool report_delivery_error = false;
   bool include_original = false;
+  std::uint8_t trailer_bytes = 0;  // of the last field, if that is `epoch` or `stamp`
 };
+
+inline constexpr std::uint32_t kEpochTag = 1000 << 3 | 5;
+inline constexpr std::uint32_t kStampTag = 1001 << 3 | 2;
 
 namespace detail {
 
@@ -109,8 +113,8 @@ class EnvelopeParser {
 // The last value of one varint field of any message. False when the field is absent or the message is not valid.
 bool read_number_field(std::string_view message, std::uint32_t number, std::uint64_t& value);
 
-// Writes the fields in libprotobuf's order, leaving out zeros and empty views, but never `type`. `has_confirm` and
-// `has_override_rules` are not written.
+// Writes the fields in libprotobuf's order, leaving out zeros and empty views, but never `type`. `has_confirm`,
+// `has_override_rules` and the trailer are not written.
 std::size_t envelope_bytes(const Envelope& envelope);
 char* write_envelope(char* at, const Envelope& envelope);
 

@@ -88,6 +88,7 @@ BaseThreadedMultiplexerServer::BaseThreadedMultiplexerServer(const MultiplexerAd
   instance_id_ = client_.instance_id();
   set_drain_routing(options.drain_routing);
   client_.confirm_after_on_message(false);
+  driver_of(client_).look()->replies().follow_handlers();
   client_.set_view_handler([this](const MessageView& message) { take(message); });
   client_.set_search_policy([this] { return answers_search(); });
 }
@@ -164,9 +165,11 @@ void BaseThreadedMultiplexerServer::work() {
     const std::uint64_t number = pool.running.emplace_back(pool.front_number());
     pool.queued_bytes -= pool.queue.front().bytes;
     RequestPtr request = pool.queue.take().request;
+    // Under the mutex, so that a query's attempts are judged in the order that they came.
+    const bool admitted = driver_of(client_).admits(request->view());
     lock.unlock();
     try {
-      run_handler(request);
+      admitted ? run_handler(request) : request->no_response();
     } catch (...) {
       failure = std::current_exception();
       working = false;

@@ -61,7 +61,7 @@ std::uint64_t BasicClient::send_view(const MessageView& message, float timeout, 
   core::Sending sending{.timeout = core::timeout_of(timeout),
                         .lane = core::lane_of(lane),
                         .preferred = message.connection,
-                        .may_batch = message.connection == nullptr && lane == nullptr};
+                        .may_batch = message.connection == nullptr};
   driver_->send(draft, sending, nullptr);
   return draft.fields().id;
 }
@@ -142,6 +142,10 @@ void BasicClient::set_refusal_observer(RefusalObserver observer) {
 
 void BasicClient::set_connection_observer(ConnectionObserver observer) {
   driver_->set_observer(&detail::Observers::connection, std::move(observer));
+}
+
+void BasicClient::set_silence_observer(SilenceObserver observer) {
+  driver_->set_observer(&detail::Observers::silence, std::move(observer));
 }
 
 std::uint64_t BasicClient::dropped() const { return driver_->look()->ledger().dropped(); }

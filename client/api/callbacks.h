@@ -70,6 +70,7 @@ struct Observers {
   std::shared_ptr<BasicClient::LossObserver> loss;
   std::shared_ptr<BasicClient::RefusalObserver> refusal;
   std::shared_ptr<BasicClient::ConnectionObserver> connection;
+  std::shared_ptr<BasicClient::SilenceObserver> silence;
 };
 
 template <typename Function>

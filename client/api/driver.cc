@@ -38,6 +38,7 @@ void QueryEnd::take(Driver& driver, core::Notice& notice) {
         "a query's `received`", [call = received, backend = notice.message.sender] { (*call)(backend); }, true);
   }
   outcome = notice.kind;
+  attempts = static_cast<unsigned int>(notice.count);
   reply = notice.message;
   block = std::move(notice.block);
 }
@@ -45,18 +46,18 @@ void QueryEnd::take(Driver& driver, core::Notice& notice) {
 ThreadedClient::Result QueryEnd::result() const {
   switch (outcome.value_or(Event::SHUT_DOWN)) {
     case Event::REPLIED: {
-      ThreadedClient::Result replied{ThreadedClient::REPLIED};
+      ThreadedClient::Result replied{ThreadedClient::REPLIED, {}, attempts};
       fill_incoming(replied.reply, reply);
       return replied;
     }
     case Event::TIMED_OUT:
-      return {ThreadedClient::TIMED_OUT};
+      return {ThreadedClient::TIMED_OUT, {}, attempts};
     case Event::FAILED:
-      return {ThreadedClient::FAILED};
+      return {ThreadedClient::FAILED, {}, attempts};
     case Event::NOT_CONNECTED:
-      return {ThreadedClient::NOT_CONNECTED};
+      return {ThreadedClient::NOT_CONNECTED, {}, attempts};
     default:
-      return {ThreadedClient::SHUT_DOWN};
+      return {ThreadedClient::SHUT_DOWN, {}, attempts};
   }
 }
 
@@ -157,17 +158,16 @@ void Driver::take(core::Notice& notice) {
   if (notice.kind == Event::LOG) {
     lines_due_.push(Line{notice.level, notice.topic, std::move(notice.text), notice.count});
   } else if (notice.kind == Event::LOST && observers_.loss != nullptr) {
-    LossNotice loss;
-    loss.set_multiplexer_id(notice.connection.multiplexer_id());
-    loss.set_dropped(notice.count);
-    loss.set_total(notice.total);
-    defer("the loss observer", [call = observers_.loss, loss] { (*call)(loss); });
+    defer("the loss observer", [call = observers_.loss, loss = notice.loss] { (*call)(*loss); });
   } else if (notice.kind == Event::REFUSED && observers_.refusal != nullptr) {
     defer("the refusal observer", [call = observers_.refusal, reason = notice.text] { (*call)(reason); });
   } else if ((notice.kind == Event::CONNECTED || notice.kind == Event::DISCONNECTED) &&
              observers_.connection != nullptr) {
     defer("the connection observer", [call = observers_.connection, connection = notice.connection,
                                       up = notice.kind == Event::CONNECTED] { (*call)(connection, up); });
+  } else if ((notice.kind == Event::SILENT || notice.kind == Event::SPEAKING) && observers_.silence != nullptr) {
+    defer("the silence observer", [call = observers_.silence, connection = notice.connection,
+                                   silent = notice.kind == Event::SILENT] { (*call)(connection, silent); });
   }
   if (notice.token == 0) return;
   (notice.kind == Event::RECEIVED ? followers_[notice.token] : unfollow(notice.token))->take(*this, notice);

@@ -55,6 +55,7 @@ struct QueryEnd : Follower {
 
   std::shared_ptr<ReceivedCallback> received;
   std::optional<Event::Kind> outcome;
+  unsigned int attempts = 0;
   MessageView reply;
   core::InputBlockPtr block;
 };
@@ -105,6 +106,11 @@ class Driver : public std::enable_shared_from_this<Driver> {
   // As Core::send_bare().
   virtual std::uint64_t send_bare(const core::BareEvent& event) = 0;
   virtual void confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome);
+  // Whether a handler may start on it. Takes the lock only for a request that is late or may be a repeat.
+  bool admits(const MessageView& message) {
+    return message.query_id == 0 || !core_.replies().may_refuse(message, clock_.now()) ||
+           Locked(*this, Pace::kShared)->replies().admit(message);
+  }
   // Answers a PING, and a search if `policy` says yes. False for any other message.
   bool answer_probe(const MessageView& message, const std::function<bool()>* policy);
   template <typename Function>

@@ -137,6 +137,8 @@ void ThreadedDriver::deliver(const MessageView& message, const Handlers& handler
   }
   if (abandoned_) return discard(message, "the client was destroyed");
   if (handlers.views == nullptr && handlers.sink == nullptr) return discard(message, "there is no sink");
+  // A threaded server asks later, when a worker is free.
+  if (message.query_id != 0 && !core_.replies().follows_handlers() && !admits(message)) return;
 
   unconfirmed_in_sink_ = message.confirmation != 0 && confirms_after_sink_ ? &message : nullptr;
   const bool returned = call_guarded(lines_, "the message sink", [&] {

@@ -70,7 +70,7 @@ struct Polled {
                        .preferred = message.connection,
                        .token = options.token,
                        .all = options.all};
-    made.may_batch = made.lane == nullptr && made.preferred == nullptr && !made.all;
+    made.may_batch = made.preferred == nullptr && !made.all;
     core.check_own(made.lane, made.preferred);
     return made;
   }
@@ -132,7 +132,8 @@ void Polled::fill_from_notice(Event& event) {
            .token = notice.token,
            .count = notice.count,
            .text = notice.text,
-           .message = notice.message};
+           .message = notice.message,
+           .loss = notice.loss.get()};
   if (Access::state(notice.connection) != nullptr) event.message.connection = &notice.connection;
 }
 
@@ -150,6 +151,7 @@ std::size_t Polled::fill(Event* events, std::size_t capacity) {
       gives_messages() ? core.backlog().front() : std::span<const MessageView>();
   // A program that is behind may be waiting for what a notice brings.
   const bool in_order = !messages.empty() && !core.flow().behind();
+  bool gives_request = false;
   while (count < capacity) {
     std::size_t end = messages.size();
     if (notices_given.size() < most_notices) {
@@ -164,6 +166,12 @@ std::size_t Polled::fill(Event* events, std::size_t capacity) {
     for (; messages_given < end && count < capacity; ++messages_given) {
       const MessageView& message = messages[messages_given];
       if (message.type <= mx::proto::message_type::kRequestReceived && takes_as_probe(message)) continue;
+      if (message.query_id != 0 && core.replies().may_refuse(message, core.now())) [[unlikely]] {
+        // It may be the repeat of a request that this poll returns, and that the program has yet to answer.
+        if (gives_request) return count;
+        if (!core.replies().admit(message)) continue;
+      }
+      gives_request = gives_request || message.query_id != 0;
       Event& event = events[count++];
       event.kind = Event::MESSAGE;
       event.token = 0;
@@ -319,7 +327,8 @@ void PolledClient::query(const MessageView& request, const SendOptions& options)
   core::Core& core = state_->enter_open();
   if (options.all) throw std::invalid_argument("a query goes through one broker, and not through all");
   const core::Sending sending = state_->sending_for(request, options);
-  core.query(core::Draft(request), {sending.timeout, sending.lane, sending.preferred, sending.token});
+  core.query(core::Draft(request),
+             {sending.timeout, sending.lane, sending.preferred, sending.token, options.at_most_once});
 }
 
 void PolledClient::write() { state_->enter().write(); }

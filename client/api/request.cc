@@ -7,13 +7,19 @@
 namespace multiplexer::backend {
 
 Request::Request(std::shared_ptr<detail::Driver> driver, const MessageView& message, Count under_way)
-    : driver_(std::move(driver)), under_way_(std::move(under_way)), connection_(*message.connection) {
+    : driver_(std::move(driver)),
+      under_way_(std::move(under_way)),
+      connection_(*message.connection),
+      query_id_(message.query_id),
+      deadline_(message.deadline),
+      owes_reply_(query_id_ != 0) {
   detail::fill_message(message_, message);
   ++*under_way_;
 }
 
 Request::~Request() {
   if (driver_->orphaned()) return;
+  if (owes_reply_) driver_->look()->replies().let_go(view());
   if (!answered_) detail::note_unanswered(driver_->lines(), message_.id(), message_.type());
   if (owes_confirmation_ && message_.confirmation() != 0) {
     driver_->confirm(message_.sender(), message_.confirmation(), outcome_);
@@ -34,14 +40,18 @@ MessageView Request::view() const {
           .id = message_.id(),
           .sender = message_.sender(),
           .connection = &connection_,
-          .confirmation = message_.confirmation()};
+          .confirmation = message_.confirmation(),
+          .query_id = query_id_,
+          .deadline = deadline_};
 }
 
 void Request::reply(std::string_view payload, std::uint32_t type) {
   core::Draft draft(core::answer_to(view(), payload, type));
   core::Sending sending{.preferred = &connection_};
   driver_->send(draft, sending, nullptr);
-  if (type != mx::proto::message_type::kRequestReceived) mark_answered();
+  if (type == mx::proto::message_type::kRequestReceived) return;
+  if (type > mx::proto::message_type::kLastReserved) owes_reply_ = false;
+  mark_answered();
 }
 
 void Request::reply(MultiplexerMessage message) {

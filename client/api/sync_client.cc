@@ -23,7 +23,7 @@ Draft draft_of(const Client::RawMessagePtr& message) {
 ScheduledMessageTracker queue_one(SyncDriver& driver, Draft draft, float timeout, const LanePtr& lane,
                                   SendCallback done) {
   return ScheduledMessageTracker(driver.queue(
-      draft, {.timeout = duration_of(timeout), .lane = lane_of(lane), .may_batch = lane == nullptr}, std::move(done)));
+      draft, {.timeout = duration_of(timeout), .lane = lane_of(lane), .may_batch = true}, std::move(done)));
 }
 
 ScheduledMessageTracker queue_copies(SyncDriver& driver, Draft draft, float timeout, SendCallback done) {
@@ -112,6 +112,13 @@ IncomingMessage Client::query(const MultiplexerMessage& request, const Connectio
                               ReceivedCallback received) {
   return driver()->query(Draft(request), {duration_of(timeout), nullptr, &connection}, std::move(received));
 }
+
+IncomingMessage Client::query_at_most_once(const MultiplexerMessage& request, float timeout, LanePtr lane) {
+  return driver()->query(Draft(request), {.timeout = duration_of(timeout), .lane = lane_of(lane), .at_most_once = true},
+                         nullptr);
+}
+
+unsigned int Client::last_query_attempts() const { return driver()->last_query_attempts(); }
 
 ScheduledMessageTracker Client::queue(const MultiplexerMessage& message, float timeout, LanePtr lane,
                                       SendCallback done) {

@@ -302,6 +302,7 @@ bool SyncDriver::flush_all(float timeout) {
 IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, ReceivedCallback received) {
   begin_call();
   check_may_read("a query");
+  last_query_attempts_ = 0;
   core_.check_own(asking.lane, asking.preferred);
   std::string copy;
   if (turn_if_stale(kFreshForSending)) {
@@ -328,6 +329,7 @@ IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, Rec
     throw;
   }
   if (!end.outcome) give_up(Event::NOT_CONNECTED);
+  last_query_attempts_ = end.attempts;
   return end.result().check();
 }
 
@@ -340,6 +342,7 @@ std::optional<Arrival> SyncDriver::receive(float timeout, bool end_on_acknowledg
   bool was_holding = core_.held_for_a_connection() != 0;
   bool ended = false;
   const auto done = [&] {
+    core_.skip_spent_requests();
     const bool stopped_holding = std::exchange(was_holding, core_.held_for_a_connection() != 0) && !was_holding;
     if (run_acknowledged() || stopped_holding) ended = end_on_acknowledgement;
     return ended || !unread.empty() || (deadline == kNever && core_.brokers().none_given());
@@ -349,12 +352,18 @@ std::optional<Arrival> SyncDriver::receive(float timeout, bool end_on_acknowledg
   if (!done() && !run_until(deadline, done)) return std::nullopt;
   if (ended) return std::nullopt;
   if (unread.empty()) throw NotConnected();
-  return take_unread();
+  return take_front();
 }
 
 std::optional<Arrival> SyncDriver::take_unread() {
+  core_.skip_spent_requests();
+  if (!core_.backlog().empty()) return take_front();
+  leave(Pace::kNow);
+  return std::nullopt;
+}
+
+Arrival SyncDriver::take_front() {
   const core::Backlog& unread = core_.backlog();
-  if (unread.empty()) return std::nullopt;
   Arrival arrival{unread.front().front(), unread.block_of_first()};
   core_.consume(1);
   announce();

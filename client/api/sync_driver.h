@@ -53,7 +53,10 @@ class SyncDriver final : public Driver {
 
   void note_acknowledged(BasicClient::AcknowledgedCallback acknowledged) override;
 
+  unsigned int last_query_attempts() const { return last_query_attempts_; }
+
  private:
+  Arrival take_front();
   // A draft, once the calls before its send are over. It moves to `copy` if callbacks run, since they may change the
   // original.
   struct Prepared {
@@ -90,6 +93,7 @@ class SyncDriver final : public Driver {
   core::Time turned_at_;
   unsigned bursts_ = 0;
   unsigned callbacks_running_ = 0;
+  unsigned last_query_attempts_ = 0;
   unsigned queries_ = 0;
   bool any_acknowledged_ = false;
   std::vector<BasicClient::AcknowledgedCallback> acknowledged_;  // for the next receive

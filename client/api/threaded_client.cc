@@ -18,8 +18,7 @@ void send_as(ThreadedDriver& driver, Draft draft, Sending sending, SendCallback 
 
 void send_through(ThreadedDriver& driver, const Draft& draft, const LanePtr& lane, float timeout, SendCallback done) {
   if (lane != nullptr) detail::check_lane_open(*lane);
-  send_as(driver, draft, {.timeout = duration_of(timeout), .lane = lane_of(lane), .may_batch = lane == nullptr},
-          std::move(done));
+  send_as(driver, draft, {.timeout = duration_of(timeout), .lane = lane_of(lane), .may_batch = true}, std::move(done));
 }
 
 void send_copies(ThreadedDriver& driver, const Draft& draft, float timeout, SendCallback done) {
@@ -103,6 +102,18 @@ void ThreadedClient::query(const MultiplexerMessage& request, const ConnectionWr
                            float timeout, ReceivedCallback received) {
   driver().query(Draft(request), {duration_of(timeout), nullptr, &connection}, std::move(received),
                  std::move(callback));
+}
+
+ThreadedClient::Result ThreadedClient::query_at_most_once(const MultiplexerMessage& request, float timeout,
+                                                          LanePtr lane) {
+  return driver().query_and_wait(
+      Draft(request), {.timeout = duration_of(timeout), .lane = lane_of(lane), .at_most_once = true}, nullptr);
+}
+
+void ThreadedClient::query_at_most_once(const MultiplexerMessage& request, Callback callback, float timeout,
+                                        LanePtr lane) {
+  driver().query(Draft(request), {.timeout = duration_of(timeout), .lane = lane_of(lane), .at_most_once = true},
+                 nullptr, std::move(callback));
 }
 
 void ThreadedClient::send(const MultiplexerMessage& message) {

@@ -30,6 +30,7 @@ struct Batch {
   std::uint32_t type = 0;
   bool has_key = false;
   std::string key;
+  LanePtr lane;
   Delivery delivery;
   Time deadline;
   std::size_t records = 0;
@@ -55,6 +56,7 @@ class SpareBatches {
   }
 
   void give(std::unique_ptr<Batch> batch) {
+    batch->lane.reset();
     if (kept_bytes_ + batch->capacity > kMostKeptBytes) return;
     kept_bytes_ += sizeof(Batch) + batch->capacity;
     batch->records = batch->size = 0;

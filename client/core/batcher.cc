@@ -9,6 +9,9 @@
 namespace multiplexer::core {
 namespace {
 
+// The most that the address or the rule of a repeat adds.
+constexpr std::size_t kRepeatBytes = 24;
+
 void make_room(Batch& batch, std::size_t bytes) {
   batch.capacity = std::max(bytes, 2 * batch.capacity);
   std::unique_ptr<char[]> larger(new char[batch.capacity]);
@@ -58,13 +61,34 @@ const Delivery* Batcher::find_setting(const mx::proto::Envelope& message) {
   return found_->whole ? &*found_->whole : nullptr;
 }
 
-inline Batch& Batcher::open(const mx::proto::Envelope& message, const Delivery& delivery) {
+inline Batch& Batcher::open(const mx::proto::Envelope& message, const Delivery& delivery, const LanePtr* lane) {
+  if (lane != nullptr) return open_on_lane(message, delivery, *lane);
   if (!message.has_key) {
-    if (found_->open_without_key != nullptr) return *found_->open_without_key;
-  } else if (const auto found = found_->open_by_key.find(message.key); found != found_->open_by_key.end()) {
-    return *found->second;
+    if (found_->open_without_key == nullptr) found_->open_without_key = &open_another(message, delivery);
+    return *found_->open_without_key;
   }
-  return open_another(message, delivery);
+  if (const auto found = found_->open_by_key.find(message.key); found != found_->open_by_key.end())
+    return *found->second;
+  // A key keeps its order across types, so it has one open batch at most.
+  for (auto& [type, setting] : settings_) {
+    if (&setting == found_) continue;
+    if (const auto other = setting.open_by_key.find(message.key); other != setting.open_by_key.end())
+      seal(*other->second);
+  }
+  Batch& batch = open_another(message, delivery);
+  return *(found_->open_by_key[batch.key] = &batch);
+}
+
+// So has a lane, which keeps the order of all that is on it.
+Batch& Batcher::open_on_lane(const mx::proto::Envelope& message, const Delivery& delivery, const LanePtr& lane) {
+  if (const auto found = open_by_lane_.find(lane.get()); found != open_by_lane_.end()) {
+    Batch& batch = *found->second;
+    if (batch.type == message.type && batch.has_key == message.has_key && batch.key == message.key) return batch;
+    seal(batch);
+  }
+  Batch& batch = open_another(message, delivery);
+  batch.lane = lane;
+  return *(open_by_lane_[lane.get()] = &batch);
 }
 
 Batch& Batcher::open_another(const mx::proto::Envelope& message, const Delivery& delivery) {
@@ -76,7 +100,6 @@ Batch& Batcher::open_another(const mx::proto::Envelope& message, const Delivery&
   batch.key = message.key;
   batch.delivery = delivery;
   batch.deadline = after(now, duration_of(delivery.timeout));
-  (message.has_key ? found_->open_by_key[batch.key] : found_->open_without_key) = &batch;
   const bool delayed = delivery.batch && delivery.max_delay > 0;
   seal_times_.set(batch, delayed ? after(now, duration_of(delivery.max_delay)) : batch.deadline);
   context_.due_by(seal_times_.earliest());
@@ -87,16 +110,16 @@ Batch& Batcher::open_another(const mx::proto::Envelope& message, const Delivery&
   return batch;
 }
 
-char* Batcher::claim(const Draft& draft, const Delivery& delivery) {
+char* Batcher::claim(const Draft& draft, const Delivery& delivery, const LanePtr* lane) {
   claimed_bytes_ = mx::proto::bytes_field_bytes(kRecordField, draft.size());
   const std::size_t envelope_bytes = kEnvelopeBytes + draft.fields().key.size();
-  if (delivery.confirm) check_message_size(envelope_bytes + claimed_bytes_);
+  if (delivery.confirm) check_message_size(envelope_bytes + kRepeatBytes + claimed_bytes_);
   if (!delivery.batch) seal_all();
 
-  claimed_ = &open(draft.fields(), delivery);
+  claimed_ = &open(draft.fields(), delivery, lane);
   if (claimed_->size != 0 && envelope_bytes + claimed_->size + claimed_bytes_ > delivery.max_bytes) {
     seal(*claimed_);
-    claimed_ = &open(draft.fields(), delivery);
+    claimed_ = &open(draft.fields(), delivery, lane);
   }
   Batch& batch = *claimed_;
   if (batch.size + claimed_bytes_ > batch.capacity) make_room(batch, batch.size + claimed_bytes_);
@@ -110,7 +133,9 @@ void Batcher::seal(Batch& open) {
   eager_.erase(batch->order);
   seal_times_.set(*batch, kNever);
   TypeSetting& setting = settings_.at(batch->type);
-  if (batch->has_key) {
+  if (batch->lane != nullptr) {
+    open_by_lane_.erase(batch->lane.get());
+  } else if (batch->has_key) {
     setting.open_by_key.erase(batch->key);
   } else {
     setting.open_without_key = nullptr;
@@ -127,13 +152,14 @@ void Batcher::seal(Batch& open) {
 }
 
 void Batcher::send(const Batch& batch) {
-  Sending sending{.timeout = time_left(context_.now, batch.deadline), .patient = batch.patient()};
+  Sending sending{
+      .timeout = time_left(context_.now, batch.deadline), .lane = lane_of(batch.lane), .patient = batch.patient()};
   const std::string_view fields = batch.fields();
   if (batch.records == 1) {
     std::string_view alone;
     mx::proto::detail::read_bytes(fields.data() + 1, fields.data() + fields.size(), alone);
     sending.token = batch.token_of(0);
-    alone.copy(outbox_.claim(alone.size(), sending), alone.size());
+    alone.copy(outbox_.claim(alone.size(), sending, batch.envelope(0, 0, {})), alone.size());
     return outbox_.commit(alone.size(), sending);
   }
   TicketPtr ticket;

@@ -27,7 +27,7 @@ class Batcher {
   }
 
   // For the message of the last setting_for(): returns where to write it. commit() adds it, if it is the next call.
-  char* claim(const Draft& draft, const Delivery& delivery);
+  char* claim(const Draft& draft, const Delivery& delivery, const LanePtr* lane);
   void commit(Token token);
 
   // Adds an event if it belongs in the batch that got the last one, and fits. `write_body` has `slack` bytes to spare.
@@ -35,7 +35,7 @@ class Batcher {
   [[gnu::always_inline]] bool append(const BareEvent& event, std::size_t body_bytes, std::size_t slack,
                                      WriteBody write_body) {
     Batch* const batch = claimed_;
-    if (batch == nullptr || batch->type != event.type || !batch->delivery.batch ||
+    if (batch == nullptr || batch->type != event.type || !batch->delivery.batch || batch->lane != nullptr ||
         batch->has_key != (event.key != nullptr) || (batch->has_key && batch->key != *event.key)) {
       return false;
     }
@@ -80,7 +80,8 @@ class Batcher {
   };
 
   const Delivery* find_setting(const mx::proto::Envelope& message);
-  Batch& open(const mx::proto::Envelope& message, const Delivery& delivery);
+  Batch& open(const mx::proto::Envelope& message, const Delivery& delivery, const LanePtr* lane);
+  Batch& open_on_lane(const mx::proto::Envelope& message, const Delivery& delivery, const LanePtr& lane);
   Batch& open_another(const mx::proto::Envelope& message, const Delivery& delivery);
   void seal(Batch& open);
   void send(const Batch& batch);
@@ -96,6 +97,7 @@ class Batcher {
   std::size_t claimed_bytes_ = 0;
   std::pmr::map<std::uint64_t, std::unique_ptr<Batch>> open_{&context_.memory};  // in the order opened
   std::pmr::map<std::uint64_t, Batch*> eager_{&context_.memory};
+  std::pmr::map<const Lane*, Batch*> open_by_lane_{&context_.memory};
   Deadlines<Batch> seal_times_;
   std::uint64_t opened_ = 0;
   std::size_t open_records_ = 0;

@@ -15,14 +15,17 @@ constexpr milliseconds kHealthyConnection(1000);
 // Every client that hears a leaving notice reconnects to the brokers it lacks. This is the time they get for it.
 constexpr milliseconds kLeavingGrace(500);
 constexpr milliseconds kShortestRest(250);
+constexpr Duration kTwoHeartbeats = 2 * duration_of(HEARTBEAT_SECONDS);
 
 // The best comes first.
-enum class Rank { kSettled, kLeaving, kRejoined, kSuspect, kUnused };
+enum class Rank { kSettled, kLeaving, kRejoined, kSuspect, kSilent, kUnused };
 
 Rank rank_of(const Connection& connection, Time now) {
   const Connection::Health& health = connection.health;
   if (connection.phase() != Connection::Phase::kLive || now < health.unused_until) return Rank::kUnused;
-  if (health.leaving) return now < health.grace_until ? Rank::kLeaving : Rank::kUnused;
+  if (health.leaving && now >= health.grace_until) return Rank::kUnused;
+  if (health.silent) return Rank::kSilent;
+  if (health.leaving) return Rank::kLeaving;
   if (health.suspect) return Rank::kSuspect;
   return now < health.settled_at ? Rank::kRejoined : Rank::kSettled;
 }
@@ -62,7 +65,21 @@ void Brokers::check_time() {
   }
   if (rank_at_ <= context_.now) rank();
   context_.due_by(rank_at_);
-  for (Connection& connection : connections_) connection.check_time();
+  for (Connection& connection : connections_) {
+    connection.check_time();
+    if (connection.live() && connection.silent() != connection.health.silent) note_silence(connection);
+  }
+}
+
+void Brokers::note_silence(Connection& connection) {
+  if (!connection.live()) return;
+  const bool silent = connection.health.silent = connection.silent();
+  // Some of its consumers may have given it up meanwhile.
+  if (!silent) connection.health.settled_at = after(context_.now, duration_of(context_.options.rejoin_delay));
+  context_.log(silent ? LogLevel::kWarning : LogLevel::kInfo,
+               connection.name() + (silent ? " has gone silent" : " speaks again"));
+  context_.tell(silent ? Event::SILENT : Event::SPEAKING).connection = connection.wrapper();
+  rank();
 }
 
 std::string Brokers::error(const HostAndPort& target) const {
@@ -86,8 +103,9 @@ void Brokers::connection_up(Connection& connection) {
   const Time now = context_.now;
   const Duration rejoin_delay = duration_of(context_.options.rejoin_delay);
   health.welcomed_at = now;
-  if (!health.first) health.settled_at = after(now, rejoin_delay);
-  if (const Time left_at = std::exchange(broker.left_at, kNever); left_at != kNever) {
+  broker.was_live = true;
+  if (!health.first && !health.is_alone) health.settled_at = after(now, rejoin_delay);
+  if (const Time left_at = std::exchange(broker.left_at, kNever); left_at != kNever && !health.is_alone) {
     // Its other clients lost it when we did, and back off as we do: their next attempts come within this time.
     health.unused_until = now + std::min(rejoin_delay, (now - left_at) * 3 / 2 + kShortestRest);
     if (now < last_grace_until_) health.unused_until = std::min(health.unused_until, last_grace_until_);
@@ -120,7 +138,7 @@ void Brokers::connection_down(Connection& connection, const std::string& why) {
 
 void Brokers::rank() {
   const Time now = context_.now;
-  Rank best = Rank::kSuspect;
+  Rank best = Rank::kSilent;
   for (const Connection& connection : connections_) best = std::min(best, rank_of(connection, now));
 
   chosen_.clear();
@@ -128,6 +146,12 @@ void Brokers::rank() {
   for (Connection& connection : connections_) {
     if (connection.phase() != Connection::Phase::kLive) continue;
     Connection::Health& health = connection.health;
+    // A short timeout makes a broker suspect by chance, and moving its keys would cost events.
+    const bool seems_frozen = health.silent || (health.suspect && !connection.clock().known() &&
+                                                now - connection.heard_at() > kTwoHeartbeats);
+    health.avoided =
+        seems_frozen && rank_of(connection, now) > best &&
+        std::ranges::any_of(connections_, [&](const Connection& one) { return rank_of(one, now) == best; });
     if (rank_of(connection, now) == best) {
       chosen_.push_back(&connection);
     } else if (health.leaving) {
@@ -137,7 +161,6 @@ void Brokers::rank() {
       if (change > now) rank_at_ = std::min(rank_at_, change);
     }
   }
-  only_ = chosen_.size() == 1 ? chosen_.front() : nullptr;
   context_.due_by(rank_at_);
   context_.changed = new_choice_ = true;
 }
@@ -155,6 +178,13 @@ bool Brokers::is_chosen(const Connection& connection) const {
 
 bool Brokers::any_takes_new_traffic() const {
   return std::any_of(connections_.begin(), connections_.end(), takes_new_traffic);
+}
+
+bool Brokers::returns_alone(const Connection& connection) {
+  const Broker* const broker = broker_of(connection);
+  return broker != nullptr && broker->was_live && std::ranges::none_of(connections_, [](const Connection& other) {
+           return other.live() && !other.health.leaving && !other.health.silent;
+         });
 }
 
 Connection* Brokers::next() {
@@ -179,7 +209,7 @@ std::size_t Brokers::live_count() const {
 }
 
 void Brokers::set_suspect(Connection& connection, bool suspect) {
-  if (std::exchange(connection.health.suspect, suspect) != suspect) rank();
+  if (std::exchange(connection.health.suspect, suspect) || suspect) rank();
 }
 
 void Brokers::use_all_by(Time time) {
@@ -191,7 +221,9 @@ void Brokers::use_all_by(Time time) {
 
 void Brokers::take_leaving_notice(Connection& connection, std::string_view payload) {
   LeavingNotice notice;
-  if (!parse_payload(payload, notice) || std::exchange(connection.health.leaving, true)) return;
+  if (!parse_payload(payload, notice)) return;
+  connection.health.finished = connection.health.leaving;
+  if (std::exchange(connection.health.leaving, true)) return;
   context_.log(LogLevel::kInfo, connection.name() + " is leaving");
   if (brokers_.size() == 1) return rank();
 

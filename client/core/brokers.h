@@ -1,6 +1,7 @@
 // The brokers that a client was given: their connections and reconnects, and which of them take new traffic.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <map>
 #include <string>
@@ -24,6 +25,7 @@ class Brokers {
 
   // Whether no connection can ever come up without another connect().
   bool none_given() const { return brokers_.empty(); }
+  bool several_given() const { return brokers_.size() > 1; }
   bool all_closed() const { return connections_.empty(); }
   std::size_t live_count() const;
   const std::list<Connection>& connections() const { return connections_; }
@@ -37,14 +39,12 @@ class Brokers {
   bool is_chosen(const Connection& connection) const;
   // Whether a message that is tied to `connection`, by a lane or as a copy, may still go there.
   static bool takes_new_traffic(const Connection& connection) {
-    return connection.live() && (!connection.health.leaving || connection.health.grace_until != Time());
+    const Connection::Health& health = connection.health;
+    return connection.live() && !health.avoided && (!health.leaving || health.grace_until != Time());
   }
   bool any_takes_new_traffic() const;
-  // The one whose turn is next, or null; pass_turn() takes it.
-  Connection* in_turn() const { return only_ != nullptr || chosen_.empty() ? only_ : chosen_[next_turn()]; }
-  void pass_turn() {
-    if (only_ == nullptr) turn_ = next_turn();
-  }
+  // Whether it is to a broker that this client has had before, and there is no other to send through.
+  bool returns_alone(const Connection& connection);
   // The next chosen connection in turn that has room, or null.
   Connection* next_with_room() {
     for (std::size_t tried = 0; tried < chosen_.size(); ++tried) {
@@ -55,12 +55,22 @@ class Brokers {
   }
   // The same, or else a chosen one that is full.
   Connection* next();
+  // The chosen connection that follows one, for a message that has had no luck there; null unless that is chosen too.
+  const ConnectionWrapper* one_after(const ConnectionWrapper& tried) const {
+    const auto found = std::ranges::find(chosen_, Access::live(tried));
+    if (found == chosen_.end()) return nullptr;
+    return &(found + 1 != chosen_.end() ? found[1] : chosen_.front())->wrapper();
+  }
   // For a message that cannot wait: a live connection with room, chosen or not.
   Connection* any_with_room();
   bool any_idle() const;
 
   // Each of these may change the choice, and then take_new_choice() is true once.
   void set_suspect(Connection& connection, bool suspect);
+  void note_heard(Connection& connection) {
+    if (connection.health.suspect) set_suspect(connection, false);
+    if (connection.health.silent) note_silence(connection);
+  }
   void use_all_by(Time time);
   void take_leaving_notice(Connection& connection, std::string_view payload);
   void connection_up(Connection& connection);
@@ -77,6 +87,7 @@ class Brokers {
     Time retry_at = kNever;
     Duration back_off{};
     bool tried = false;
+    bool was_live = false;
     Time left_at = kNever;  // when it went after a leaving notice
     std::string error;
   };
@@ -85,7 +96,7 @@ class Brokers {
   void schedule_retry(Broker& broker);
   Broker* broker_of(const Connection& connection);
   void rank();
-  std::size_t next_turn() const { return turn_ + 1 < chosen_.size() ? turn_ + 1 : 0; }
+  void note_silence(Connection& connection);
 
   Context& context_;
   Network& network_;
@@ -93,7 +104,6 @@ class Brokers {
   std::list<Connection> connections_;
   std::map<HostAndPort, Broker> brokers_;  // by canonical()
   std::vector<Connection*> chosen_;        // the live connections of the best rank
-  Connection* only_ = nullptr;             // when they are one
   std::size_t turn_ = 0;
   LinkId last_link_ = 0;
   Time rank_at_ = kNever;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "client/core/draft.h"
+#include "client/core/trailer.h"
 #include "lib/fork.h"
 #include "multiplexer/endpoint.h"
 #include "proto/reserved.h"
@@ -18,6 +19,13 @@ constexpr std::size_t kRunsBetweenChecks = 128;
 // A close waits this long for a sign of life: more than the time between a broker's heartbeats.
 constexpr Duration kClosingSilence = std::chrono::seconds(4);
 constexpr Duration kClosingCheck = std::chrono::milliseconds(250);
+// A quiet broker is asked, then doubted, then taken for silent. Each wait begins when the last was seen to end, so a
+// client that did not run itself blames nobody. The first is longer than the time between two signs of life.
+constexpr std::array<Duration, 3> kQuietWaits = {std::chrono::milliseconds(350), std::chrono::milliseconds(400),
+                                                 std::chrono::milliseconds(100)};
+constexpr Duration kClockPeriod = std::chrono::seconds(3);
+// A link that has answered kWait may have kept this much of what it did not take, as TLS does with a record.
+constexpr std::size_t kMostBegunBytes = 16 * 1024;
 
 }  // namespace
 
@@ -26,6 +34,7 @@ Connection::Connection(Context& context, Network& network, OutputBlocks& blocks,
   state_->client_id = context.instance_id;
   state_->fork_generation = mx::fork_generation();
   state_->target = std::move(target);
+  name_hash_ = mx::proto::xxh3(name());
   if (const auto address = SocketAddress::parse(state_->target)) addresses_.push_back(state_->address = *address);
   wrapper_ = Access::wrap(state_, !addresses_.empty());
   resolved_wrapper_ = Access::wrap(state_, true);
@@ -88,7 +97,7 @@ bool Connection::establish() {
   if (status != Transfer::kDone) return false;
   phase_ = Phase::kGreeting;
   readable_ = true;  // a handshake may have read ahead
-  heard_at_ = checked_at_ = wrote_at_ = context_.now;
+  heard_at_ = checked_at_ = wrote_at_ = asked_at_ = context_.now;
   silent_for_ = {};
   if (next_address_ == addresses_.size()) attempt_deadline_ = kNever;  // with no other to try, a slow welcome will do
   check_liveness();
@@ -99,6 +108,13 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   phase_ = Phase::kLive;
   attempt_deadline_ = kNever;
   offers_flow_control_ = welcome.offers_flow_control();
+  takes_markers_ = welcome.takes_markers();
+  names_recipients_ = welcome.names_recipients();
+  health.is_alone = health.is_alone && welcome.returns_alone();
+  if (welcome.has_clock_us()) {
+    clock_.add_reading(asked_at_, context_.read_clock(), welcome.clock_us());
+    context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());
+  }
   if (!SocketAddress::parse(state_->target)) state_->address = addresses_[next_address_ - 1];
   wrapper_ = resolved_wrapper_;
   state_->multiplexer_id = welcome.id();
@@ -128,13 +144,39 @@ bool Connection::read() {
   }
   if (transfer.bytes == 0) return false;
   heard_at_ = context_.now;
+  if (std::exchange(quiet_, Quiet::kHeard) != Quiet::kHeard)
+    context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());
   // mxd holds a sender back only for a consumer that is consuming, which may take its messages in rare, large gulps.
   if (blocked_ && offers_flow_control_) note_progress();
   input_.commit(transfer.bytes);
   return true;
 }
 
+void Connection::take_heartbeat(std::string_view payload) {
+  std::uint64_t asked_at = 0;
+  std::uint64_t clock_us = 0;
+  if (!clock_.known() || !mx::proto::read_number_field(payload, ClockProbe::kAskedAtFieldNumber, asked_at) ||
+      !mx::proto::read_number_field(payload, ClockProbe::kClockUsFieldNumber, clock_us)) {
+    return;
+  }
+  if (asked_at <= static_cast<std::uint64_t>(asked_at_.time_since_epoch().count()))
+    clock_.add_reading(Time(Duration(asked_at)), context_.read_clock(), clock_us);
+}
+
+void Connection::ask_for_clock() {
+  asked_at_ = context_.now;
+  std::array<char, 1 + mx::proto::kMaxVarintBytes> probe;
+  const char* const end = mx::proto::write_number_field(probe.data(), ClockProbe::kAskedAtFieldNumber,
+                                                        asked_at_.time_since_epoch().count());
+  push_control(mx::proto::message_type::kHeartbeat, {probe.data(), end});
+}
+
 void Connection::push(Run&& run) {
+  if (run.is_attempt) {
+    StampFields::address(const_cast<char*>(run.end), run.ticket->check, state_->multiplexer_id,
+                         clock_.to_broker(run.ticket->stage_deadline, context_.now));
+    mx::proto::seal_frame(const_cast<char*>(run.begin), run.size() - mx::proto::kHeaderBytes, context_.dialect);
+  }
   if (run.ticket != nullptr && run.ticket->state == Ticket::kPending) run.ticket->connection = wrapper_;
   queued_frames_ += run.frames;
   queued_bytes_ += run.size();
@@ -142,8 +184,8 @@ void Connection::push(Run&& run) {
   if (!blocked_) context_.has_output = true;
 }
 
-std::uint64_t Connection::push_control(std::uint32_t type, std::string_view payload) {
-  Draft draft(mx::proto::Envelope{.message = payload, .type = type});
+std::uint64_t Connection::push_control(const mx::proto::Envelope& message) {
+  Draft draft(message);
   draft.complete(context_.next_id(), context_.instance_id);
   char* const frame = arena.reserve(mx::proto::kHeaderBytes + draft.size());
   draft.write(frame + mx::proto::kHeaderBytes);
@@ -227,7 +269,46 @@ Fifo<Run> Connection::take_queue() {
   return std::move(queue_);
 }
 
+Fifo<Run> Connection::take_queue(const std::function<void(Run& run, bool whole)>& strand) {
+  const std::size_t written = front_bytes_written_;
+  std::size_t begun = written + (blocked_ ? kMostBegunBytes : 0);
+  Fifo<Run> rest = take_queue();
+  while (begun != 0 && !rest.empty()) {
+    // A frame more than lie whole in those bytes.
+    Run& front = rest.front();
+    std::size_t bytes = 0;
+    while (bytes < std::min(begun, front.size()))
+      bytes += mx::proto::kHeaderBytes + mx::proto::read_header(front.begin + bytes).body_bytes;
+    const bool whole = bytes == front.size();
+    Run run = whole ? rest.take() : front.take_whole_frames(bytes);
+    strand(run, whole);
+    run.is_attempt = run.open = false;
+    begun -= std::min(begun, bytes);
+    push(std::move(run));
+  }
+  queued_bytes_ -= front_bytes_written_ = written;
+  return rest;
+}
+
+void Connection::check_signs_of_life() {
+  const Time now = context_.now;
+  if (readable_) quiet_ = Quiet::kHeard;  // it has spoken, and this client is behind
+  const Time heard_until = (readable_ ? now : heard_at_) + kQuietWaits.front();
+  if (quiet_ == Quiet::kHeard && now < heard_until) {
+    quiet_check_at_ = heard_until;
+  } else {
+    quiet_ = static_cast<Quiet>(static_cast<int>(quiet_) + 1);
+    quiet_check_at_ = silent() ? kNever : now + kQuietWaits.at(static_cast<std::size_t>(quiet_));
+  }
+  // A passive peer is spoken to only when it has spoken.
+  if (!blocked_ && (quiet_ == Quiet::kAsked || now >= asked_at_ + kClockPeriod)) ask_for_clock();
+}
+
 void Connection::check_time() {
+  if (live()) {
+    if (context_.now >= quiet_check_at_) check_signs_of_life();
+    context_.due_by(quiet_check_at_);
+  }
   if (context_.now < timer_) return context_.due_by(timer_);
   timer_ = kNever;
   if (context_.now >= attempt_deadline_) return fail("it did not answer in time");

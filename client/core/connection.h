@@ -3,11 +3,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "client/core/broker_clock.h"
 #include "client/core/output.h"
 #include "proto/frame.h"
 
@@ -38,10 +40,16 @@ class Connection {
   const ConnectionWrapper& wrapper() const { return wrapper_; }
   ConnectionState& state() const { return *state_; }
   std::string name() const;
+  std::uint64_t name_hash() const { return name_hash_; }
   Time heard_at() const { return heard_at_; }
   // When it last moved bytes, or its broker last showed that it holds them back for a consumer that is consuming.
   Time progress_at() const { return progress_at_; }
   bool offers_flow_control() const { return offers_flow_control_; }
+  bool takes_markers() const { return takes_markers_; }
+  bool names_recipients() const { return names_recipients_; }
+  const BrokerClock& clock() const { return clock_; }
+  // Its broker promised signs of life, and has given none for most of a second.
+  bool silent() const { return quiet_ == Quiet::kSilent; }
 
   // Getting there.
   void note_ready(const Readiness& readiness);
@@ -61,6 +69,7 @@ class Connection {
   // Calls `take` with the body of each whole frame that has been read, until it returns false.
   template <typename Take>
   void take_frames(Take take);
+  void take_heartbeat(std::string_view payload);
   const InputBlockPtr& input_block() const { return input_.block(); }
 
   // Writing.
@@ -87,7 +96,11 @@ class Connection {
     unsealed_end_ = frame + sizeof header + body_bytes;
   }
   // Queues a message for the broker itself, and returns its id.
-  std::uint64_t push_control(std::uint32_t type, std::string_view payload);
+  std::uint64_t push_control(std::uint32_t type, std::string_view payload) {
+    return push_control({.message = payload, .type = type});
+  }
+  // The same for any message that is to pass what waits, and to end with this connection.
+  std::uint64_t push_control(const mx::proto::Envelope& message);
   // One write. take_written() then gives the runs that it finished, or the whole frames at the start of one.
   void write();
   enum class Written { kNothing, kPart, kRun };
@@ -96,6 +109,9 @@ class Connection {
   void keep_until_acknowledged(Run&& run);
   // Empties the queue. A frame written in part is among them: the broker never saw it whole.
   Fifo<Run> take_queue();
+  // The same for a connection that goes on: the frames that its link may have begun on stay, each run of them after a
+  // call of `strand`. That is told whether it has a whole run, or the start of one that is returned.
+  Fifo<Run> take_queue(const std::function<void(Run& run, bool whole)>& strand);
 
   // Ending.
   void fail(std::string why, bool of_write = false);
@@ -114,14 +130,20 @@ class Connection {
   bool greets_cautiously = false;
   // The flow's.
   bool asked_to_pause = false;
+  // The unconfirmed batches': types of which its broker has said that one consumer gets each.
+  std::vector<std::uint32_t> go_to_one;
   // The inbox's.
   std::uint64_t dropped_while_closing = 0;
 
   // The broker list's: what decides whether new traffic comes here.
   struct Health {
-    bool first = false;    // of its broker: no attempt came before
-    bool suspect = false;  // silent through a whole stage of a query
+    bool first = false;     // of its broker: no attempt came before
+    bool is_alone = false;  // it returns to its broker with no other, and that keeps what it sends for the consumers
+    bool suspect = false;   // silent through a whole stage of a query
+    bool silent = false;    // as the program was told
+    bool avoided = false;   // it seems frozen while another is better, so that even what is tied to it moves
     bool leaving = false;
+    bool finished = false;  // it said that it has sent all
     Time welcomed_at = kNever;
     Time unused_until;
     Time settled_at;   // used before this only when there is no other
@@ -131,6 +153,8 @@ class Connection {
  private:
   static constexpr std::size_t kGatheredBytes = 124 * 1024;  // two of the largest TCP segments, nearly full
 
+  enum class Quiet : std::uint8_t { kHeard, kAsked, kDoubted, kSilent };
+
   struct Unacknowledged {
     Run run;
     std::uint64_t end;  // in the stream
@@ -139,6 +163,8 @@ class Connection {
   void set_timer(Time time);
   void seal_frames();
   void check_liveness();
+  void check_signs_of_life();
+  void ask_for_clock();
   void check_closing();
   void check_acknowledged();
   void note_progress();
@@ -155,7 +181,15 @@ class Connection {
   std::optional<Failure> failure_;
   Time timer_ = kNever;
   Time attempt_deadline_ = kNever;
+  std::uint64_t name_hash_ = 0;
   bool offers_flow_control_ = false;
+  bool takes_markers_ = false;
+  bool names_recipients_ = false;
+
+  BrokerClock clock_;
+  Time asked_at_;  // for the clock; at first, by the welcome
+  Quiet quiet_ = Quiet::kHeard;
+  Time quiet_check_at_ = kNever;
 
   std::unique_ptr<Lookup> lookup_;
   std::vector<SocketAddress> addresses_;

@@ -27,6 +27,7 @@ enum Topic : unsigned {
   kBadBatchTopic,
   kUnwantedTopic,
   kLossTopic,
+  kLateTopic,
   kFirstDriverTopic,
 };
 
@@ -39,7 +40,7 @@ struct Notice {
   InputBlockPtr block;
   ConnectionWrapper connection;
   std::uint64_t count = 0;
-  std::uint64_t total = 0;
+  std::shared_ptr<const LossNotice> loss;
   LogLevel level = LogLevel::kInfo;
   unsigned topic = kNoTopic;
   std::string text;

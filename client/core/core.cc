@@ -20,6 +20,10 @@ const ClientOptions& checked(const ClientOptions& options) {
   require_time(options.connect_attempt, "connect_attempt");
   require_time(options.heartbeat_interval, "heartbeat_interval");
   require_time(options.silence_timeout, "silence_timeout");
+  if (std::max(options.name.size(), options.identity.size()) > mx::proto::kMaxPeerTextBytes) {
+    throw std::invalid_argument("a name or an identity must be at most " +
+                                std::to_string(mx::proto::kMaxPeerTextBytes) + " bytes");
+  }
   return options;
 }
 
@@ -60,7 +64,7 @@ void Core::read(Connection& connection) {
       connection.take_frames([&](std::string_view body) { return take_welcome(connection, body), false; });
     }
     if (connection.phase() != Phase::kGreeting) {
-      brokers_.set_suspect(connection, false);
+      brokers_.note_heard(connection);
       inbox_.take_frames(connection);
       any_leaving_ = any_leaving_ || (connection.health.leaving && !connection.state().left);
       follow_choice();
@@ -83,6 +87,7 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
   outbox_.refill(connection);
   queries_.connection_up(connection);
   context_.tell(Event::CONNECTED).connection = connection.wrapper();
+  gaps_.connection_up(connection);
 }
 
 void Core::check_time() {
@@ -90,6 +95,7 @@ void Core::check_time() {
   context_.due = kNever;
   brokers_.check_time();
   follow_choice();
+  mover_.update();
   settle();
   batcher_.check_time();
   outbox_.check_time();
@@ -102,7 +108,14 @@ void Core::check_time() {
 }
 
 void Core::follow_choice() {
-  if (brokers_.take_new_choice()) outbox_.refill_chosen();
+  if (!brokers_.take_new_choice()) return;
+  outbox_.refill_chosen();
+  mover_.update();
+  for (Connection& connection : brokers_.connections()) {
+    if (!connection.live() || !connection.health.avoided) continue;
+    outbox_.hand_over(connection, brokers_.next());
+    unconfirmed_.connection_lost(connection);
+  }
 }
 
 void Core::write() {
@@ -166,13 +179,14 @@ void Core::end(Connection& connection, Phase phase, const std::string& why) {
   if (before <= Phase::kLive) {
     brokers_.connection_down(connection, why);
     follow_choice();
-    outbox_.hand_over(connection);
+    outbox_.hand_over(connection, brokers_.next());
   }
   if (before < Phase::kClosing && phase >= Phase::kClosing) {
     subscription_.connection_down(connection);
     queries_.connection_lost(connection);
     unconfirmed_.connection_lost(connection);
     if (before >= Phase::kLive) context_.tell(Event::DISCONNECTED).connection = connection.wrapper();
+    if (!why.empty()) gaps_.connection_lost(connection, before >= Phase::kLive);
   }
   if (phase == Phase::kEnded && connection.dropped_while_closing != 0) {
     context_.log(LogLevel::kWarning, "dropped " + std::to_string(connection.dropped_while_closing) +
@@ -192,12 +206,15 @@ void Core::close(Connection& connection) {
 
 ConnectionWrapper Core::connect(const HostAndPort& target) {
   context_.read_clock();
-  return brokers_.connect(target).wrapper();
+  const Connection& connection = brokers_.connect(target);
+  if (brokers_.several_given()) slots_.note_several();
+  return connection.wrapper();
 }
 
 bool Core::disconnect(const HostAndPort& target) {
   context_.read_clock();
   const std::optional<Connection*> connection = brokers_.forget(target);
+  gaps_.forget(target);
   if (connection && *connection != nullptr) close(**connection);
   return connection.has_value();
 }
@@ -284,6 +301,7 @@ void Core::begin_shutdown(Duration timeout) {
   dropped_before_shutdown_ = ledger_.dropped();
   context_.changed = true;
   queries_.end_all(Event::SHUT_DOWN);
+  mover_.end_by(after(context_.now, timeout / 2));
   brokers_.use_all_by(context_.now);
   follow_choice();
   release();

@@ -15,7 +15,9 @@ class Core {
  public:
   // Throws std::invalid_argument for a bad option.
   Core(const Clock& clock, Network& network, std::uint32_t peer_type, const ClientOptions& options, std::uint64_t seed)
-      : context_(clock, peer_type, options, seed), brokers_(context_, network, blocks_) {}
+      : context_(clock, peer_type, options, seed),
+        brokers_(context_, network, blocks_),
+        subscription_(context_, brokers_, network.process()) {}
 
   // Driving it. A call queues what it sends, and writes only once much has gathered.
 
@@ -76,14 +78,17 @@ class Core {
   char* claim(const Draft& draft, Sending& sending) {
     const Delivery* delivery = setting_for(draft, sending);
     claimed_in_batch_ = delivery != nullptr && (delivery->batch || delivery->confirm);
-    if (claimed_in_batch_) return batcher_.claim(draft, *delivery);
+    if (claimed_in_batch_) return batcher_.claim(draft, *delivery, sending.lane);
     if (delivery != nullptr) sending.timeout = duration_of(delivery->timeout);
     batcher_.seal_all();
-    return outbox_.claim(draft.size(), sending, draft.fields().references != 0);
+    return claimed_body_ = outbox_.claim(draft.size(), sending, draft.fields());
   }
   void commit(const Draft& draft, const Sending& sending) {
     if (claimed_in_batch_) return batcher_.commit(sending.token);
+    const bool is_reply = draft.fields().references != 0;
+    if (is_reply) replies_.keep(draft.fields(), {claimed_body_, draft.size()});
     outbox_.commit(draft.size(), sending, draft.is_irregular() ? &draft.fields() : nullptr);
+    if (is_reply) replies_.answer_waiting();
   }
   void send(const Draft& draft, Sending& sending) {
     draft.write(claim(draft, sending));
@@ -95,10 +100,9 @@ class Core {
     if (bytes == 0 || stopping() || !has_room_for(bytes)) return 0;
     const std::uint64_t id = event.id != 0 ? event.id : context_.next_id();
     const auto write_body = [&](char* at) { bare_writer_.write(at, event, id); };
-    const bool sent = batcher_.any_open()
-                          ? batcher_.append(event, bytes, BareWriter::kSlackBytes, write_body)
-                          : !batcher_.has_setting(event.type) &&
-                                outbox_.append(bytes, BareWriter::kSlackBytes, event.timeout, write_body);
+    const bool sent = batcher_.any_open() ? batcher_.append(event, bytes, BareWriter::kSlackBytes, write_body)
+                                          : !batcher_.has_setting(event.type) &&
+                                                outbox_.append(event, bytes, BareWriter::kSlackBytes, write_body);
     return sent ? id : 0;
   }
   void drop_for_want_of_room(const Draft& draft, Token token);
@@ -119,6 +123,13 @@ class Core {
     backlog_.consume(count);
     if (count != 0) flow_.note_consuming();
     subscription_.tell_acknowledged(backlog_.consumed());
+  }
+  // Consumes the requests at the front that no handler is to start on.
+  void skip_spent_requests() {
+    while (!backlog_.empty() && !admits(backlog_.front().front())) consume(1);
+  }
+  bool admits(const MessageView& message) {
+    return message.query_id == 0 || !replies_.may_refuse(message, context_.read_clock()) || replies_.admit(message);
   }
   void confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome);
   template <typename Setting>
@@ -152,6 +163,7 @@ class Core {
   const Confirmer& confirmer() const { return confirmer_; }
   const Subscription& subscription() const { return subscription_; }
   Queries& queries() { return queries_; }
+  Replies& replies() { return replies_; }
   Flow& flow() { return flow_; }
   Inbox& inbox() { return inbox_; }
   std::size_t held_for_a_connection() const {
@@ -181,17 +193,25 @@ class Core {
   Backlog backlog_;
   Brokers brokers_;
   Ledger ledger_{context_};
-  Outbox outbox_{context_, brokers_, ledger_, blocks_};
-  Unconfirmed unconfirmed_{context_, ledger_, outbox_, spare_batches_};
+  KeySlots slots_{context_.instance_id};
+  Outbox outbox_{context_, brokers_, slots_, ledger_, blocks_};
+  Mover mover_{context_, brokers_, slots_, outbox_, backlog_};
+  Replies replies_{context_, outbox_};
+  Gaps gaps_{context_};
+  Unconfirmed unconfirmed_{context_, brokers_, ledger_, outbox_, spare_batches_};
   Batcher batcher_{context_, ledger_, outbox_, unconfirmed_, spare_batches_};
   Confirmer confirmer_{context_, outbox_};
   Queries queries_{context_, brokers_, ledger_, outbox_};
-  Subscription subscription_{context_, brokers_};
+  Subscription subscription_;
   Flow flow_{context_, brokers_, backlog_};
-  Inbox inbox_{context_, flow_, outbox_, {backlog_, brokers_, subscription_, queries_, unconfirmed_, confirmer_}};
+  Inbox inbox_{context_,
+               flow_,
+               outbox_,
+               {backlog_, brokers_, subscription_, queries_, unconfirmed_, confirmer_, mover_, replies_, gaps_}};
 
   const std::size_t bound_ = context_.options.max_held_bytes != 0 ? context_.options.max_held_bytes : SIZE_MAX / 2;
   BareWriter bare_writer_{context_.instance_id};
+  char* claimed_body_ = nullptr;
   bool claimed_in_batch_ = false;
   bool any_leaving_ = false;
   std::optional<Time> shutdown_deadline_;

@@ -49,7 +49,8 @@ Draft::Draft(const MultiplexerMessage& message)
   check_key_size(fields_.key);
   if (fits_envelope(message)) return;
   whole_ = &message;
-  irregular_ = message.has_batch() || !message.override_rrules().empty();
+  fields_.has_override_rules = !message.override_rrules().empty();
+  irregular_ = message.has_batch() || fields_.has_override_rules;
 }
 
 Draft::Draft(std::string_view serialized, std::uint64_t id, std::uint32_t type) : serialized_(serialized) {

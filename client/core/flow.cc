@@ -45,7 +45,7 @@ void Flow::update(bool awaits_answers) {
   for (Connection& connection : brokers_.connections()) {
     if (!connection.live() || !connection.offers_flow_control()) continue;
     has_backlog = has_backlog || connection.readable();
-    const bool pause = behind_since_ != kNever && (connection.asked_to_pause || now >= pause_at);
+    const bool pause = behind_since_ != kNever && !drains(connection) && (connection.asked_to_pause || now >= pause_at);
     if (tells || pause != connection.asked_to_pause) tell(connection, pause);
   }
   if (has_backlog && tell_at_ == kNever) tell_at_ = now + kConsumingPeriod;
@@ -62,7 +62,7 @@ void Flow::tell(Connection& connection, bool paused) {
 bool Flow::may_read(const Connection& connection) const {
   // What lies before the end of a stream is bounded, and a write must not go to a broker that has gone.
   if (behind_since_ == kNever || !connection.live() || connection.hung_up() || awaits_answers_) return true;
-  return connection.asked_to_pause && !full();
+  return (connection.asked_to_pause && !full()) || drains(connection);
 }
 
 }  // namespace multiplexer::core

@@ -36,6 +36,11 @@ class Flow {
   bool pins_most() const { return backlog_.pinned_bytes() >= kMostPinnedBytes; }
   bool full() const { return backlog_.message_bytes() >= MAX_UNREAD_BYTES || pins_most(); }
   bool is_behind() const;
+  // Producers hold their keys until what a leaving broker has for this client is read, so more of that is taken in.
+  bool drains(const Connection& connection) const {
+    return connection.health.leaving && backlog_.message_bytes() < MAX_UNREAD_BYTES / 2 &&
+           backlog_.pinned_bytes() < kMostPinnedBytes / 2;
+  }
   void tell(Connection& connection, bool paused);
 
   Context& context_;

@@ -61,6 +61,8 @@ struct Access {
     raw.serialized_ = message.serialized;
     raw.id_ = message.id;
     raw.type_ = message.type;
+    raw.query_id_ = message.query_id;
+    raw.deadline_ = message.deadline;
   }
 
   template <typename Client>

@@ -24,7 +24,7 @@ namespace message_type = mx::proto::message_type;
           .sender = envelope.sender,
           .connection = &block.connection,
           .confirmation = confirmation,
-          .serialized = body};
+          .serialized = {body.data(), body.size() - std::min<std::size_t>(envelope.trailer_bytes, body.size())}};
 }
 
 // One number for each record of a valid batch, without parsing it whole. False when the pairs do not add up.
@@ -113,7 +113,35 @@ void Inbox::turn_away(const MessageView& message) {
   if (intake_ == Intake::kTooManyUnread) return discard(message, "too many messages are unread");
   // Nothing tells a lone event from a request, so its sender hears as well.
   if (intake_ == Intake::kRefuse || !in_batch_ || message.confirmation != 0) refuse(message);
-  if (intake_ == Intake::kOverflow && message.confirmation == 0) ++overflowed_;
+  if (intake_ == Intake::kOverflow && message.confirmation == 0) to_.gaps.turned_away.add(message.type, 1);
+}
+
+[[gnu::always_inline]] inline bool Inbox::is_overtaken(const mx::proto::Envelope& envelope, Epoch epoch) {
+  if (!key_epochs_.matters(epoch) || envelope.has_confirm ||
+      key_epochs_.admit(subject_hash(envelope.sender, envelope.type, envelope.has_key ? &envelope.key : nullptr),
+                        epoch)) [[likely]] {
+    return false;
+  }
+  const bool is_batch = envelope.has_batch && mx::proto::split_batch(envelope.batch, records_);
+  to_.gaps.overtaken.add(envelope.type, is_batch ? records_.size() : 1);
+  return true;
+}
+
+// False for a message that is to be taken like any other.
+[[gnu::noinline]] bool Inbox::take_stamped(Connection& connection, std::string_view body,
+                                           const mx::proto::Envelope& envelope) {
+  const auto stamp = StampFields::read(body, envelope, connection.state().multiplexer_id);
+  if (!stamp) return false;
+  if (stamp->copy != 0) return !seen_copies_.insert(envelope.sender, stamp->copy);
+  if (envelope.has_batch || envelope.references != 0 || envelope.type <= message_type::kLastReserved) return false;
+  if (!recent_ids_.insert(envelope.id)) return true;
+  const InputBlockPtr& block = connection.input_block();
+  MessageView request = received_view(envelope, body, *block);
+  request.query_id = stamp->query != 0 ? stamp->query : envelope.id;
+  request.deadline = connection.clock().from_broker(stamp->deadline_us, context_.now);
+  if (intake_ == Intake::kKeep) to_.replies.note_request(request, std::chrono::milliseconds(stamp->keep_ms));
+  admit(block, body.size(), [&] { return request; });
+  return true;
 }
 
 [[gnu::always_inline]] inline void Inbox::take(Connection& connection, std::string_view body,
@@ -124,10 +152,15 @@ void Inbox::turn_away(const MessageView& message) {
       return "dropped a message of type " + std::to_string(envelope.type) + ": it has no id";
     });
   }
+  if (envelope.trailer_bytes != 0) {
+    const std::optional<Epoch> epoch = EpochField::read(body, envelope);
+    if (epoch ? is_overtaken(envelope, *epoch) : take_stamped(connection, body, envelope)) return;
+  }
   if (!recent_ids_.insert(envelope.id)) return;
   const InputBlockPtr& block = connection.input_block();
   if (envelope.has_batch) return take_batch(block, body, envelope);
-  if (envelope.type == message_type::kConfirmation) return to_.unconfirmed.take_confirmation(envelope.message);
+  if (envelope.type == message_type::kConfirmation)
+    return to_.unconfirmed.take_confirmation(envelope.sender, envelope.message);
 
   const auto make_view = [&] { return received_view(envelope, body, *block); };
   if (envelope.references == 0 || !take_answer(block, make_view())) admit(block, body.size(), make_view);
@@ -136,26 +169,21 @@ void Inbox::turn_away(const MessageView& message) {
 void Inbox::take_frames(Connection& connection) {
   overflows_ = flow_.overflows(connection) && (to_.queries.any_open() || to_.unconfirmed.records() != 0);
   intake_ = intake();
-  const std::uint64_t overflowed_before = overflowed_;
   const bool closing = connection.phase() == Connection::Phase::kClosing;
   Leader leader;
   mx::proto::Envelope envelope;
   connection.take_frames([&](std::string_view body) __attribute__((always_inline)) {
-    if (!leader.leads(body, envelope) && !scan(context_.parser, body, envelope, leader)) [[unlikely]] {
-      connection.fail("it sent a frame that is no valid message");
-      return false;
+    if (!leader.leads(body, envelope)) {
+      if (!scan(context_.parser, body, envelope, leader)) [[unlikely]] {
+        connection.fail("it sent a frame that is no valid message");
+        return false;
+      }
+      if (envelope.type > message_type::kLastReserved && envelope.references == 0) to_.gaps.received.add(envelope.type);
     }
     closing ? drop_while_closing(connection, envelope) : take(connection, body, envelope);
     return true;
   });
-  if (overflowed_ == overflowed_before) return;
-  Notice& loss = context_.tell(Event::LOST);
-  loss.count = overflowed_ - overflowed_before;
-  loss.total = overflowed_;
-  context_.log(LogLevel::kWarning, kLossTopic, [&] {
-    return "turned away " + std::to_string(overflowed_ - overflowed_before) + " messages from " + connection.name() +
-           ": too much is unread, and an answer is awaited behind it";
-  });
+  to_.gaps.tell_tallies(connection);
 }
 
 bool Inbox::take_answer(const InputBlockPtr& block, const MessageView& message) {
@@ -164,11 +192,13 @@ bool Inbox::take_answer(const InputBlockPtr& block, const MessageView& message) 
     return true;
   }
   return message.type == message_type::kDeliveryError &&
-         (to_.unconfirmed.take_report(message.references) || take_batch_report(message));
+         (to_.unconfirmed.take_report(message) || to_.mover.take_report(message) || take_batch_report(message));
 }
 
 bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& envelope) {
-  if (envelope.type == message_type::kHeartbeat || envelope.type == message_type::kWelcome) return true;
+  if (envelope.type == message_type::kWelcome) return true;
+  if (envelope.type == message_type::kMarker) return to_.mover.take_marker(connection, envelope), true;
+  if (envelope.type == message_type::kMarkerStatus) return to_.mover.take_status(connection, envelope), true;
   if (envelope.type == message_type::kPeerStatus) return to_.subscription.take_status(connection, envelope);
   if (envelope.type == message_type::kPing && envelope.references == 0 && answers_pings_ && flow_.behind() &&
       !refusing_) {
@@ -176,23 +206,17 @@ bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& 
     if (ping.sender != 0) outbox_.send_own(answer_to(ping, ping.payload, message_type::kPing));
     return true;
   }
-  if (envelope.type != message_type::kLeaving && envelope.type != message_type::kLossNotice) return false;
+  if (envelope.type != message_type::kHeartbeat && envelope.type != message_type::kLeaving &&
+      envelope.type != message_type::kLossNotice && envelope.type != message_type::kRecipients) {
+    return false;
+  }
   // Any peer can address these types to us, but a broker lets nobody else use its id.
   if (envelope.sender != connection.state().multiplexer_id) return true;
 
-  LossNotice notice;
-  if (envelope.type == message_type::kLeaving) {
-    to_.brokers.take_leaving_notice(connection, envelope.message);
-  } else if (parse_payload(envelope.message, notice)) {
-    context_.log(LogLevel::kWarning, kLossTopic, [&] {
-      return connection.name() + " dropped " + std::to_string(notice.dropped()) +
-             " messages: this client reads too slowly";
-    });
-    Notice& loss = context_.tell(Event::LOST);
-    loss.connection = connection.wrapper();
-    loss.count = notice.dropped();
-    loss.total = notice.total();
-  }
+  if (envelope.type == message_type::kHeartbeat) connection.take_heartbeat(envelope.message);
+  if (envelope.type == message_type::kLeaving) to_.brokers.take_leaving_notice(connection, envelope.message);
+  if (envelope.type == message_type::kRecipients) to_.unconfirmed.take_recipients(connection, envelope);
+  if (envelope.type == message_type::kLossNotice) to_.gaps.take_notice(connection, envelope.message);
   return true;
 }
 

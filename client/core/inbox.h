@@ -7,7 +7,12 @@
 
 #include "client/core/confirmer.h"
 #include "client/core/flow.h"
+#include "client/core/gaps.h"
+#include "client/core/key_epochs.h"
+#include "client/core/mover.h"
 #include "client/core/queries.h"
+#include "client/core/replies.h"
+#include "client/core/seen_copies.h"
 #include "client/core/subscription.h"
 #include "client/core/unconfirmed.h"
 
@@ -24,6 +29,9 @@ class Inbox {
     Queries& queries;
     Unconfirmed& unconfirmed;
     Confirmer& confirmer;
+    Mover& mover;
+    Replies& replies;
+    Gaps& gaps;
   };
 
   Inbox(Context& context, const Flow& flow, Outbox& outbox, const Recipients& recipients)
@@ -43,7 +51,7 @@ class Inbox {
   // Counts and logs messages that were read, and that a shutdown leaves no time for.
   void drop_unhandled(std::size_t count);
 
-  std::uint64_t overflowed() const { return overflowed_; }
+  std::uint64_t overflowed() const { return to_.gaps.turned_away.total; }
   std::uint64_t dropped_while_closing() const { return dropped_while_closing_; }
 
  private:
@@ -52,6 +60,8 @@ class Inbox {
 
   Intake intake() const;
   void take(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
+  bool is_overtaken(const mx::proto::Envelope& envelope, Epoch epoch);
+  bool take_stamped(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
   bool take_from_broker(Connection& connection, const mx::proto::Envelope& envelope);
   bool take_answer(const InputBlockPtr& block, const MessageView& message);
   void take_batch(const InputBlockPtr& block, std::string_view body, const mx::proto::Envelope& batch);
@@ -66,6 +76,8 @@ class Inbox {
   Outbox& outbox_;
   const Recipients to_;
   RecentIds recent_ids_;
+  KeyEpochs key_epochs_;
+  SeenCopies seen_copies_{&context_.memory};
   std::vector<std::string_view> records_;
   std::vector<std::uint64_t> numbers_;
   Intake intake_ = Intake::kKeep;
@@ -73,7 +85,6 @@ class Inbox {
   bool in_batch_ = false;
   bool refusing_ = false;
   bool answers_pings_ = false;
-  std::uint64_t overflowed_ = 0;
   std::uint64_t dropped_while_closing_ = 0;
 };
 

@@ -78,11 +78,19 @@ class Lookup {
   virtual const Result* result() = 0;
 };
 
+// Where a client runs, as brokers are told.
+struct Process {
+  std::string program;
+  std::string host;
+  std::uint32_t pid = 0;
+};
+
 // Whoever drives the core gets Readiness from the network, in that network's own way, and gives it to each turn. The
 // end of a look-up only has to cause a turn. Both calls throw std::runtime_error with the cause.
 class Network {
  public:
   virtual ~Network() = default;
+  virtual Process process() const = 0;
   virtual std::unique_ptr<Lookup> look_up(const HostAndPort& target) = 0;
   virtual std::unique_ptr<Link> connect(const SocketAddress& address, const std::string& host, LinkId id) = 0;
 };

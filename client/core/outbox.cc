@@ -28,13 +28,36 @@ Time rounded_deadline(Time now, Duration timeout) {
 
 }  // namespace
 
-Connection* Outbox::choose(const Sending& sending, bool is_answer) {
-  if (sending.all) return nullptr;
+// A marker does not reach those whom override rules choose, so such an event is never discarded.
+void Outbox::prepare_epoch(std::size_t body_bytes, const Sending& sending, const mx::proto::Envelope& fields) {
+  if (fields.to != 0) slots_.note_addressee(fields.to);
+  if (sending.origin != Origin::kProgram || fields.has_override_rules ||
+      body_bytes > MAX_MESSAGE_SIZE - EpochField::kBytes) {
+    return;
+  }
+  order_ = Order::kStamped;
+  trailer_bytes_ = EpochField::kBytes;
+  slots_.epoch_field().write(trailer_.data());
+}
+
+Connection* Outbox::choose(std::size_t body_bytes, const Sending& sending, const mx::proto::Envelope& fields) {
+  if (sending.all) {
+    if (slots_.several() && fields.sender == context_.instance_id &&
+        body_bytes <= MAX_MESSAGE_SIZE - StampFields::kMostBytes) {
+      const StampFields stamp{.copy = ++last_copy_, .check = StampFields::check_of(fields.id, fields.sender)};
+      trailer_bytes_ = stamp.write(trailer_.data()) - trailer_.data();
+    }
+    return nullptr;
+  }
   if (sending.lane == nullptr) {
     // A broker that leaves still carries the answers to what came through it.
+    const bool is_answer = fields.references != 0 || sending.origin == Origin::kLibrary;
     Connection* preferred = Access::live(*sending.preferred);
-    return preferred != nullptr && (is_answer || Brokers::takes_new_traffic(*preferred)) ? preferred
-                                                                                         : brokers_.next_with_room();
+    // What a handler sends prefers its request's connection, unasked. That is for answers.
+    const bool suits =
+        preferred != nullptr &&
+        (is_answer ? !preferred->health.avoided : !sending.may_batch && Brokers::takes_new_traffic(*preferred));
+    return suits ? preferred : choose_freely(body_bytes, sending, fields);
   }
   Lane& lane = **sending.lane;
   if (Access::closed(lane)) return nullptr;
@@ -50,7 +73,7 @@ Connection* Outbox::choose(const Sending& sending, bool is_answer) {
 // Where the frame may have to wait, it joins only a run that has its deadline.
 bool Outbox::join_at_back(FrameArena& arena, std::size_t bytes, const Sending& sending, Time deadline) {
   const auto joins = [&](Run& run) {
-    if (run.deadline != deadline || !may_join(run, arena, sending)) return false;
+    if (run.deadline != deadline || !may_join(run, arena, sending, order_)) return false;
     join(run, arena, bytes);
     return true;
   };
@@ -59,7 +82,8 @@ bool Outbox::join_at_back(FrameArena& arena, std::size_t bytes, const Sending& s
     claimed_->note_joined_frame(bytes);
     return true;
   }
-  WaitingQueue& queue = claimed_ != nullptr ? claimed_->waiting : held_;
+  WaitingQueue& queue = claimed_ != nullptr ? claimed_->waiting : moving_ != nullptr ? moving_->held : held_;
+  if (moving_ != nullptr) deadline = kNever;
   if (queue.empty() || deadline <= context_.now || !joins(queue.back())) return false;
   queue.note_joined_frame();
   return true;
@@ -76,6 +100,8 @@ void Outbox::commit_slowly(FrameArena& arena, std::size_t bytes, const Sending& 
   run.timeout = sending.timeout;
   run.deadline = deadline;
   run.origin = sending.origin;
+  run.order = order_;
+  run.is_attempt = sending.attempt != nullptr;
   run.open = label == nullptr && is_plain(sending);
   run.patient = sending.patient || (sending.timeout == kDefaultTimeout && sending.ticket == nullptr);
   if (label != nullptr) {
@@ -92,6 +118,7 @@ void Outbox::commit_slowly(FrameArena& arena, std::size_t bytes, const Sending& 
   if (sending.all) return send_copies(std::move(run), sending);
   account(run);
   if (refused) return drop(run, DropReason::CONNECTION_LOST);
+  if (moving_ != nullptr) return hold_for_move(std::move(run), *moving_);
   if (claimed_ == nullptr) return hold(std::move(run));
   place(std::move(run), *claimed_);
 }
@@ -156,11 +183,69 @@ void Outbox::hold(Run&& run) {
   wait(std::move(run), held_, DropReason::NO_CONNECTION);
 }
 
-// A broker that only just came back may lack its consumers, but that is a better chance than none.
+// Among those that are held already, which the caller has taken out as `later`.
+void Outbox::hold_in_order(Run&& run, WaitingQueue& later) {
+  while (!later.empty() && later.front().sequence < run.sequence) held_.push(later.take());
+  hold(std::move(run));
+}
+
+// A move counts against no event's timeout. A query gives it half of its stage, and then goes ahead of its key.
+void Outbox::hold_for_move(Run&& run, Path& path) {
+  const Time stage_deadline = run.is_attempt ? run.ticket->stage_deadline : kNever;
+  run.deadline = stage_deadline != kNever ? context_.now + time_left(context_.now, stage_deadline) / 2 : kNever;
+  if (run.ticket != nullptr && run.ticket->state == Ticket::kPending) run.ticket->connection = {};
+  ledger_.close_runs_before(run.sequence);
+  context_.due_by(run.deadline);
+  path.held.push(std::move(run));
+}
+
+void Outbox::hold_back_waiting(Path& path) {
+  WaitingQueue later = std::exchange(path.held, {});
+  for (WaitingQueue waiting = std::exchange(path.connection->waiting, {}); !waiting.empty();) {
+    Run run = waiting.take();
+    run.order != Order::kNone ? hold_for_move(std::move(run), path) : path.connection->waiting.push(std::move(run));
+  }
+  while (!later.empty()) path.held.push(later.take());
+}
+
+void Outbox::release(Path& path, Connection* next) {
+  // Nothing tells which of the slots the runs are of.
+  slots_.used |= path.moving;
+  slots_.place(path.moving, next);
+  WaitingQueue later = next == nullptr ? std::exchange(held_, {}) : WaitingQueue();
+  for (WaitingQueue held = std::exchange(path.held, {}); !held.empty();) {
+    Run run = held.take();
+    run.open = false;
+    run.deadline = run.is_attempt ? run.ticket->stage_deadline : after(context_.now, run.timeout);
+    restamp(run);
+    next != nullptr ? place(std::move(run), *next) : hold_in_order(std::move(run), later);
+  }
+  while (!later.empty()) held_.push(later.take());
+}
+
+// What takes a new way is newer than all that took the old one.
+void Outbox::restamp(const Run& run) {
+  if (run.order != Order::kStamped) return;
+  for (char* frame = const_cast<char*>(run.begin); frame != run.end;) {
+    const std::size_t body_bytes = mx::proto::read_header(frame).body_bytes;
+    char* const end = frame + mx::proto::kHeaderBytes + body_bytes;
+    slots_.epoch_field().write(end - EpochField::kBytes);
+    mx::proto::seal_frame(std::exchange(frame, end), body_bytes, context_.dialect);
+  }
+}
+
+// A broker that only just came back may lack its consumers, but that is a better chance than none, unless an earlier
+// message of the key may still be waiting.
 void Outbox::give_up_holding(Run&& run) {
-  Connection* connection = run.origin == Origin::kProgram ? brokers_.any_with_room() : nullptr;
+  const bool overtakes = run.order != Order::kNone && !held_.empty() && held_.front().sequence < run.sequence;
+  Connection* connection = run.origin == Origin::kProgram && !overtakes ? brokers_.any_with_room() : nullptr;
   if (connection == nullptr) {
     return drop(run, brokers_.chosen().empty() ? DropReason::NO_CONNECTION : DropReason::NO_ROOM);
+  }
+  if (run.order == Order::kStamped) {
+    slots_.begin_epoch();
+    restamp(run);
+    slots_.begin_epoch();  // its key may yet go to another
   }
   lead_lane(run, *connection);
   connection->push(std::move(run));
@@ -173,12 +258,13 @@ void Outbox::write(Connection& connection) {
     Run run;
     for (Connection::Written written; (written = connection.take_written(run)) != Connection::Written::kNothing;) {
       if (written == Connection::Written::kPart) {
-        ledger_.shrink(run.size());
+        if (in_ledger(run)) ledger_.shrink(run.size());
       } else {
         if (run.ticket != nullptr) ledger_.resolve(*run.ticket, true, connection.wrapper());
         finish(run, true);
       }
-      if (run.origin == Origin::kProgram) connection.keep_until_acknowledged(std::move(run));
+      if (run.origin == Origin::kProgram || run.origin == Origin::kStranded)
+        connection.keep_until_acknowledged(std::move(run));
     }
     if (connection.live() && !connection.failure()) refill(connection);
   }
@@ -208,31 +294,51 @@ void Outbox::refill_chosen() {
   if (!std::exchange(had_choice_, !chosen.empty()) && !chosen.empty()) {
     // What was held for want of a connection goes to the first, in the order sent.
     Connection& first = *chosen.front();
+    slots_.place(slots_.unplaced(), &first);
     WaitingQueue own = std::exchange(first.waiting, {});
     while (!held_.empty() || !own.empty()) {
       const bool held_first = own.empty() || (!held_.empty() && held_.front().sequence < own.front().sequence);
       Run run = held_first ? held_.take() : own.take();
-      if (held_first) lead_lane(run, first);
+      if (held_first) {
+        lead_lane(run, first);
+        restamp(run);
+      }
       first.waiting.push(std::move(run));
     }
   }
   for (Connection* connection : chosen) refill(*connection);
 }
 
-void Outbox::hand_over(Connection& from) {
-  Fifo<Run> unwritten = from.take_queue();
+void Outbox::strand(Run& run, bool whole, const Connection& connection) {
+  if (!whole) {
+    if (in_ledger(run)) ledger_.shrink(run.size());
+  } else {
+    if (run.ticket != nullptr) ledger_.resolve(*run.ticket, true, connection.wrapper());
+    finish(run, true);
+    run.ticket.reset();
+  }
+  run.origin =
+      run.origin == Origin::kProgram || run.origin == Origin::kStranded ? Origin::kStranded : Origin::kConnection;
+}
+
+void Outbox::hand_over(Connection& from, Connection* next) {
+  Fifo<Run> unwritten =
+      from.live() ? from.take_queue([&](Run& run, bool whole) { strand(run, whole, from); }) : from.take_queue();
   std::size_t had_a_place = unwritten.size();
   while (!from.waiting.empty()) unwritten.push(from.waiting.take());
   if (unwritten.empty()) return;
 
-  Connection* next = brokers_.next();
   WaitingQueue later = next == nullptr ? std::exchange(held_, {}) : WaitingQueue();
   for (; !unwritten.empty(); unwritten.pop()) {
     Run& run = unwritten.front();
     const bool was_queued = had_a_place != 0;
     had_a_place -= was_queued ? 1 : 0;
     const bool pinned = run.lane != nullptr && run.lane->pinned();
-    if (run.origin == Origin::kConnection || pinned || (run.copy && next != nullptr)) {
+    const bool is_tied = run.origin == Origin::kConnection || run.origin == Origin::kStranded || pinned;
+    if (!is_tied) restamp(run);
+    if (is_tied && from.live()) {
+      was_queued ? from.push(std::move(run)) : place(std::move(run), from);
+    } else if (is_tied || (run.copy && next != nullptr)) {
       drop(run, DropReason::CONNECTION_LOST);
     } else if (next != nullptr) {
       lead_lane(run, *next);
@@ -245,8 +351,7 @@ void Outbox::hand_over(Connection& from) {
     } else if (run.copy && run.ticket->copies > 1) {
       finish(run, true);  // another copy is still on its way, and the last is the one to hold
     } else {
-      while (!later.empty() && later.front().sequence < run.sequence) held_.push(later.take());
-      hold(std::move(run));
+      hold_in_order(std::move(run), later);
     }
   }
   while (!later.empty()) held_.push(later.take());
@@ -256,6 +361,14 @@ void Outbox::check_time() {
   Fifo<Run> expired;
   context_.due_by(held_.expire(context_.now, context_.progress_at, expired));
   while (!expired.empty()) give_up_holding(expired.take());
+  for (Path& path : slots_.paths) context_.due_by(path.held.expire(context_.now, Time(), expired));
+  for (; !expired.empty(); expired.pop()) {
+    Run& attempt = expired.front();
+    attempt.order = Order::kNone;
+    attempt.deadline = attempt.ticket->stage_deadline;
+    Connection* const next = brokers_.next();
+    next != nullptr ? place(std::move(attempt), *next) : hold(std::move(attempt));
+  }
   for (Connection& connection : brokers_.connections()) {
     context_.due_by(connection.waiting.expire(context_.now, connection.progress_at(), expired));
     while (!expired.empty()) drop(expired.take(), connection.live() ? DropReason::NO_ROOM : DropReason::NO_CONNECTION);
@@ -266,6 +379,9 @@ void Outbox::drop_all() {
   for (Connection& connection : brokers_.connections()) {
     for (Fifo<Run> queue = connection.take_queue(); !queue.empty();) drop(queue.take(), DropReason::SHUT_DOWN);
     while (!connection.waiting.empty()) drop(connection.waiting.take(), DropReason::SHUT_DOWN);
+  }
+  for (Path& path : slots_.paths) {
+    while (!path.held.empty()) drop(path.held.take(), DropReason::SHUT_DOWN);
   }
   while (!held_.empty()) drop(held_.take(), DropReason::SHUT_DOWN);
 }
@@ -291,7 +407,7 @@ void Outbox::report(const Run& run, DropReason reason) {
 }
 
 void Outbox::drop(const Run& run, DropReason reason) {
-  if (run.origin == Origin::kProgram) report(run, reason);
+  if (run.origin == Origin::kProgram || run.origin == Origin::kStranded) report(run, reason);
   finish(run, run.origin != Origin::kProgram);
 }
 

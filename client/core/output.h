@@ -27,6 +27,9 @@ struct Ticket {
   ConnectionWrapper connection;
   std::vector<Token> record_tokens;  // of a batch
   std::size_t heap_position = 0;
+  // Of a query's attempt, for its stamp.
+  Time stage_deadline = kNever;
+  std::uint32_t check = 0;
 };
 
 using TicketPtr = std::shared_ptr<Ticket>;
@@ -36,6 +39,13 @@ enum class Origin : std::uint8_t {
   kLibrary,     // a query's request, a refusal, a confirmation: a flush waits for it, and nothing is reported
   kAttempt,     // one try at a confirmed batch, which has its own place in the ledger
   kConnection,  // means something on one connection only, and ends with it
+  kStranded,    // the program's, and begun on a connection that went silent: it counts as written, unless that ends
+};
+
+enum class Order : std::uint8_t {
+  kNone,
+  kByKey,    // it goes where its key does
+  kStamped,  // and each frame ends with an epoch
 };
 
 struct OutputBlock {
@@ -84,7 +94,9 @@ struct Run {
   std::uint32_t label_type = 0;
   std::uint32_t frames = 1;
   Origin origin = Origin::kConnection;
-  bool open = false;  // another frame may join it
+  Order order = Order::kNone;
+  bool is_attempt = false;  // its stamp and checksum are written when it gets a connection
+  bool open = false;        // another frame may join it
   bool labelled = false;
   bool patient = false;
   bool copy = false;  // one of those that go on every connection

@@ -12,6 +12,15 @@ bool went_through(const TicketPtr& ticket, const Connection& connection) {
   return ticket != nullptr && ticket->connection == connection.wrapper();
 }
 
+// Only mxd says whether another rule of the type found somebody, and a backend that refuses knows only of itself.
+bool proves_nobody_has_it(const MessageView& report, bool is_addressed) {
+  const Connection* const through = Access::live(*report.connection);
+  DeliveryError error;
+  return is_addressed ||
+         (through != nullptr && through->clock().known() && report.sender == report.connection->multiplexer_id() &&
+          parse_payload(report.payload, error) && !error.reached_others());
+}
+
 }  // namespace
 
 void EndedQueries::add(std::uint64_t first_id, Time now, Duration memory) {
@@ -36,7 +45,7 @@ bool EndedQueries::has(std::uint64_t id, Time now) const {
 
 void Queries::start(Draft request, const Asking& asking) {
   request.complete(0, context_.instance_id);
-  check_message_size(request.size() + Draft::kAttemptBytes);
+  check_message_size(request.size() + Draft::kAttemptBytes + StampFields::kMostBytes);
   if (asking.lane != nullptr && Access::closed(**asking.lane)) {
     context_.tell(Event::NOT_CONNECTED, asking.token);
     return;
@@ -46,7 +55,9 @@ void Queries::start(Draft request, const Asking& asking) {
   query.body.resize(request.size());
   request.write(query.body.data());
   query.type = request.fields().type;
+  query.sender = request.fields().sender;
   query.to = request.fields().to;
+  query.at_most_once = asking.at_most_once;
   query.timeout = asking.timeout;
   if (asking.lane != nullptr) query.lane = *asking.lane;
   query.token = asking.token;
@@ -55,7 +66,7 @@ void Queries::start(Draft request, const Asking& asking) {
   begin_stage(query, Stage::kRequest);
   const Connection* preferred = asking.preferred != nullptr ? Access::live(*asking.preferred) : nullptr;
   const bool prefers = preferred != nullptr && Brokers::takes_new_traffic(*preferred);
-  send_attempt(query, query.first, query.to, asking.lane, prefers ? asking.preferred : nullptr);
+  send_attempt(query, query.first, request.fields(), asking.lane, prefers ? asking.preferred : nullptr);
 }
 
 std::uint64_t Queries::next_id(Query& query) {
@@ -72,17 +83,27 @@ void Queries::begin_stage(Query& query, Stage stage) {
   context_.due_by(query.deadline);
 }
 
-void Queries::send_attempt(Query& query, Attempt& attempt, std::uint64_t to, const LanePtr* lane,
+void Queries::send_attempt(Query& query, Attempt& attempt, const mx::proto::Envelope& subject, const LanePtr* lane,
                            const ConnectionWrapper* preferred) {
+  constexpr Duration kLongestKept = std::chrono::hours(1);
+  const bool is_first = &attempt == &query.first;
   attempt.id = next_id(query);
   attempt.ticket = ledger_.open_ticket();
-  Draft draft = Draft::attempt(query.body, query.type, attempt.id, to);
+  attempt.ticket->stage_deadline = query.deadline;
+  attempt.ticket->check = StampFields::check_of(attempt.id, query.sender);
+  const Duration stages_left = std::min(query.timeout, kLongestKept) * (is_first && query.to == 0 ? 3 : 1);
+  const auto keep = std::chrono::ceil<std::chrono::milliseconds>(query.at_most_once ? Duration() : stages_left);
+  const StampFields stamp{.query = is_first ? 0 : query.first.id, .keep_ms = static_cast<std::uint32_t>(keep.count())};
+  Draft draft = Draft::attempt(query.body, query.type, attempt.id, subject.to);
   draft.complete(0, 0);
-  outbox_.send(draft, {.timeout = time_left(context_.now, query.deadline),
-                       .lane = lane,
-                       .preferred = preferred,
-                       .origin = Origin::kLibrary,
-                       .ticket = &attempt.ticket});
+  const Sending sending{.timeout = time_left(context_.now, query.deadline),
+                        .lane = lane,
+                        .preferred = preferred,
+                        .origin = Origin::kLibrary,
+                        .ticket = &attempt.ticket,
+                        .attempt = &stamp};
+  draft.write(outbox_.claim(draft.size(), sending, subject));
+  outbox_.commit(draft.size(), sending);
 }
 
 void Queries::search(Query& query) {
@@ -142,6 +163,7 @@ void Queries::take_for_attempt(Query& query, Attempt& attempt, const MessageView
     notice.message = message;
     notice.block = block;
   } else if (message.type == mx::proto::message_type::kDeliveryError) {
+    if (query.at_most_once && query.stage == Stage::kRequest && !proves_nobody_has_it(message, query.to != 0)) return;
     attempt.refused = true;
     if (query.stage == Stage::kRequest) return search(query);
     fail_if_nobody_has_it(query);
@@ -161,8 +183,8 @@ void Queries::take_for_search(Query& query, Search& search, const MessageView& m
     fail_if_nobody_has_it(query);
   } else if (message.type == mx::proto::message_type::kPing) {
     begin_stage(query, Stage::kRepeat);
-    send_attempt(query, query.repeat, query.to != 0 ? query.to : message.sender, query.pinned() ? &query.lane : nullptr,
-                 message.connection);
+    send_attempt(query, query.repeat, {.to = query.to != 0 ? query.to : message.sender},
+                 query.pinned() ? &query.lane : nullptr, message.connection);
   }
 }
 
@@ -183,7 +205,7 @@ void Queries::on_timeout(Query& query) {
   if (query.stage == Stage::kRequest && used != nullptr && query.timeout > Duration::zero()) {
     // Other queries need not each wait out a timeout to learn that this broker may be frozen.
     if (used->heard_at() <= query.stage_start) brokers_.set_suspect(*used, true);
-    if (query.to == 0) return search(query);
+    if (query.to == 0 && !query.at_most_once) return search(query);
   }
   const bool connected = used != nullptr || !brokers_.chosen().empty() || brokers_.any_with_room() != nullptr;
   end(query, connected ? Event::TIMED_OUT : Event::NOT_CONNECTED);
@@ -201,7 +223,9 @@ void Queries::connection_lost(const Connection& connection) {
     if (query.pinned() && Access::held(*query.lane) == connection.wrapper()) {
       end(query, Event::NOT_CONNECTED);
     } else if (query.stage == Stage::kRequest) {
-      if (went_through(query.first.ticket, connection)) search(query);
+      // The reply of a backend that has the request may still come by another way.
+      const bool may_repeat = !query.at_most_once || query.first.ticket->state == Ticket::kLost;
+      if (went_through(query.first.ticket, connection) && may_repeat) search(query);
     } else if (query.stage == Stage::kSearch) {
       for (Search& one : query.searches) one.open = one.open && one.connection != connection.wrapper();
       fail_if_nobody_has_it(query);
@@ -230,6 +254,7 @@ Notice& Queries::end(Query& query, Event::Kind outcome) {
   for (const Search& one : query.searches) by_id_.erase(one.id);
   deadlines_.set(query, kNever);
   Notice& notice = context_.tell(outcome, query.token);
+  notice.count = query.repeat.id != 0 ? 2 : 1;
   queries_.erase(query.position);
   return notice;
 }

@@ -18,6 +18,7 @@ struct Asking {
   const LanePtr* lane = nullptr;
   const ConnectionWrapper* preferred = nullptr;
   Token token = 0;
+  bool at_most_once = false;
 };
 
 // The ids of ended queries, so that a late reply is not taken for an event. Queries count their ids up, so a lowest id
@@ -82,7 +83,9 @@ class Queries {
 
     std::pmr::string body;
     std::uint32_t type = 0;
+    std::uint64_t sender = 0;
     std::uint64_t to = 0;
+    bool at_most_once = false;
     Duration timeout{};
     LanePtr lane;
     Token token = 0;
@@ -99,7 +102,7 @@ class Queries {
 
   std::uint64_t next_id(Query& query);
   void begin_stage(Query& query, Stage stage);
-  void send_attempt(Query& query, Attempt& attempt, std::uint64_t to, const LanePtr* lane,
+  void send_attempt(Query& query, Attempt& attempt, const mx::proto::Envelope& subject, const LanePtr* lane,
                     const ConnectionWrapper* preferred);
   void search(Query& query);
   void search_on(Query& query, Connection& connection);

@@ -11,8 +11,8 @@
 namespace multiplexer::core {
 namespace {
 
-// mxd writes this often to a sender that it holds back, which is how that sender knows it to be alive.
-constexpr std::uint32_t kHeartbeatMilliseconds = 3000;
+// mxd writes this often, even to a sender that it holds back, which is how a client knows it to be alive.
+constexpr std::uint32_t kHeartbeatMilliseconds = 250;
 
 template <typename Message>
 void describe(const Routing& routing, const KeyFilters& filters, Message& message) {
@@ -73,8 +73,17 @@ void Subscription::send_welcome(Connection& connection) {
     requests_.push_back({connection.id(), 0, version_, wanted_});
   }
   if (!context_.options.token.empty()) welcome.set_token(context_.options.token);
+  welcome.set_name(context_.options.name.empty() ? process_.program : context_.options.name);
+  welcome.set_host(process_.host);
+  welcome.set_pid(process_.pid);
+  welcome.set_sdk_version(MX_VERSION);
+  if (!context_.options.identity.empty()) welcome.set_identity(context_.options.identity);
   welcome.set_understands_leaving(true);
   welcome.set_wants_loss_notices(true);
+  welcome.set_takes_markers(true);
+  connection.health.is_alone = brokers_.returns_alone(connection);
+  if (connection.health.is_alone) welcome.set_returns_alone(true);
+  welcome.set_names_recipients(true);
   welcome.set_heartbeat_ms(kHeartbeatMilliseconds);
   connection.push_control(mx::proto::message_type::kWelcome, welcome.SerializeAsString());
 }

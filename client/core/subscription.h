@@ -16,7 +16,8 @@ void check_key_filters(const KeyFilters& filters);
 
 class Subscription {
  public:
-  Subscription(Context& context, Brokers& brokers) : context_(context), brokers_(brokers) {}
+  Subscription(Context& context, Brokers& brokers, Process process)
+      : context_(context), brokers_(brokers), process_(std::move(process)) {}
 
   const Routing& routing() const { return routing_; }
   const KeyFilters& key_filters() const { return wanted_->patterns; }
@@ -72,6 +73,7 @@ class Subscription {
 
   Context& context_;
   Brokers& brokers_;
+  const Process process_;
   Routing routing_;
   FiltersPtr accepted_ = std::make_shared<Filters>();  // the last that a broker took
   FiltersPtr wanted_ = accepted_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 
 #include "multiplexer/defaults.h"
 
@@ -18,6 +19,10 @@ class Clock {
  public:
   virtual ~Clock() = default;
   virtual Time now() const = 0;
+  // For telling the program when; nothing is timed by it.
+  virtual std::uint64_t microseconds_since_1970() const {
+    return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  }
 };
 
 // Negative and infinite set no deadline; 0 and NaN do not wait.

@@ -54,6 +54,14 @@ std::string holding_notice(const Json& peer) {
       held == 0 ? "held senders back" : fmt::format("holds {} sender{} back", held, held == 1 ? "" : "s"));
 }
 
+std::vector<std::string> label_cells(const Json& peer) {
+  const unsigned pid = peer.value("pid", 0U);
+  std::vector<std::string> cells{peer.value("name", ""), peer.value("host", ""), pid != 0 ? std::to_string(pid) : "",
+                                 peer.value("sdk_version", ""), peer.value("filters", "")};
+  std::replace(cells.begin(), cells.end(), std::string(), std::string("-"));
+  return cells;
+}
+
 MonitorClient::MonitorClient(const std::string& address, double timeout_seconds) : timeout_seconds_(timeout_seconds) {
   try {
     const auto [host, port] = multiplexer::parse_endpoint(address, kDefaultMonitorPort);

@@ -37,4 +37,8 @@ class MonitorClient {
   double timeout_seconds_;
 };
 
+// For a row of a table: the name, host, pid, SDK version and filters of a peer of /peers. A dash is one that it has not
+// said.
+std::vector<std::string> label_cells(const Json& peer);
+
 }  // namespace mx::cli

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "control/cli/commands.h"
 #include "control/cli/monitor_client.h"
@@ -38,16 +39,52 @@ bool has_wanted_type(const Json& peer, const std::vector<std::string>& types) {
 
 void print_peer_table(const Json& peers) {
   Table table({"BROKER", "TYPE", "ID", "ADDRESS", ">SHARD", "ROUTING", ">QUEUED", ">FROM IT", ">TO IT", ">DROPPED",
-               ">HOLDS", ">HELD S"});
+               ">HOLDS", ">HELD S", "NAME", "HOST", ">PID", "SDK", "FILTERS"});
   for (const Json& peer : peers) {
-    table.add({cell_of(peer, "monitor"), cell_of(peer, "type_name"), cell_of(peer, "id"), cell_of(peer, "address"),
-               cell_of(peer, "shard"), routing_cell(peer.at("routing")), cell_of(peer, "queued_messages"),
-               cell_of(peer, "received_messages"), cell_of(peer, "sent_messages"), cell_of(peer, "dropped_messages"),
-               std::to_string(peer.value("held_senders", 0U)), fmt::format("{:.1f}", peer.value("held_seconds", 0.0))});
+    std::vector<std::string> cells{cell_of(peer, "monitor"),
+                                   cell_of(peer, "type_name"),
+                                   cell_of(peer, "id"),
+                                   cell_of(peer, "address"),
+                                   cell_of(peer, "shard"),
+                                   routing_cell(peer.at("routing")),
+                                   cell_of(peer, "queued_messages"),
+                                   cell_of(peer, "received_messages"),
+                                   cell_of(peer, "sent_messages"),
+                                   cell_of(peer, "dropped_messages"),
+                                   std::to_string(peer.value("held_senders", 0U)),
+                                   fmt::format("{:.1f}", peer.value("held_seconds", 0.0))};
+    std::ranges::move(label_cells(peer), std::back_inserter(cells));
+    table.add(std::move(cells));
   }
   print(table.text());
   for (const Json& peer : peers) {
     if (peer.value("held_senders", 0U) > 0) announce(holding_notice(peer));
+  }
+}
+
+// Gives each peer `missing_from`: those of the brokers that do not have it.
+void note_missing(Json& peers, const std::vector<std::string>& monitors) {
+  std::set<std::pair<std::string, std::string>> present;
+  for (const Json& peer : peers) present.emplace(cell_of(peer, "id"), cell_of(peer, "monitor"));
+  for (Json& peer : peers) {
+    peer["missing_from"] = Json::array();
+    for (const std::string& monitor : monitors) {
+      if (!present.contains({cell_of(peer, "id"), monitor})) peer["missing_from"].push_back(monitor);
+    }
+  }
+}
+
+void announce_missing(const Json& peers) {
+  std::set<std::string> told;
+  for (const Json& peer : peers) {
+    if (peer["missing_from"].empty() || !told.insert(cell_of(peer, "id")).second) continue;
+    std::string monitors;
+    for (const Json& monitor : peer["missing_from"])
+      monitors += (monitors.empty() ? "" : ", ") + monitor.get<std::string>();
+    const std::string name = peer.value("name", "");
+    announce(fmt::format("{} {}{} is missing from {}{}", cell_of(peer, "type_name"), cell_of(peer, "id"),
+                         name.empty() ? "" : " (" + name + ")", monitors,
+                         peer.value("is_consumer", false) ? ", and gets nothing that is sent there" : ""));
   }
 }
 
@@ -66,18 +103,20 @@ std::vector<Json> fetch_peers(const MonitorClient& monitor, const std::vector<st
 
 int list_peers(const PeersFlags& flags) {
   Json peers = Json::array();
-  std::size_t answered = 0;
+  std::vector<std::string> answered;
   for (const std::string& address : flags.monitors) {
     const MonitorClient monitor(address, flags.timeout);
     try {
       for (Json& peer : fetch_peers(monitor, flags.types)) peers.push_back(std::move(peer));
-      ++answered;
+      answered.push_back(monitor.address());
     } catch (const std::runtime_error& error) {
       complain(error.what());
     }
   }
-  if (answered > 0) flags.json ? print_json(peers) : print_peer_table(peers);
-  return answered == flags.monitors.size() ? kSucceeded : kFailed;
+  note_missing(peers, answered);
+  if (!answered.empty()) flags.json ? print_json(peers) : print_peer_table(peers);
+  announce_missing(peers);
+  return answered.size() == flags.monitors.size() ? kSucceeded : kFailed;
 }
 
 }  // namespace

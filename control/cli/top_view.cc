@@ -103,6 +103,9 @@ class Rates {
                {"queued_messages", peer.at("queued_messages")}};
       for (const std::string count : {"received", "sent", "dropped"})
         row[count + "_per_second"] = rate_of(count + "_messages");
+      for (const char* field : {"name", "host", "pid", "sdk_version", "filters"}) {
+        if (peer.contains(field)) row[field] = peer[field];
+      }
       row["held_senders"] = peer.value("held_senders", 0U);
       row["held_share"] = std::min(rate_of("held_seconds"), 1.0);
       ranked.emplace_back(activity_of_peer(row), row);
@@ -208,11 +211,18 @@ std::string draw_peers(const std::vector<Json>& views, std::size_t rows) {
     for (const Json& peer : view.value("peers", Json::array())) ranked.emplace_back(activity_of_peer(peer), peer);
   }
   const bool several = views.size() > 1;
-  Table table({"PEER TYPE", "ID", ">FROM IT/S", ">TO IT/S", ">DROPPED/S", ">QUEUED", several ? "BROKER" : ""});
+  Table table({"PEER TYPE", "ID", ">FROM IT/S", ">TO IT/S", ">DROPPED/S", ">QUEUED", several ? "BROKER" : "", "NAME",
+               "HOST", ">PID", "SDK", "FILTERS"});
   for (const Json& peer : busiest(std::move(ranked), rows)) {
-    table.add({word_in(peer, "type_name"), word_in(peer, "id"), amount_in(peer, "received_per_second"),
-               amount_in(peer, "sent_per_second"), amount_in(peer, "dropped_per_second"),
-               amount_in(peer, "queued_messages"), several ? word_in(peer, "monitor") : ""});
+    std::vector<std::string> cells{word_in(peer, "type_name"),
+                                   word_in(peer, "id"),
+                                   amount_in(peer, "received_per_second"),
+                                   amount_in(peer, "sent_per_second"),
+                                   amount_in(peer, "dropped_per_second"),
+                                   amount_in(peer, "queued_messages"),
+                                   several ? word_in(peer, "monitor") : ""};
+    std::ranges::move(label_cells(peer), std::back_inserter(cells));
+    table.add(std::move(cells));
   }
   return table.text();
 }

@@ -3,7 +3,9 @@
 #include "control/core/access.h"
 #include "control/core/subscription.h"
 #include "control/log/log.h"
+#include "proto/checksum.h"
 #include "proto/reserved.h"
+#include "proto/text.h"
 
 namespace mx::control {
 
@@ -28,6 +30,8 @@ void Admission::on_welcome(Member& member) {
 std::optional<std::string> Admission::objection(const Member& member) const {
   if (member.peer.id == 0) return "its instance id is 0";
   if (member.peer.id == context_.broker_id()) return "it has the broker's own id";
+  if (member.open_request->subscription.identity().size() > proto::kMaxPeerTextBytes)
+    return "its identity is over " + std::to_string(proto::kMaxPeerTextBytes) + " bytes";
   const dataplane::RulesTable& rules = *context_.rules->table;
   if (auto cause = check_peer_type(rules, context_.policy, member.credentials.peer_type)) return cause;
   return check_access(rules, member.credentials);
@@ -52,17 +56,36 @@ void Admission::admit(Member& member, const Member* dead) {
   member.registered = true;
   member.owes_leaving_done = welcome.understands_leaving();
   member.peer.connection = member.connection;
+  member.peer.takes_markers = welcome.takes_markers();
+  member.peer.wants_recipients = welcome.names_recipients();
   member.peer.type = context_.rules->table->find_peer_type(welcome.type());
+  member.label = PeerLabel(welcome);
+  if (!welcome.identity().empty()) member.peer.identity = proto::xxh3(welcome.identity());
   adopt_subscription(member);
   context_.registry.add_peer(member);
-  context_.status.change([&](Status& status) { ++status.peers[member.peer.type]; });
-  log::info("registered connection id={} type={} ({}) from {} on shard {}", member.peer.id, welcome.type(),
-            context_.type_of(member).name, member.address(), unsigned{member.connection.shard});
+  context_.status.change([&](Status& status) {
+    ++status.peers[member.peer.type];
+    status.peer_ids_sum[member.peer.type] += static_cast<std::uint32_t>(member.peer.id);
+  });
+  log::info("registered connection id={} type={} ({}) from {} on shard {}{}", member.peer.id, welcome.type(),
+            context_.type_of(member).name, member.address(), unsigned{member.connection.shard}, member.label.to_text());
+  note_identity(member, 1);
   observer_(PeerEvent::CONNECTED, member);
   const std::uint16_t heartbeat_ms = welcome.has_heartbeat_ms() ? std::clamp(welcome.heartbeat_ms(), 100U, 3000U) : 0;
-  context_.shards.change(
-      dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices(), heartbeat_ms});
+  context_.shards.change(dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices(),
+                                            heartbeat_ms, welcome.returns_alone()});
   member.open_request.reset();
+}
+
+// Neither is refused: a process may be replaced before its connection is known to be dead.
+void Admission::note_identity(const Member& member, int change) {
+  if (member.peer.identity == 0) return;
+  const std::pair key(member.peer.type, member.peer.identity);
+  const int holders = identities_[key] += change;
+  if (holders == 0) identities_.erase(key);
+  if (holders < 2 || change < 0) return;
+  log::warning("id={} has the identity {} as another {} does: of those, the highest id owns its partitions",
+               member.peer.id, proto::in_quotes(member.label.identity), context_.type_of(member).name);
 }
 
 void Admission::admit_if_dead(Member& member, const Member& holder) {
@@ -90,6 +113,7 @@ void Admission::adopt_subscription(Member& member) {
   discard_filters(context_, member);
   member.peer.filters = std::move(open.filters);
   member.wire_filters.Swap(open.subscription.mutable_key_filter());
+  member.label.set_filters(member.wire_filters);
   member.filter_credit =
       member.peer.filters ? context_.shared.memory.borrow(member.peer.filters->memory_bytes()) : nullptr;
 }
@@ -136,11 +160,17 @@ void Admission::unregister(Member& member, CloseReason reason) {
   member.registered = false;
   discard_filters(context_, member);
   context_.registry.remove_peer(member);
-  context_.status.change([&](Status& status) { --status.peers[member.peer.type]; });
+  context_.status.change([&](Status& status) {
+    --status.peers[member.peer.type];
+    status.peer_ids_sum[member.peer.type] -= static_cast<std::uint32_t>(member.peer.id);
+  });
+  note_identity(member, -1);
   const bool is_routine = reason == CloseReason::kPeerClosed || reason == CloseReason::kStopping;
   log::write(is_routine ? log::Level::kInfo : log::Level::kWarning,
-             fmt::format("unregistered connection id={} type={} ({}): {}", member.peer.id, member.credentials.peer_type,
-                         context_.type_of(member).name, name_of(reason)));
+             fmt::format("unregistered connection id={} type={} ({}){}: {}", member.peer.id,
+                         member.credentials.peer_type, context_.type_of(member).name,
+                         member.label.name.empty() ? "" : " name=\"" + proto::escaped(member.label.name) + '"',
+                         name_of(reason)));
   observer_(PeerEvent::DISCONNECTED, member);
 }
 

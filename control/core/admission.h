@@ -28,9 +28,11 @@ class Admission {
   void refuse(Member& member, const std::string& cause);
   void adopt_subscription(Member& member);
   void answer_peer_control(Member& member, const std::optional<std::string>& failure);
+  void note_identity(const Member& member, int change);
   void unregister(Member& member, dataplane::CloseReason reason);
 
   Context& context_;
+  std::map<std::pair<dataplane::PeerTypeIndex, std::uint64_t>, int> identities_;  // how many peers have each
   Observer observer_;
 };
 

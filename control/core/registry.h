@@ -7,6 +7,7 @@
 #include <list>
 #include <optional>
 
+#include "control/core/peer_label.h"
 #include "dataplane/shard/commands.h"
 
 namespace mx::control {
@@ -39,6 +40,7 @@ struct Member {
   bool ending = false;  // it has retired, or was told to close
   bool owes_leaving_done = false;
   dataplane::PeerDescription peer;
+  PeerLabel label;
   dataplane::WireFilters wire_filters;
   std::shared_ptr<void> filter_credit;
 

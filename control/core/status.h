@@ -19,6 +19,7 @@ struct Status {
   std::uint64_t dropped_records = 0;  // beyond those that the shards count
   std::size_t connections = 0;
   std::map<dataplane::PeerTypeIndex, std::size_t> peers;
+  std::map<dataplane::PeerTypeIndex, std::uint32_t> peer_ids_sum;  // of their low halves; it wraps
   dataplane::Instant next_turn_due;
 };
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <numeric>
 
+#include "control/monitor/consumers.h"
 #include "control/monitor/exposition.h"
 #include "control/monitor/health.h"
 
@@ -93,6 +94,10 @@ void add_peers(Exposition& out, const SharedState& shared, const Status& status)
   };
   add("mx_peers", "Welcomed peers.",
       [&](auto index) { return status.peers.contains(index) ? status.peers.at(index) : 0; });
+  const std::vector<bool> routed_to = types_routed_to(*status.rules);
+  add("mx_consumers_checksum",
+      "A sum of the ids of the peers that rules route to, which is alike on brokers that have the same ones.",
+      [&](auto index) { return routed_to[index] && status.peers.contains(index) ? status.peer_ids_sum.at(index) : 0; });
   add("mx_queued_messages", "Frames that wait for peers' sockets.", gauge(&PeerTypeGauges::queued_messages));
   add("mx_queued_bytes", "Bytes that wait for peers' sockets.", gauge(&PeerTypeGauges::queued_bytes));
   add("mx_held_senders", "Senders that wait for a full peer of this type.", gauge(&PeerTypeGauges::held_senders));

@@ -5,6 +5,7 @@
 #include <asio/io_context.hpp>
 #include <future>
 
+#include "control/monitor/consumers.h"
 #include "control/monitor/health.h"
 #include "lib/http_server.h"
 #include "multiplexer/endpoint.h"
@@ -30,6 +31,7 @@ struct PeerRow {
   proto::SocketAddress address;
   dataplane::ConnectionReport figures;
   Dispatcher::Holds holds;
+  PeerLabel label;
 };
 
 std::vector<PeerRow> match_with_peers(Registry& registry, const Dispatcher::Reports& reports) {
@@ -41,23 +43,24 @@ std::vector<PeerRow> match_with_peers(Registry& registry, const Dispatcher::Repo
     rows.push_back({member->peer,
                     {member->credentials.address, member->remote_port},
                     report,
-                    holds != reports.holds.end() ? holds->second : Dispatcher::Holds()});
+                    holds != reports.holds.end() ? holds->second : Dispatcher::Holds(),
+                    member->label});
   }
   return rows;
 }
 
 // The id is a string, since JSON's numbers lose the low digits of one.
-std::string to_json(const PeerRow& row, const dataplane::PeerType& type) {
-  const auto& [peer, address, figures, holds] = row;
+std::string to_json(const PeerRow& row, const dataplane::PeerType& type, bool is_consumer) {
+  const auto& [peer, address, figures, holds, label] = row;
   return fmt::format(
       R"({{"id":"{}","type":{},"type_name":"{}","address":"{}","shard":{},)"
       R"("routing":{{"any":{},"all":{},"last_resort":{}}},"queued_messages":{},"queued_bytes":{},)"
       R"("received_messages":{},"received_bytes":{},"sent_messages":{},"sent_bytes":{},"dropped_messages":{},)"
-      R"("held_senders":{},"held_seconds":{:.3f}}})",
+      R"("held_senders":{},"held_seconds":{:.3f},"is_consumer":{},{}}})",
       peer.id, type.number, proto::escaped(type.name), address.to_string(), unsigned{peer.connection.shard},
       peer.paths.any, peer.paths.all, peer.paths.last_resort, figures.queued_messages, figures.queued_bytes,
       figures.received_messages, figures.received_bytes, figures.sent_messages, figures.sent_bytes,
-      figures.dropped_messages, holds.senders, dataplane::to_seconds(holds.time));
+      figures.dropped_messages, holds.senders, dataplane::to_seconds(holds.time), is_consumer, label.to_json());
 }
 
 }  // namespace
@@ -131,9 +134,11 @@ int Monitor::list_peers(std::string& body) {
   std::vector<PeerRow> rows = future.get();
   std::sort(rows.begin(), rows.end(), [](const PeerRow& a, const PeerRow& b) { return a.peer.id < b.peer.id; });
   const std::shared_ptr<const dataplane::RulesTable> rules = context.status.read().rules;
+  const std::vector<bool> routed_to = types_routed_to(*rules);
   body = "[";
   for (const PeerRow& row : rows) {
-    body.append(body.size() > 1 ? ",\n" : "").append(to_json(row, rules->peer_types()[row.peer.type]));
+    body.append(body.size() > 1 ? ",\n" : "")
+        .append(to_json(row, rules->peer_types()[row.peer.type], routed_to[row.peer.type]));
   }
   body += "]\n";
   return 200;

@@ -13,12 +13,13 @@ namespace mx::dataplane {
 struct Report {
   bool wanted = false;
   bool includes_original = false;
+  bool reached_others = false;
   std::optional<bool> is_known_type;
   std::uint64_t failed_to = 0;
   std::vector<std::uint32_t> failed_types;
 
   void clear() {
-    wanted = includes_original = false;
+    wanted = includes_original = reached_others = false;
     is_known_type.reset();
     failed_to = 0;
     failed_types.clear();

@@ -35,6 +35,9 @@ struct PeerDescription {
   PeerTypeIndex type = kUnknownPeerType;
   Paths paths;
   std::shared_ptr<const KeyFilters> filters;  // null for none
+  std::uint64_t identity = 0;                 // the hash of the one that it gave, which stands for its id in OWNER
+  bool takes_markers = false;
+  bool wants_recipients = false;
 };
 
 enum class Room : std::uint8_t {
@@ -70,7 +73,8 @@ struct Peer : PeerDescription {
   };
   std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
   Duration waited{};            // by those that have gone on since, in all
-  std::uint64_t untold_drops = 0;
+  std::uint32_t untold_drops = 0;
+  std::uint32_t untold_type = 0;  // of those
 
   const KeyFilter* filter_for(std::uint32_t message_type) const {
     return filters ? filters->find(message_type) : nullptr;

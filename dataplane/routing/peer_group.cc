@@ -50,7 +50,8 @@ Peer* choose_owner(std::span<Peer* const> peers, std::uint32_t partition) {
   std::tuple<bool, std::uint64_t, std::uint64_t> best;
   for (Peer* peer : peers) {
     if (!peer->paths.any && !peer->paths.last_resort) continue;
-    const std::tuple claim(peer->paths.any, proto::rendezvous_score(peer->id, partition), peer->id);
+    const std::uint64_t claimant = peer->identity != 0 ? peer->identity : peer->id;
+    const std::tuple claim(peer->paths.any, proto::rendezvous_score(claimant, partition), peer->id);
     if (owner != nullptr && claim < best) continue;
     owner = peer;
     best = claim;

@@ -12,6 +12,7 @@ void visit_report_numbers(const Report& report, std::uint64_t packet_id, Number 
   for (const std::uint32_t type : report.failed_types) number(2, type);
   if (report.failed_to != 0) number(3, report.failed_to);
   if (report.is_known_type) number(4, *report.is_known_type);
+  if (report.reached_others) number(1000, 1);
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ struct AnyChoice {
   }
   if (decision_.report.wanted) [[unlikely]] {
     decision_.handling.on_loss = Handling::OnLoss::kCount;  // a message has one report at most
+    decision_.report.reached_others = !decision_.recipients.empty();
   }
   return decision_;
 }
@@ -64,6 +65,30 @@ bool Router::find_subscribers_ahead(const proto::Envelope& message, const Messag
   if (!proto::read_number_field(message.message, 1, wanted)) return true;
   const MessageType& sought = rules_->find_type(static_cast<std::uint32_t>(wanted));
   return sought.rules.empty() || keys_.prepare(message.key, sought.number, std::span(sought.rules).first(1), pending);
+}
+
+const Decision& Router::route_marker(const proto::Envelope& marker, std::span<const TypeIndex> types,
+                                     std::span<const std::uint64_t> addressees) {
+  begin(marker);
+  decision_.goes_alone = decision_.may_have_been_slow = true;
+  std::vector<bool> is_target(rules_->peer_types().size());
+  for (const TypeIndex type : types) {
+    for (const Rule& rule : rules_->types()[type].rules) is_target[rule.peer_type_index] = true;
+  }
+  std::vector<Peer*> peers;
+  for (const PeerTypeIndex type : peers_.connected_types()) {
+    if (!is_target[type] && !is_target[kAllPeerTypes]) continue;
+    std::ranges::copy(peers_.group(type)->members(), std::back_inserter(peers));
+  }
+  for (const std::uint64_t id : addressees) {
+    if (Peer* const peer = peers_.find(id)) peers.push_back(peer);
+  }
+  std::ranges::sort(peers, {}, &Peer::id);
+  peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
+  for (Peer* const peer : peers) {
+    if (peer->takes_markers && peer->queue.room != Room::kFullDrop) add_recipient(*peer, peer->queue.room);
+  }
+  return decision_;
 }
 
 const Decision& Router::refuse(const proto::Envelope& message, const MessageType& type, DropReason reason,
@@ -136,6 +161,7 @@ void Router::route_to_instance() {
     case kPing:
     case kRecordingRecord:
     case kConfirmation:
+    case kMarkerStatus:
     case kRecordingStatus:
     case kRulesStatus:
     case kPeerStatus:

@@ -24,6 +24,11 @@ class Router {
                               std::unique_ptr<PendingKey>& pending);
   const Decision& route(const proto::Envelope& message, const MessageType& type);
 
+  // For a MARKER: all who may have had a message of `types` or are among `addressees`, answer markers, and are not
+  // full.
+  const Decision& route_marker(const proto::Envelope& marker, std::span<const TypeIndex> types,
+                               std::span<const std::uint64_t> addressees);
+
   // For a message that is not to be routed at all.
   const Decision& refuse(const proto::Envelope& message, const MessageType& type, DropReason reason, bool reports);
 

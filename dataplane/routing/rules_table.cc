@@ -42,6 +42,8 @@ bool PeerType::allows_sending(const MessageType& type) const {
     case kPeerControl:
     case kLeavingDone:
     case kFlowControl:
+    case kMarker:
+    case kMarkerStatus:
       return true;
     case kRecordingControl:
       return number == proto::peer_type::kRecordingController;
@@ -102,6 +104,8 @@ void RulesTable::add_reserved() {
       {kConfirmation, "CONFIRMATION"},
       {kLeavingDone, "LEAVING_DONE"},
       {kFlowControl, "FLOW_CONTROL"},
+      {kMarker, "MARKER"},
+      {kMarkerStatus, "MARKER_STATUS"},
   };
   for (const auto& [number, name] : reserved) define_type(number, name);
   define_peer_type(proto::peer_type::kAllTypes, "ALL_TYPES");

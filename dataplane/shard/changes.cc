@@ -7,7 +7,7 @@
 namespace mx::dataplane {
 
 Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-                 Reader& reader, Liveness& liveness, RecordBuffer& recording)
+                 Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns)
     : context_(context),
       connections_(connections),
       mail_(mail),
@@ -16,6 +16,7 @@ Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mai
       reader_(reader),
       liveness_(liveness),
       recording_(recording),
+      returns_(returns),
       commands_(context.shared.shards[context.shard].commands),
       markers_(context.settings.shards) {}
 
@@ -80,7 +81,7 @@ bool Changes::apply(AddPeer& change) {
     }
   }
   if (change.peer.connection.shard != context_.shard) {
-    context_.peers.add(change.peer);
+    returns_.note_newcomer(context_.peers.add(change.peer));
     return false;
   }
   Connection* const connection = connections_.find(change.peer.connection);
@@ -91,6 +92,8 @@ bool Changes::apply(AddPeer& change) {
   connection->understands_leaving = change.understands_leaving;
   connection->wants_loss_notices = change.wants_loss_notices;
   connection->heartbeat_ms = change.heartbeat_ms;
+  connection->returns_alone = change.returns_alone;
+  returns_.note_newcomer(*connection->peer);
   return true;
 }
 
@@ -141,6 +144,7 @@ bool Changes::apply(BeginStop& change) {
 }
 
 bool Changes::apply(EndRouting&) {
+  returns_.finish();
   losses_.finish_dead_queues();  // while their reports still find a way
   context_.phase = Phase::kUnrouted;
   connections_.for_each([&](Connection& connection) {
@@ -152,7 +156,12 @@ bool Changes::apply(EndRouting&) {
 
 void Changes::complete(EndRouting&) {
   context_.phase = Phase::kFinishing;
-  connections_.for_each([&](Connection& connection) { writer_.mark_dirty(connection); });
+  connections_.for_each([&](Connection& connection) {
+    // A second notice tells the end of a whole queue from the end of a stop that ran out of time.
+    if (connection.peer != nullptr && connection.peer->takes_markers)
+      writer_.enqueue_own(connection, context_.own_envelope(proto::message_type::kLeaving, connection.peer_id));
+    writer_.mark_dirty(connection);
+  });
 }
 
 void Changes::complete(Answer& answer) {

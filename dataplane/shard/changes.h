@@ -11,7 +11,7 @@ namespace mx::dataplane {
 class Changes {
  public:
   Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-          Reader& reader, Liveness& liveness, RecordBuffer& recording);
+          Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns);
 
   // Returns whether there was any.
   bool take_commands();
@@ -52,6 +52,7 @@ class Changes {
   Reader& reader_;
   Liveness& liveness_;
   RecordBuffer& recording_;
+  ReturnBuffer& returns_;
   MpscQueue<Command>& commands_;
 
   ChangeNumber applied_ = 0;

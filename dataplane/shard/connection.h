@@ -23,6 +23,14 @@ class TypeSet {
   std::vector<std::uint64_t> words_;
 };
 
+// The messages that a peer has missed since it was last told.
+struct UntoldLosses {
+  std::uint64_t count = 0;
+  std::uint64_t since_us = 0;
+  std::uint64_t until_us = 0;
+  std::vector<std::uint32_t> types;  // one over the limit stands for any
+};
+
 struct Connection {
   enum class State : std::uint8_t {
     kClosed,
@@ -38,6 +46,7 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
+  bool returns_alone = false;
   std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
   std::uint32_t holds = 0;         // its input is routed only while this is 0
   PeerTypeIndex peer_type = kNoPeerType;
@@ -58,6 +67,7 @@ struct Connection {
   InputBacklog backlog;
   std::unique_ptr<PendingKey> pending_key;  // of its next message
   TypeSet sent_types;
+  TypeSet told_go_to_one;  // so that its confirmed batches of these get no RECIPIENTS
   std::uint64_t received_messages = 0;
   std::uint64_t received_bytes = 0;
 
@@ -76,7 +86,7 @@ struct Connection {
   std::uint64_t sent_messages = 0;
   std::uint64_t sent_bytes = 0;
   std::uint64_t dropped_messages = 0;
-  std::uint64_t told_dropped_messages = 0;
+  std::unique_ptr<UntoldLosses> untold_losses;
   std::uint64_t unmarked_records = 0;  // that it lost as a tap
   // The queue's size as last added to the gauges, which is at the last flush that left anything in it.
   std::uint64_t gauged_frames = 0;

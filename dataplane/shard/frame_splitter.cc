@@ -73,9 +73,19 @@ const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::u
   } else {
     frame.is_batch = message.has_batch;
     const Incoming incoming{frame, message, context_.rules->find_type(message.type)};
-    if (!gate_.passes(connection, message, incoming.type)) return frame.bytes.begin();
+    const bool may_be_kept = returns_.concerns(connection) && message.type > proto::message_type::kLastReserved;
+    if ((may_be_kept && returns_.holds(connection)) || !gate_.passes(connection, message, incoming.type))
+      return frame.bytes.begin();
     if (screening_.admits(connection, incoming)) {
-      const bool repeatable = forwarder_.forward(frame, message, router_.route(message, incoming.type));
+      const Decision& decision = router_.route(message, incoming.type);
+      if (message.has_confirm) [[unlikely]] {
+        screening_.name_recipients(connection, incoming, decision);
+      }
+      if (may_be_kept) [[unlikely]] {
+        forwarder_.forward(frame, message, returns_.keep(connection, frame, message, incoming.type, decision));
+        return body.end();
+      }
+      const bool repeatable = forwarder_.forward(frame, message, decision);
       if (body.end() != end && forwarder_.has_open_run() && connection.holds == 0) {
         return take_followers(connection, incoming, repeatable, end);
       }

@@ -6,6 +6,7 @@
 
 #include "dataplane/shard/frame_assembler.h"
 #include "dataplane/shard/message_gate.h"
+#include "dataplane/shard/return_buffer.h"
 #include "dataplane/shard/screening.h"
 
 namespace mx::dataplane {
@@ -13,10 +14,11 @@ namespace mx::dataplane {
 class FrameSplitter {
  public:
   FrameSplitter(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
-                FrameAssembler& assembler, RecordBuffer& recording)
+                FrameAssembler& assembler, RecordBuffer& recording, ReturnBuffer& returns)
       : context_(context),
         forwarder_(forwarder),
         assembler_(assembler),
+        returns_(returns),
         gate_(context, connections, recording, router_, keys_),
         screening_(context, connections, writer, router_, forwarder) {}
 
@@ -45,6 +47,7 @@ class FrameSplitter {
   ShardContext& context_;
   Forwarder& forwarder_;
   FrameAssembler& assembler_;
+  ReturnBuffer& returns_;
   proto::EnvelopeParser parser_;
   KeyLookup keys_{context_.peers, context_.shared.clock};
   Router router_{context_.rules, context_.peers, parser_, keys_};

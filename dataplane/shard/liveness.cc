@@ -42,8 +42,9 @@ Instant Liveness::send_heartbeat_if_due(Connection& connection, const PeerType& 
     return context_.now + std::chrono::seconds(1);
   }
   // A passive peer may not read for hours, and must not find its socket full of heartbeats.
-  if (!connection.output.has_sendable() && (std::exchange(connection.heard_since_heartbeat, false) || !type.passive ||
-                                            (has_asked && connection.is_held()))) {
+  if (!connection.output.has_sendable() &&
+      (std::exchange(connection.heard_since_heartbeat, false) || !type.passive ||
+       (has_asked && (connection.is_held() || connection.last_heard > connection.last_written)))) {
     writer_.enqueue_own(connection, context_.own_envelope(proto::message_type::kHeartbeat));
   } else {
     connection.last_written = context_.now;  // so that a later hold begins with its whole minute

@@ -27,20 +27,25 @@ void Losses::count(const Drop& drop, const proto::Envelope& message) {
   if (context_.counters.drops.add(kind, records, message.id, message.type)) context_.tell_control(NewKindOfDrop{});
   if (drop.full_peer == nullptr) return;
   if (drop.full_peer->untold_drops == 0) peers_with_untold_drops_.push_back(drop.full_peer->id);
+  if (drop.full_peer->untold_type != message.type) tell(*drop.full_peer);
+  drop.full_peer->untold_type = message.type;
   drop.full_peer->untold_drops += records;
+}
+
+void Losses::tell(Peer& peer) {
+  const std::uint32_t count = std::exchange(peer.untold_drops, 0);
+  if (count == 0) return;
+  if (peer.connection.shard == context_.shard)
+    return writer_.note_drops(connections_.at(peer.connection.stream), count, peer.untold_type);
+  const Recipient recipient{peer.connection, peer.type};
+  mail_.post(peer.connection.shard,
+             {.kind = ShardMessage::Kind::kDropped, .number = std::uint64_t{peer.untold_type} << 32 | count},
+             {&recipient, 1});
 }
 
 void Losses::tell_full_peers() {
   for (const std::uint64_t id : peers_with_untold_drops_) {
-    Peer* const peer = context_.peers.find(id);
-    if (peer == nullptr || peer->untold_drops == 0) continue;
-    const std::uint64_t count = std::exchange(peer->untold_drops, 0);
-    if (peer->connection.shard == context_.shard) {
-      writer_.note_drops(connections_.at(peer->connection.stream), count);
-    } else {
-      const Recipient recipient{peer->connection, peer->type};
-      mail_.post(peer->connection.shard, {.kind = ShardMessage::Kind::kDropped, .number = count}, {&recipient, 1});
-    }
+    if (Peer* const peer = context_.peers.find(id)) tell(*peer);
   }
   peers_with_untold_drops_.clear();
 }
@@ -75,8 +80,9 @@ void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
   for_each_body(run.bytes, [&](std::string_view body) {
     proto::Envelope message;
     context_.spare_parser.read(body, message);
-    // The broker's own frames are no loss, unless they are reports.
-    if (message.sender != context_.settings.broker_id || message.type == proto::message_type::kDeliveryError) {
+    // The broker's own frames are no loss, unless they are reports. Nor is a marker.
+    if ((message.sender != context_.settings.broker_id || message.type == proto::message_type::kDeliveryError) &&
+        message.type != proto::message_type::kMarker) {
       count({reason, peer_type}, message);
     }
     if (frames_left-- > reported_frames) return;

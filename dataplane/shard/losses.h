@@ -29,6 +29,7 @@ class Losses {
  private:
   // Returns the bytes that it dropped.
   std::size_t lose_oldest_segment();
+  void tell(Peer& peer);
   // Fills in `loss_report_`, and returns how many frames at the run's end are to get it.
   std::uint32_t settle(const Run& run, PeerTypeIndex peer_type);
 

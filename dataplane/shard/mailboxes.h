@@ -20,7 +20,7 @@ struct ShardMessage {
     kMarker,       // the sender has applied change `number`
     kCredit,       // the sender has emptied `number` bytes of the receiver's chunks
     kQueueStatus,  // of peer `number`, the recipient; it follows in place of frames
-    kDropped,      // `number` messages found the recipient full
+    kDropped,      // messages found the recipient full: `number` has their type above their count
   };
 
   Kind kind;

@@ -8,11 +8,12 @@ namespace mx::dataplane {
 
 class Reader {
  public:
-  Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& recording)
+  Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& recording,
+         ReturnBuffer& returns)
       : context_(context),
         connections_(connections),
         recording_(recording),
-        splitter_(context, connections, writer, forwarder, assembler_, recording) {}
+        splitter_(context, connections, writer, forwarder, assembler_, recording, returns) {}
 
   std::span<char> input_space(const Connection& connection);
   void on_data(Connection& connection, std::string_view bytes);

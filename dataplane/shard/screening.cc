@@ -1,18 +1,31 @@
 #include "dataplane/shard/screening.h"
 
+#include "dataplane/routing/recipients.h"
 #include "proto/batch.h"
 
 namespace mx::dataplane {
+namespace {
+
+// Read afresh: the turn may have begun before the peer asked.
+std::uint64_t clock_us(const ShardContext& context) {
+  return context.shared.clock.now().time_since_epoch() / std::chrono::microseconds(1);
+}
+
+}  // namespace
 
 void Screening::take_welcome(Connection& connection, const proto::Envelope& welcome) {
   using multiplexer::WelcomeMessage;
   connection.state = Connection::State::kAdmitting;
   connection.heard_since_heartbeat = true;
   // Queued now, so that it is first whatever other shards route here before this one hears of the admission.
-  char payload[3 * (2 + proto::kMaxVarintBytes)];
+  char payload[7 * (2 + proto::kMaxVarintBytes)];
   char* at = proto::write_number_field(payload, WelcomeMessage::kTypeFieldNumber, proto::peer_type::kMultiplexer);
   at = proto::write_number_field(at, WelcomeMessage::kIdFieldNumber, context_.settings.broker_id);
   at = proto::write_number_field(at, WelcomeMessage::kOffersFlowControlFieldNumber, 1);
+  at = proto::write_number_field(at, WelcomeMessage::kClockUsFieldNumber, clock_us(context_));
+  at = proto::write_number_field(at, WelcomeMessage::kTakesMarkersFieldNumber, 1);
+  at = proto::write_number_field(at, WelcomeMessage::kNamesRecipientsFieldNumber, 1);
+  at = proto::write_number_field(at, WelcomeMessage::kReturnsAloneFieldNumber, 1);
   proto::Envelope own = context_.own_envelope(proto::message_type::kWelcome);
   own.message = {payload, at};
   writer_.enqueue_own(connection, own);
@@ -22,18 +35,21 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
 bool Screening::admits_unusual(Connection& connection, const Incoming& incoming) {
   using namespace proto::message_type;
   const proto::Envelope& message = incoming.message;
-  if (message.type == kHeartbeat && message.to == 0) return false;
+  if (message.type == kHeartbeat && message.to == 0) {
+    if (!message.message.empty()) answer_clock_probe(connection, message.message);
+    return false;
+  }
   count(connection, incoming.type.index, 1, incoming.frame.bytes.size());
 
   if (context_.phase >= Phase::kUnrouted) {
     if (message.type == kFlowControl && message.to == 0) {
       writer_.set_paused(connection, false);
-    } else if (message.type != kLeavingDone) {
+    } else if (message.type != kLeavingDone && message.type != kMarker && message.type != kMarkerStatus) {
       refuse(incoming, DropReason::kClosing, false);
     }
     return false;
   }
-  return is_permitted(connection, incoming) && !(message.type <= kLastReserved && take_request(connection, message));
+  return is_permitted(connection, incoming) && !(message.type <= kLastReserved && take_request(connection, incoming));
 }
 
 void Screening::refuse(const Incoming& incoming, DropReason reason, bool reports) {
@@ -80,8 +96,9 @@ bool Screening::batch_is_senders_own(const proto::Envelope& batch) {
 }
 
 // Returns false for what is the router's.
-bool Screening::take_request(Connection& connection, const proto::Envelope& message) {
+bool Screening::take_request(Connection& connection, const Incoming& incoming) {
   using namespace proto::message_type;
+  const proto::Envelope& message = incoming.message;
   if (message.to != 0 || message.key.size() > proto::kMaxKeyBytes || message.has_override_rules) return false;
   switch (message.type) {
     case kPeerControl:
@@ -96,6 +113,9 @@ bool Screening::take_request(Connection& connection, const proto::Envelope& mess
       forwarder_.yield_if_turn_is_long();
       return true;
     }
+    case kMarker:
+      pass_marker(connection, incoming);
+      return true;
     case kLeavingDone:
       if (!connection.understands_leaving) return false;
       if (context_.phase == Phase::kLeaving) {
@@ -106,6 +126,79 @@ bool Screening::take_request(Connection& connection, const proto::Envelope& mess
     default:
       return false;
   }
+}
+
+// Not while its socket is full: the answer would be late, and a peer that never reads could pile them up.
+void Screening::answer_clock_probe(Connection& connection, std::string_view probe) {
+  using multiplexer::ClockProbe;
+  constexpr std::size_t kMostBytes = 2 * (1 + proto::kMaxVarintBytes);
+  std::uint64_t asked_at = 0;
+  if (connection.heartbeat_ms == 0 || connection.blocked || probe.size() > kMostBytes ||
+      !proto::read_number_field(probe, ClockProbe::kAskedAtFieldNumber, asked_at)) {
+    return;
+  }
+  char payload[kMostBytes];
+  char* at = proto::write_number_field(payload, ClockProbe::kAskedAtFieldNumber, asked_at);
+  at = proto::write_number_field(at, ClockProbe::kClockUsFieldNumber, clock_us(context_));
+  proto::Envelope answer = context_.own_envelope(proto::message_type::kHeartbeat);
+  answer.message = {payload, at};
+  writer_.enqueue_own(connection, answer);
+}
+
+void Screening::pass_marker(Connection& connection, const Incoming& incoming) {
+  constexpr std::size_t kMostBytes = 64 + sizeof(std::uint64_t) * proto::kMaxMarkerAddressees;
+  const proto::Envelope& message = incoming.message;
+  multiplexer::Marker marker;
+  if (incoming.frame.bytes.size() > 2 * kMostBytes || message.message.size() > kMostBytes || message.has_batch ||
+      message.sender != connection.peer_id ||
+      !marker.ParseFromArray(message.message.data(), static_cast<int>(message.message.size()))) {
+    return refuse(incoming, DropReason::kProtocolError, false);
+  }
+  if (connection.peer == nullptr || !has_room(connection.peer->queue.urgent_room)) {
+    return refuse(incoming, DropReason::kQueueFull, false);  // the answer would find none
+  }
+  std::vector<TypeIndex> types;
+  for (TypeIndex type = 0; type < connection.sent_types.bound(); ++type) {
+    if (connection.sent_types.contains(type)) types.push_back(type);
+  }
+  const Decision& decision = router_.route_marker(
+      message, types, {marker.addressees().data(), static_cast<std::size_t>(marker.addressees_size())});
+  multiplexer::MarkerStatus status;
+  status.set_number(marker.number());
+  for (const Peer* const peer : decision.recipients) status.add_consumers(peer->id);
+  forwarder_.forward(incoming.frame, message, decision);
+  const std::string payload = status.SerializeAsString();
+  proto::Envelope answer = context_.own_envelope(proto::message_type::kMarkerStatus, connection.peer_id);
+  answer.message = payload;
+  writer_.enqueue_own(connection, answer);
+}
+
+void Screening::name_recipients(Connection& connection, const Incoming& incoming, const Decision& decision) {
+  const proto::Envelope& message = incoming.message;
+  if (connection.peer == nullptr || !connection.peer->wants_recipients || message.to != 0 ||
+      !has_room(connection.peer->queue.urgent_room)) {
+    return;
+  }
+  const bool was_told = connection.told_go_to_one.contains(incoming.type.index);
+  std::string payload;
+  if (message.has_override_rules) {
+    payload = recipients_of(decision, {}, *context_.rules).SerializeAsString();
+    if (payload.empty()) return;
+  } else if (goes_to_one(incoming.type)) {
+    if (was_told) return;
+    connection.told_go_to_one.insert(incoming.type.index);
+    multiplexer::Recipients one;
+    one.set_one_of_type(message.type);
+    payload = one.SerializeAsString();
+  } else {
+    payload = recipients_of(decision, incoming.type.rules, *context_.rules).SerializeAsString();
+    if (payload.empty()) return;
+    if (was_told) connection.told_go_to_one = {};  // the rules have changed
+  }
+  proto::Envelope notice = context_.own_envelope(proto::message_type::kRecipients, connection.peer_id);
+  notice.references = message.id;
+  notice.message = payload;
+  writer_.enqueue_own(connection, notice);
 }
 
 void Screening::ask_control(Connection& connection, const proto::Envelope& request) {

@@ -43,6 +43,9 @@ class Screening {
     connection.received_bytes += bytes;
   }
 
+  // For a confirmed batch, before it is forwarded: no confirmation that comes this way is then ahead of the names.
+  void name_recipients(Connection& connection, const Incoming& incoming, const Decision& decision);
+
   // A connection's first message. Answers it, and holds the connection until the control thread has judged.
   void take_welcome(Connection& connection, const proto::Envelope& welcome);
 
@@ -50,7 +53,9 @@ class Screening {
   bool admits_unusual(Connection& connection, const Incoming& incoming);
   bool is_permitted(Connection& connection, const Incoming& incoming);
   bool batch_is_senders_own(const proto::Envelope& batch);
-  bool take_request(Connection& connection, const proto::Envelope& message);
+  bool take_request(Connection& connection, const Incoming& incoming);
+  void answer_clock_probe(Connection& connection, std::string_view probe);
+  void pass_marker(Connection& connection, const Incoming& incoming);
   void ask_control(Connection& connection, const proto::Envelope& request);
   void refuse(const Incoming& incoming, DropReason reason, bool reports);
 

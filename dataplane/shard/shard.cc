@@ -47,6 +47,7 @@ bool Shard::turn() {
 
   context_.memory.start_turn();
   worked |= forwarder_.start_turn();
+  worked |= returns_.advance();
   worked |= reader_.resume_released();
   if (context_.transport.poll(context_.now)) {  // calls on_data(), which splits, checks and routes
     worked = true;
@@ -102,7 +103,7 @@ void Shard::on_shard_message(unsigned from, const ShardMessage& message) {
       return;
     case ShardMessage::Kind::kDropped:
       if (Connection* const connection = connections_.find(message.recipients().front().connection)) {
-        writer_.note_drops(*connection, message.number);
+        writer_.note_drops(*connection, static_cast<std::uint32_t>(message.number), message.number >> 32);
       }
       return;
   }

@@ -1,5 +1,6 @@
 #include "dataplane/shard/writer.h"
 
+#include "proto/bounds.h"
 #include "proto/invariant.h"
 #include "proto/reserved.h"
 
@@ -75,20 +76,34 @@ void Writer::update_room(Connection& connection) {
   connections_.set_queue_status(peer, status);
 }
 
-void Writer::note_drops(Connection& connection, std::uint64_t count) {
+void Writer::note_drops(Connection& connection, std::uint32_t count, std::uint32_t type) {
   connection.dropped_messages += count;
+  if (!connection.wants_loss_notices) return;
+  if (connection.untold_losses == nullptr) connection.untold_losses = std::make_unique<UntoldLosses>();
+  UntoldLosses& losses = *connection.untold_losses;
+  losses.until_us = context_.shared.clock.microseconds_since_1970();
+  if (losses.count == 0) losses.since_us = losses.until_us;
+  losses.count += count;
+  if (losses.types.size() <= proto::kMaxLossTypes && std::ranges::count(losses.types, type) == 0)
+    losses.types.push_back(type);
   mark_dirty(connection);
 }
 
 // Only when it has room again, so that notices do not pile up in a queue that nobody reads.
 void Writer::tell_losses(Connection& connection) {
-  if (!connection.wants_loss_notices || connection.dropped_messages == connection.told_dropped_messages) return;
+  using multiplexer::LossNotice;
+  if (connection.untold_losses == nullptr || connection.untold_losses->count == 0) return;
   if (!has_room(connection.peer->queue.room) && context_.phase != Phase::kFinishing) return;
-  char payload[3 * (1 + proto::kMaxVarintBytes)];
-  char* at = proto::write_number_field(payload, 1, context_.settings.broker_id);
-  at = proto::write_number_field(at, 2, connection.dropped_messages - connection.told_dropped_messages);
-  at = proto::write_number_field(at, 3, connection.dropped_messages);
-  connection.told_dropped_messages = connection.dropped_messages;
+  UntoldLosses& losses = *connection.untold_losses;
+  char payload[(5 + proto::kMaxLossTypes) * (1 + proto::kMaxVarintBytes)];
+  char* at = proto::write_number_field(payload, LossNotice::kMultiplexerIdFieldNumber, context_.settings.broker_id);
+  at = proto::write_number_field(at, LossNotice::kDroppedFieldNumber, std::exchange(losses.count, 0));
+  at = proto::write_number_field(at, LossNotice::kTotalFieldNumber, connection.dropped_messages);
+  if (losses.types.size() > proto::kMaxLossTypes) losses.types.clear();
+  for (const std::uint32_t type : losses.types) at = proto::write_number_field(at, LossNotice::kTypeFieldNumber, type);
+  losses.types.clear();
+  at = proto::write_number_field(at, LossNotice::kSinceUsFieldNumber, losses.since_us);
+  at = proto::write_number_field(at, LossNotice::kUntilUsFieldNumber, losses.until_us);
   proto::Envelope notice = context_.own_envelope(proto::message_type::kLossNotice, connection.peer_id);
   notice.message = {payload, at};
   enqueue_own(connection, notice);

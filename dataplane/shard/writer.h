@@ -50,7 +50,7 @@ class Writer {
 
   // Works out whether the peer is full, and tells the other shards when that has changed.
   void update_room(Connection& connection);
-  void note_drops(Connection& connection, std::uint64_t count);
+  void note_drops(Connection& connection, std::uint32_t count, std::uint32_t type);
 
   // Sends to each connection that has output: once, or until it blocks if its queue has grown. Returns whether there
   // was any.

@@ -185,5 +185,19 @@ TEST(Endpoints, TextGoesBothWaysAndWhatIsMalformedIsRefused) {
   }
 }
 
+TEST(Label, IsLoggedAsPlainTextWithTheFilters) {
+  Cluster cluster(kRules);
+  SyncClient client(kConsumer, {.name = "a\n\x1b\"b", .identity = "shard-1"});
+  client.set_key_filters({{kEvent, {"eu.*", "us"}}, {kOtherEvent, std::vector<std::string>(100, "long")}});
+  client.connect(cluster.address().first, cluster.address().second, kPatience);
+  EXPECT_TRUE(cluster.process().wait_for_log(R"(name="a\\n\\x1b\"b" host=")"));
+  EXPECT_TRUE(cluster.process().wait_for_log(R"(identity="shard-1" filters="303: eu.* us; 304: long long )"));
+  EXPECT_TRUE(cluster.process().wait_for_log("... (102 patterns)\"\n"));
+  SyncClient twin(kConsumer, {.identity = "shard-1"});
+  twin.connect(cluster.address().first, cluster.address().second, kPatience);
+  EXPECT_TRUE(cluster.process().wait_for_log("has the identity \"shard-1\" as another"));
+  EXPECT_THROW(SyncClient(kConsumer, {.name = std::string(129, 'x')}), std::invalid_argument);
+}
+
 }  // namespace
 }  // namespace sdk_test

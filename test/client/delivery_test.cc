@@ -85,7 +85,7 @@ TEST_P(Delivering, WhatGoesAloneAndAChangeOfSettingLetTheBatchesGoFirst) {
   const std::function<void()> releases[] = {
       [&] { producer.post(next(kOtherEvent)); },
       [&] { producer.post_all(next()); },
-      [&] { producer.post(next(), kPatience, std::make_shared<Lane>()); },
+      [&] { producer.post(next(kOtherEvent), kPatience, std::make_shared<Lane>()); },
       [&] { producer.post(addressed(consumer.instance_id(), kEvent, next().message())); },
       [&] { EXPECT_THROW(producer.query(make(kToNobody)), OperationFailed); },
       [&] { producer->clear_delivery(kOtherEvent); },

@@ -18,6 +18,7 @@ client_tests = executable(
   'example_test.cc',
   'security_test.cc',
   'drain_test.cc',
+  'attempts_test.cc',
   dependencies: [multiplexer_testing_dep, dependency('gmock')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options + ['unity_size=9'],
@@ -27,8 +28,12 @@ test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test
 
 core_tests = executable(
   'client_core_tests',
+  'core/audience_test.cc',
+  'core/freshness_test.cc',
+  'core/order_test.cc',
   'core/polled_test.cc',
   'core/pressure_test.cc',
+  'core/promises_test.cc',
   'core/simulation_test.cc',
   'core/timing_test.cc',
   'core/twin_test.cc',

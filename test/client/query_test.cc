@@ -63,12 +63,15 @@ TEST_P(Querying, ASearchWithTheRequestsKeyFindsABackendBehindAnotherBroker) {
   right.echo(kRequest, kReply);
   AnyClient client(GetParam(), kClient);
   client.connect_all(cluster);
-  MultiplexerMessage request = keyed(kRequest, "mine", "hello");
+  MultiplexerMessage request = make(kRequest, "hello");
   request.set_timestamp(7);
-  for (int round = 0; round < 4; ++round) EXPECT_EQ(client.query(request).third->sender(), right.instance_id());
+  for (const std::string& key : numbered(60)) {  // so that some go to the wrong broker first
+    request.set_key(key);
+    EXPECT_EQ(client.query(request).third->sender(), right.instance_id());
+  }
   EXPECT_EQ(wrong.count(), 0U);
   const auto seen = right.received();
-  EXPECT_EQ(seen.size(), 4U);
+  EXPECT_EQ(seen.size(), 60U);
   EXPECT_TRUE(std::any_of(seen.begin(), seen.end(), [&](const auto& one) { return one.to() == right.instance_id(); }));
   for (const MultiplexerMessage& one : seen) EXPECT_EQ(one.timestamp(), 7U);
 }

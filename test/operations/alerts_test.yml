@@ -150,6 +150,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'mx_consumers_checksum{job="mxd",instance="a",peer_type="WORKER"}', values: '7x20'}
+      - {series: 'mx_consumers_checksum{job="mxd",instance="b",peer_type="WORKER"}', values: '7x3 9x16'}
+      - {series: 'mx_consumers_checksum{job="mxd",instance="a",peer_type="OTHER"}', values: '1x20'}
+      - {series: 'mx_consumers_checksum{job="mxd",instance="b",peer_type="OTHER"}', values: '1x3 0 1x15'}
+    alert_rule_test:
+      - {alertname: MxdConsumerMissing, eval_time: 7m}
+      - alertname: MxdConsumerMissing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: mxd, peer_type: WORKER, severity: critical}
+            exp_annotations: {summary: "A peer of type WORKER is missing from some brokers of the job mxd."}
+
+  - interval: 1m
+    input_series:
       - {series: 'mx_recording_dropped_total{job="mxd",instance="a"}', values: '0x4 9x4'}
     alert_rule_test:
       - {alertname: MxdRecordingIncomplete, eval_time: 4m}

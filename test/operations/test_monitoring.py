@@ -83,6 +83,31 @@ class PeersAndTop(OperationsTest):
         self.assertEqual(0, screen.wait())
         self.assertIn(r'A"\\n\x1b,}', screen.out)
 
+    def test_who_a_peer_is_and_where_it_is_missing(self):
+        first, second = Broker(self), Broker(self)
+        everywhere = self.listen(first, *second.M)
+
+        def checksums():
+            return [broker.metric("mx_consumers_checksum", peer_type="WORKER") for broker in (first, second)]
+
+        self.assertEqual([int(everywhere.id) % 2**32] * 2, checksums())
+        self.assertEqual("", self.peers(first, "-m", second.monitor).err)
+        half = self.listen(first)
+        self.assertNotEqual(*checksums())
+        result = self.peers(first, "-m", second.monitor)
+        self.assertEqual(f"mxcontrol: WORKER {half.id} (mxcontrol) is missing from {second.monitor}, "
+                         "and gets nothing that is sent there\n", result.err)
+        listed = {peer["id"]: peer for peer in json.loads(self.peers(first, "-m", second.monitor, "--json").out)}
+        self.assertEqual([[], [second.monitor]], [listed[peer.id]["missing_from"] for peer in (everywhere, half)])
+        pid = listed[half.id]["pid"]
+        self.assertIn(b"listen", Path(f"/proc/{pid}/cmdline").read_bytes())
+        label = rf"mxcontrol +{re.escape(socket.gethostname())} +{pid} +\d+\.\d+\.\d+ +-"
+        self.assertRegex(result.out, label)
+        screen = self.top(first, "-n", 1)
+        self.assertEqual(0, screen.wait())
+        self.assertRegex(screen.out, label)
+        first.await_err(f'name="mxcontrol" host="{socket.gethostname()}" pid={pid} sdk="')
+
     def test_top_adds_up_several_brokers_and_names_one_that_is_down(self):
         brokers = [Broker(self), Broker(self)]
         workers = [self.listen(broker) for broker in brokers]
@@ -90,7 +115,7 @@ class PeersAndTop(OperationsTest):
         self.assertEqual(0, screen.wait())
         for broker, worker in zip(brokers, workers):
             self.assertRegex(screen.out, rf"\n{broker.monitor} +\d\.\d")
-            self.assertRegex(screen.out, rf"WORKER +{worker.id} .* {broker.monitor}\n")
+            self.assertRegex(screen.out, rf"WORKER +{worker.id} .* {broker.monitor} +mxcontrol ")
         brokers[0].stop()
         top = self.top(brokers[0], "-m", brokers[1].monitor, "-n", 1, "--json")
         self.assertEqual(1, top.wait())
@@ -106,7 +131,7 @@ class PeersAndTop(OperationsTest):
             self.start(broker, "send", "--as", 200, 300, "--lines", stdin=lines)
         notice = f"WORKER {worker.id} at {broker.monitor} reads too slowly, and holds 1 sender back"
         eventually(lambda: notice in self.peers(broker).err, "the notice")
-        self.assertRegex(self.peers(broker).out, rf"WORKER +{worker.id} .* 1 +\d+\.\d\n")
+        self.assertRegex(self.peers(broker).out, rf"WORKER +{worker.id} .* 1 +\d+\.\d +mxcontrol ")
         top = self.top(broker, "--rows", 0)
         top.await_that(lambda: notice in top.out, "the notice")
 

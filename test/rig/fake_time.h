@@ -14,6 +14,8 @@ using dataplane::Instant;
 
 class FakeClock final : public dataplane::Clock {
  public:
+  explicit FakeClock(Duration ahead = {}) { time += ahead; }
+
   Instant now() const override { return time += each_reading; }
   Duration thread_time() const override { return thread_time_ += each_thread_reading; }
   std::uint64_t microseconds_since_1970() const override {

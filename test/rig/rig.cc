@@ -6,14 +6,15 @@ namespace mx::rig {
 namespace {
 
 dataplane::Settings with_broker_id(dataplane::Settings settings) {
-  settings.broker_id = kBrokerId;
+  if (settings.broker_id == dataplane::Settings().broker_id) settings.broker_id = kBrokerId;
   return settings;
 }
 
 }  // namespace
 
-Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy& policy)
+Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy& policy, Duration clock_ahead)
     : rules_file(std::move(rules)),
+      clock(clock_ahead),
       shared(with_broker_id(settings), clock),
       controller(
           shared, scheduler, policy, control::load_rules(rules_file, policy.rules_path),

@@ -25,7 +25,8 @@ struct Joining {
 // that has gone to sleep is stepped only when its doorbell rang, its transport has something or its time is up.
 class Rig {
  public:
-  Rig(std::string rules, dataplane::Settings settings = {}, const control::Policy& policy = {});
+  Rig(std::string rules, dataplane::Settings settings = {}, const control::Policy& policy = {},
+      Duration clock_ahead = {});
 
   unsigned actors() const { return worker(control::Lane{}) + control::kLanes; }
   unsigned control_thread() const { return shared.settings.shards; }

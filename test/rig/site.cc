@@ -24,6 +24,10 @@ void hide_flow_control(std::string& output) {
   require(frame.ParseFromString(output.substr(proto::kHeaderBytes, bytes)), "a welcome does not parse");
   auto welcome = payload_of<multiplexer::WelcomeMessage>(frame);
   welcome.clear_offers_flow_control();
+  welcome.clear_clock_us();
+  welcome.clear_takes_markers();
+  welcome.clear_returns_alone();
+  welcome.clear_names_recipients();
   frame.set_message(welcome.SerializeAsString());
   output.replace(0, proto::kHeaderBytes + bytes, proto::make_frame(frame.SerializeAsString()));
 }
@@ -118,7 +122,12 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
   }
 
  private:
-  core::Time now() const override { return core::Time(site_.now().time_since_epoch()); }
+  core::Time now() const override { return peer_.now(); }
+  std::uint64_t microseconds_since_1970() const override {
+    return site_.now().time_since_epoch() / std::chrono::microseconds(1);
+  }
+
+  core::Process process() const override { return {"peer", "site", 1}; }
 
   std::unique_ptr<core::Lookup> look_up(const core::HostAndPort& target) override {
     auto lookup = std::make_unique<InstantLookup>();
@@ -152,7 +161,9 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
 }  // namespace
 
 Peer::Peer(Site& site, std::uint32_t type, const multiplexer::ClientOptions& options, std::uint64_t seed)
-    : site_(site), client_(type, options, std::make_unique<SitePlatform>(site, *this, options, seed)) {}
+    : site_(site),
+      clock_ahead_(std::chrono::minutes(seed % 7 * 20)),
+      client_(type, options, std::make_unique<SitePlatform>(site, *this, options, seed)) {}
 
 // As a process that is killed: the client's destructor then has nothing to wait for.
 Peer::~Peer() {
@@ -164,6 +175,16 @@ Peer::~Peer() {
 void Peer::cut_links() {
   for (const std::shared_ptr<Wire>& wire : wires) cut(*wire);
 }
+
+void Peer::cut_link_to(std::size_t broker) {
+  for (const std::shared_ptr<Wire>& wire : wires) {
+    if (wire->broker == broker) cut(*wire);
+  }
+}
+
+void Peer::freeze(Duration time) { busy_until_ = std::max(busy_until_, site_.now() + time); }
+
+Instant Peer::now() const { return site_.now() + clock_ahead_; }
 
 std::vector<Peer::Record> Peer::all(Event::Kind kind) const {
   std::vector<Record> found;
@@ -190,7 +211,7 @@ std::vector<Event::Kind> Peer::ends_of(std::uint64_t token) const {
 Instant Peer::next_step() const {
   if (client_.ended()) return Instant::max();
   const bool ready = std::ranges::any_of(wires, [](const auto& wire) { return is_ready(*wire); });
-  return std::max(busy_until_, ready ? site_.now() : Instant(client_.next_deadline().time_since_epoch()));
+  return std::max(busy_until_, ready ? site_.now() : client_.next_deadline() - clock_ahead_);
 }
 
 bool Peer::step() {
@@ -202,7 +223,7 @@ bool Peer::step() {
     const bool has_payload = event.kind == Event::MESSAGE || event.kind == Event::REPLIED;
     const std::string_view text = has_payload ? event.message.payload : event.text;
     records.push_back({event.kind, event.token, event.message.id, std::string(text.substr(0, 200)), event.reason,
-                       event.count, site_.now()});
+                       event.count, site_.now(), event.loss != nullptr ? std::optional(*event.loss) : std::nullopt});
     if (event.kind == Event::MESSAGE) busy_until_ += time_a_message;
     if (on_event) on_event(event);
   }
@@ -218,8 +239,9 @@ Site::~Site() { peers_.clear(); }
 
 void Site::start(std::size_t index) {
   require(!is_up(index), "that broker is up");
-  brokers_[index] = std::make_unique<Rig>(rules_, dataplane::Settings{.shards = shards_});
-  broker(index).advance(now_ - broker(index).clock.time);
+  brokers_[index] =
+      std::make_unique<Rig>(rules_, dataplane::Settings{.broker_id = kBrokerId + starts_++, .shards = shards_},
+                            control::Policy(), std::chrono::hours(index));
 }
 
 void Site::kill(std::size_t index) {

@@ -1,4 +1,5 @@
-// Several brokers and PolledClients on one thread and one fake clock, with links between them that can fail.
+// Several brokers and PolledClients on one thread, with links between them that can fail. Their fake clocks run
+// together, and each shows another time.
 #pragma once
 
 #include <functional>
@@ -38,6 +39,7 @@ class Peer {
     multiplexer::DropReason reason;
     std::uint64_t count;
     Instant time;
+    std::optional<multiplexer::LossNotice> loss;
   };
 
   Peer(Site& site, std::uint32_t type, const multiplexer::ClientOptions& options, std::uint64_t seed);
@@ -52,6 +54,11 @@ class Peer {
   std::vector<multiplexer::Event::Kind> ends_of(std::uint64_t token) const;
   // Resets its connections, without a word to either end.
   void cut_links();
+  void cut_link_to(std::size_t broker);
+  // As if it got no processor time for that long.
+  void freeze(Duration time);
+  // What its own clock shows.
+  Instant now() const;
 
   std::function<void(const multiplexer::Event&)> on_event;
   std::vector<Record> records;
@@ -66,6 +73,7 @@ class Peer {
   Instant next_step() const;
 
   Site& site_;
+  const Duration clock_ahead_;
   multiplexer::PolledClient client_;
   Instant busy_until_;
 };
@@ -87,6 +95,7 @@ class Site {
   // As at SIGTERM. It is down once it has quit.
   void stop(std::size_t index) { broker(index).controller.stop(); }
   void set_frozen(std::size_t index, bool frozen);
+  std::uint64_t id_of(std::size_t index) { return broker(index).shared.settings.broker_id; }
 
   // With no connection.
   Peer& add(std::uint32_t type, const multiplexer::ClientOptions& options = {});
@@ -102,7 +111,7 @@ class Site {
   // How much of what a link could move the next call moves: 1 at least.
   std::function<std::size_t(std::size_t possible_bytes)> transfer_size = std::identity();
   std::uint64_t seed = 1;
-  // As another Multiplexer broker would, the welcomes offer no flow control.
+  // As another Multiplexer broker would, the welcomes offer no extension.
   bool hides_flow_control = false;
   // Hosts that accept a connection and close it.
   std::vector<std::string> closing_hosts;
@@ -112,6 +121,7 @@ class Site {
 
   std::string rules_;
   unsigned shards_;
+  std::uint64_t starts_ = 0;
   Instant now_ = FakeClock().time;
   std::vector<std::unique_ptr<Rig>> brokers_;
   std::list<Peer> peers_;

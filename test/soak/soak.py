@@ -1,8 +1,10 @@
 """Runs two brokers, two producers and two consumers under random kills, stops, freezes and packet loss.
 
-It fails if a confirmed record never reached a consumer, a record is damaged or never confirmed, a process ends by
-itself, or memory grows. One process of each kind is never ended, so that its memory can be followed. Half of the
-peers use TLS. The programs are taken from $MX_BIN (build/bin), and the broker from $MXD if that is set.
+It fails if a confirmed record never reached a consumer, a record is damaged or never confirmed, a quote comes twice or
+out of its key's order, a process ends by itself, or memory grows.
+
+One process of each kind is never ended, so that its memory can be followed. Half of the peers use TLS.
+The programs are taken from $MX_BIN (build/bin), and the broker from $MXD if that is set.
 """
 
 import argparse

@@ -44,6 +44,7 @@ class BasicClient {
   using LossObserver = std::function<void(const LossNotice& notice)>;
   using RefusalObserver = std::function<void(const std::string& reason)>;
   using ConnectionObserver = std::function<void(const ConnectionWrapper& connection, bool up)>;
+  using SilenceObserver = std::function<void(const ConnectionWrapper& connection, bool silent)>;
 
   // The first kind of drop_lines() that is the program's to use.
   static constexpr unsigned OWN_LINES = 64;
@@ -106,12 +107,14 @@ class BasicClient {
 
   // Hears of each message that this client gave up on.
   void set_drop_observer(DropObserver observer);
-  // Hears how many messages a broker dropped because this client's queue there was full.
+  // Hears that there is or may be a gap in what this client gets: why, through which broker, when, and of which types.
   void set_loss_observer(LossObserver observer);
   // Hears why a broker refused key filters.
   void set_refusal_observer(RefusalObserver observer);
   // Hears of each welcome, and of the end of each welcomed connection.
   void set_connection_observer(ConnectionObserver observer);
+  // Hears of a broker that gives no sign of life on a connection that has not ended, and when it speaks again.
+  void set_silence_observer(SilenceObserver observer);
 
   std::uint64_t dropped() const;
   std::uint64_t dropped_while_closing() const;

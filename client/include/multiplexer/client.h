@@ -72,6 +72,11 @@ class Client : public BasicClient {
                         ReceivedCallback received = nullptr);
   IncomingMessage query(const MultiplexerMessage& request, const ConnectionWrapper& connection,
                         float timeout = DEFAULT_TIMEOUT, ReceivedCallback received = nullptr);
+  // Is repeated only if its first attempt provably reached nobody.
+  IncomingMessage query_at_most_once(const MultiplexerMessage& request, float timeout = DEFAULT_TIMEOUT,
+                                     LanePtr lane = nullptr);
+  // Of the last query, however it ended. With 2, its request may have run on two backends.
+  unsigned int last_query_attempts() const;
 
   // These return at once, and hold the message while no connection is live.
   ScheduledMessageTracker queue(const MultiplexerMessage& message, float timeout = DEFAULT_TIMEOUT,

@@ -30,6 +30,7 @@ const char* to_string(DropReason reason);
 enum class Confirmed { PROCESSED, FAILED, REFUSED };
 
 // Each kind names the fields that it sets. Those with a token are the end of what the token was given to, but RECEIVED.
+// At the end of a query, `count` is the number of attempts.
 struct Event {
   enum Kind : std::uint8_t {
     MESSAGE,  // message
@@ -48,9 +49,11 @@ struct Event {
     REFUSED,       // token or 0, text: a broker refused the key filters, and those before them stay in force
 
     DROPPED,       // message.id, message.type, reason: a message that this client gave up on
-    LOST,          // count, message.connection: messages for this client that a broker dropped, or with null it itself
+    LOST,          // loss, count, message.connection: there is or may be a gap in what this client gets
     CONNECTED,     // message.connection
     DISCONNECTED,  // message.connection
+    SILENT,        // message.connection: its broker gives no sign of life, and new traffic takes the others
+    SPEAKING,      // message.connection: that broker speaks again
     LOG,           // level, text, count: a line for the program's log, and how often it came in a row
   };
 
@@ -61,6 +64,7 @@ struct Event {
   std::uint64_t count = 0;
   std::string_view text;
   MessageView message;
+  const LossNotice* loss = nullptr;
 };
 
 }  // namespace multiplexer

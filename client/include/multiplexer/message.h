@@ -1,6 +1,7 @@
 // The forms that a message takes beside MultiplexerMessage: viewed in place, and received. Any thread.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <iterator>
 #include <memory>
@@ -36,6 +37,11 @@ struct MessageView {
   // Set on a received message only.
   std::uint64_t confirmation = 0;
   std::string_view serialized;
+  // Of a query's request: an id that is the same for both attempts, and when its sender stops waiting for this one.
+  std::uint64_t query_id = 0;
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+
+  float time_left() const { return detail::seconds_until(deadline); }
 
   // A received message as one to keep.
   MultiplexerMessage to_message() const;

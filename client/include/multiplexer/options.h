@@ -39,6 +39,12 @@ struct ClientOptions {
 
   // Replaces getaddrinfo(): a host name's IP addresses, in the order to try. Runs on a thread of its own.
   std::function<std::vector<std::string>(const std::string& host)> resolver;
+
+  // What brokers call this peer in their logs and lists; empty for the program's name. At most 128 bytes, as is the
+  // next.
+  std::string name;
+  // Stands for the instance id in OWNER, so that a peer which restarts under the same one gets the same partitions.
+  std::string identity;
 };
 
 struct Delivery {

@@ -44,8 +44,9 @@ class RetainedView {
 struct SendOptions {
   float timeout = DEFAULT_TIMEOUT;  // of the wait for a connection or for room; of each stage of a query
   LanePtr lane;
-  std::uint64_t token = 0;  // comes back in the event that ends it. A send with 0 has none
-  bool all = false;         // a copy through every broker; not for a query
+  std::uint64_t token = 0;    // comes back in the event that ends it. A send with 0 has none
+  bool all = false;           // a copy through every broker; not for a query
+  bool at_most_once = false;  // of a query: it is repeated only if its first attempt provably reached nobody
 };
 
 class PolledClient {

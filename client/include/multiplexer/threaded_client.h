@@ -23,6 +23,7 @@ class ThreadedClient : public BasicClient {
   struct Result {
     Outcome outcome = SHUT_DOWN;
     IncomingMessage reply;
+    unsigned int attempts = 0;  // with 2, the request may have run on two backends
 
     // The reply, or the exception that SyncClient::query() would have thrown.
     const IncomingMessage& check() const&;
@@ -69,6 +70,11 @@ class ThreadedClient : public BasicClient {
              LanePtr lane = nullptr, ReceivedCallback received = nullptr);
   void query(const MultiplexerMessage& request, const ConnectionWrapper& connection, Callback callback,
              float timeout = DEFAULT_TIMEOUT, ReceivedCallback received = nullptr);
+
+  // Queries that are repeated only if their first attempt provably reached nobody.
+  Result query_at_most_once(const MultiplexerMessage& request, float timeout = DEFAULT_TIMEOUT, LanePtr lane = nullptr);
+  void query_at_most_once(const MultiplexerMessage& request, Callback callback, float timeout = DEFAULT_TIMEOUT,
+                          LanePtr lane = nullptr);
 
   // Sends that return at once, short of max_held_bytes. The message waits DEFAULT_TIMEOUT for a connection or for room.
   void send(const MultiplexerMessage& message);

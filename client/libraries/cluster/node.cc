@@ -15,6 +15,8 @@ namespace multiplexer::cluster {
 namespace {
 
 NodeOptions completed(NodeOptions options) {
+  if (!options.client.identity.empty())
+    throw std::invalid_argument("a node takes no client identity: brokers and leases must both go by its instance id");
   if (options.brokers.empty()) throw std::invalid_argument("a node needs at least one broker");
   if (std::min(options.forward_type, options.reply_type) <= mx::proto::message_type::kLastReserved ||
       options.forward_type == options.reply_type) {

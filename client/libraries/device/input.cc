@@ -31,6 +31,7 @@ Input::Input(const LinkSettings& settings, const std::vector<ChannelConfig>& cha
       link_(settings, [this](const IncomingMessage& incoming) { arrive(incoming); }) {
   link_.client().confirm_after_on_message(false);
   link_.client().set_loss_observer([this](const LossNotice& notice) {
+    if (notice.cause() != LossNotice::QUEUE_FULL && notice.cause() != LossNotice::TURNED_AWAY) return;
     if (std::exchange(dropped_by_broker_, dropped_by_broker_ + notice.dropped()) == 0) {
       log(Severity::WARNING, "a broker drops messages because its queue for this device is full: see when_full: WAIT");
     }

@@ -11,7 +11,7 @@ namespace multiplexer::device {
 Output::Output(const LinkSettings& settings, const ChannelConfig& config)
     : settings_(settings),
       config_(config),
-      // A lane keeps the order when there are several brokers, but the SDK batches and confirms only without one.
+      // A lane keeps the order across keys when there are several brokers, but would cut a batch at each change of key.
       lane_(config.batch || config.confirm ? nullptr : std::make_shared<Lane>()),
       budget_(config.capacity, config.capacity_bytes),
       link_(settings, [this](const IncomingMessage& incoming) { arrive(incoming); }) {

@@ -98,8 +98,10 @@ class BrokerConsumer final : public Consumer {
   explicit BrokerConsumer(Route given) : Consumer(std::move(given)) {
     client().confirm_after_on_message(false);
     client().set_loss_observer([this](const LossNotice& notice) {
-      post(
-          [this, dropped = notice.dropped()] { count_lost(dropped, "the broker's queue for this consumer was full"); });
+      if (notice.dropped() == 0) return;
+      const char* const why = notice.cause() == LossNotice::OVERTAKEN ? "newer ones had come through another broker"
+                                                                      : "the broker's queue for this consumer was full";
+      post([this, dropped = notice.dropped(), why] { count_lost(dropped, why); });
     });
   }
 

@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: "The brokers of the job {{ $labels.job }} do not all have the same rules."
 
+      - alert: MxdConsumerMissing
+        expr: max by (job, peer_type) (mx_consumers_checksum) != min by (job, peer_type) (mx_consumers_checksum)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A peer of type {{ $labels.peer_type }} is missing from some brokers of the job {{ $labels.job }}."
+
       - alert: MxdRecordingIncomplete
         expr: increase(mx_recording_dropped_total[5m]) > 0
         labels: {severity: warning}

@@ -1,5 +1,4 @@
-// Whole systems under seeded faults: real shards and real cores, on one thread and a fake clock. MX_SDK_SEEDS is how
-// many seeds each test runs, and MX_SDK_FIRST_SEED the first.
+// Whole systems under seeded faults: real shards and real cores, on one thread and a fake clock.
 #include <map>
 #include <random>
 #include <set>
@@ -10,11 +9,6 @@ namespace core_test {
 namespace {
 
 constexpr std::size_t kBrokers = 2;
-
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::stoull(value) : otherwise;
-}
 
 // Every payload begins with a number that is used once, which is also its token if it has one.
 class System {
@@ -152,15 +146,12 @@ class System {
 };
 
 void run_seeds(bool lossless, void (System::*fault)(), std::size_t one_in) {
-  const std::uint64_t first = setting("MX_SDK_FIRST_SEED", 1);
-  for (std::uint64_t seed = first; seed < first + setting("MX_SDK_SEEDS", 20) && !::testing::Test::HasFailure();
-       ++seed) {
-    SCOPED_TRACE("MX_SDK_FIRST_SEED=" + std::to_string(seed));
+  for_each_seed(20, [&](std::uint64_t seed) {
     System system(seed);
     for (int round = 0; round < 100; ++round) system.below(one_in) == 0 ? (system.*fault)() : system.work();
     system.lift_faults_and_end();
     system.check(lossless);
-  }
+  });
 }
 
 TEST(Simulation, UnderAnyFaultsEachTokenEndsOnceNoEventComesTwiceAndEveryRecordIsConfirmed) {

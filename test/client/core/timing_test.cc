@@ -122,13 +122,13 @@ TEST(Confirming, WhatWentThroughABrokerThatDiesGoesAgainAtOnce) {
   Peer &producer = site.join(kClient), &consumer = confirming(site.join(kConsumer));
   producer->set_delivery(kRecord, Delivery{.confirm = true});
   site.set_frozen(0, true);
-  send_each(producer, kRecord, numbered(10));
+  for (const std::string& key : numbered(30)) producer->send_span(kRecord, key, key);
   producer->flush(1);
   site.settle();
-  EXPECT_THAT(consumer.payloads(), SizeIs(5));
+  EXPECT_LT(consumer.payloads().size(), 30U);
   site.kill(0);
   site.settle();
-  EXPECT_THAT(consumer.payloads(), SizeIs(10));
+  EXPECT_THAT(consumer.payloads(), SizeIs(30));
   EXPECT_THAT(producer.ends_of(1), ElementsAre(Event::WRITTEN));
 }
 

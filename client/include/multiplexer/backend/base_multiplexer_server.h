@@ -42,6 +42,8 @@ class BaseMultiplexerServer : public Server {
   void report_error(const std::string& message);
   void notify_start();
   void no_response() { answered_ = true; }
+  std::uint64_t query_id() const { return current_request().query_id; }
+  float time_left() const { return current_request().time_left(); }
 
  protected:
   BaseMultiplexerServer(const MultiplexerAddresses& addresses, PeerType peer_type, const ClientOptions& options = {});

@@ -35,6 +35,9 @@ class Request {
 
   const MultiplexerMessage& mxmsg() const { return message_; }
   const ConnectionWrapper& connection() const { return connection_; }
+  // As in MessageView.
+  std::uint64_t query_id() const { return query_id_; }
+  float time_left() const { return detail::seconds_until(deadline_); }
 
   void reply(std::string_view payload, std::uint32_t type);
   // Fills in the id, sender, to, references and workflow that `message` leaves empty.
@@ -59,6 +62,9 @@ class Request {
   Count under_way_;
   MultiplexerMessage message_;
   ConnectionWrapper connection_;
+  std::uint64_t query_id_;
+  std::chrono::steady_clock::time_point deadline_;
+  std::atomic<bool> owes_reply_;  // so a repeat of its query waits for it
   std::atomic<bool> answered_ = false;
   std::atomic<Confirmed> outcome_ = Confirmed::PROCESSED;
   std::atomic<bool> owes_confirmation_ = true;
