@@ -10,6 +10,7 @@ namespace mx::proto {
 [[gnu::always_inline]] inline bool same_bytes(const char* a, const char* b, std::size_t size) {
   const auto same_word_at = [&](std::size_t at) { return std::memcmp(a + at, b + at, 8) == 0; };
   if (size < 8) {
+    if (size >= 4) return std::memcmp(a, b, 4) == 0 && std::memcmp(a + size - 4, b + size - 4, 4) == 0;
     while (size > 0 && a[size - 1] == b[size - 1]) --size;
     return size == 0;
   }

@@ -16,10 +16,25 @@ namespace multiplexer::core {
 
 using SlotSet = std::uint64_t;
 
-// The same for all of one producer's messages that keep their order.
-inline std::uint64_t subject_hash(std::uint64_t producer, std::uint32_t type, const std::string_view* key) {
-  std::uint64_t hash = (producer ^ (key != nullptr ? mx::proto::xxh3(*key) : type)) * 0x9E3779B97F4A7C15;
-  return (hash ^ hash >> 32) * 0xBF58476D1CE4E5B9;
+// The same for all of one producer's messages that keep their order. Most keys are short, and a call would cost them
+// more than the hash.
+[[gnu::always_inline]] inline std::uint64_t subject_hash(std::uint64_t producer, std::uint32_t type,
+                                                         const std::string_view* key) {
+  const auto mix = [](std::uint64_t value) {
+    value *= 0x9E3779B97F4A7C15;
+    return (value ^ value >> 32) * 0xBF58476D1CE4E5B9;
+  };
+  if (key == nullptr) return mix(producer ^ type);
+  const std::size_t size = key->size();
+  if (size < 4 || size > 16) return mix(producer ^ mx::proto::xxh3(*key));
+  const auto at = [&](std::size_t offset) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, key->data() + offset, sizeof word);
+    return std::uint64_t{word};
+  };
+  const std::size_t inner = size / 8 * 4;  // with the two ends, these cover every byte
+  return mix(mix(producer ^ (at(0) << 32 | at(inner))) + size +
+             (at(size - 4 - inner) << 32 | at(size - 4)) * 0x94D049BB133111EB);
 }
 
 // The slots of one connection.

@@ -40,21 +40,29 @@ void StampFields::address(char* end, std::uint32_t check, std::uint64_t multiple
 
 std::optional<StampFields> StampFields::read(std::string_view body, const mx::proto::Envelope& envelope,
                                              std::uint64_t multiplexer_id) {
-  using mx::proto::number_tag;
-  mx::proto::WireField field;
   const char* const end = body.end();
-  if (mx::proto::read_field(end - envelope.trailer_bytes, end, field) != end || field.tag != mx::proto::kStampTag)
-    return std::nullopt;
+  std::uint64_t number = 0;
+  const char* at = mx::proto::read_varint(end - envelope.trailer_bytes, end, number);
+  if (at == nullptr || number != mx::proto::kStampTag) return std::nullopt;
+  at = mx::proto::read_varint(at, end, number);
+  // Serializers write fields by number.
+  const auto next_is = [&](std::uint32_t tag) { return at != nullptr && at != end && *at == static_cast<char>(tag); };
+  const auto read_number = [&](std::uint32_t field) {
+    number = 0;
+    if (next_is(mx::proto::number_tag(field))) at = mx::proto::read_varint(at + 1, end, number);
+    return number;
+  };
+  const auto read_fixed = [&](std::uint32_t tag, auto& value) {
+    if (!next_is(tag) || static_cast<std::size_t>(end - at) <= sizeof value) return;
+    std::memcpy(&value, at + 1, sizeof value);
+    at += 1 + sizeof value;
+  };
   StampFields stamp;
-  for (const char* at = field.bytes.data(); at != end;) {
-    at = mx::proto::read_field(at, end, field);
-    if (at == nullptr) return std::nullopt;
-    if (field.tag == number_tag(Stamp::kCopyFieldNumber)) stamp.copy = field.number;
-    if (field.tag == number_tag(Stamp::kQueryFieldNumber)) stamp.query = field.number;
-    if (field.tag == number_tag(Stamp::kKeepMsFieldNumber)) stamp.keep_ms = static_cast<std::uint32_t>(field.number);
-    if (field.tag == kCheckTag) std::memcpy(&stamp.check, at - sizeof stamp.check, sizeof stamp.check);
-    if (field.tag == kDeadlineTag) std::memcpy(&stamp.deadline_us, at - sizeof deadline_us, sizeof deadline_us);
-  }
+  stamp.copy = read_number(Stamp::kCopyFieldNumber);
+  stamp.query = read_number(Stamp::kQueryFieldNumber);
+  stamp.keep_ms = static_cast<std::uint32_t>(read_number(Stamp::kKeepMsFieldNumber));
+  read_fixed(kCheckTag, stamp.check);
+  read_fixed(kDeadlineTag, stamp.deadline_us);
   const bool is_own = stamp.check == check_of(envelope.id ^ (stamp.copy == 0 ? multiplexer_id : 0), envelope.sender);
   return is_own ? std::optional(stamp) : std::nullopt;
 }

@@ -31,10 +31,12 @@ class EpochField {
   // Of a body whose envelope has been read.
   static std::optional<Epoch> read(std::string_view body, const mx::proto::Envelope& envelope) {
     if (envelope.trailer_bytes != kBytes) return std::nullopt;
-    const char* const field = body.end() - kBytes;
+    std::uint32_t head = 0;  // the tag's two bytes, and the sender's
     Epoch epoch = 0;
+    std::memcpy(&head, body.end() - kBytes, sizeof head);
     std::memcpy(&epoch, body.end() - sizeof epoch, sizeof epoch);
-    const bool is_own = std::memcmp(field, EpochField(envelope.sender, epoch).bytes_.data(), kBytes) == 0;
+    constexpr std::uint32_t kTagBytes = (mx::proto::kEpochTag & 0x7F) | 0x80 | mx::proto::kEpochTag >> 7 << 8;
+    const bool is_own = head == (static_cast<std::uint32_t>(envelope.sender) << 16 | kTagBytes);
     return is_own ? std::optional(epoch) : std::nullopt;
   }
 
