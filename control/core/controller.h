@@ -28,6 +28,7 @@ class Controller {
   void stop() { stop_.stop(); }
   // Once the shards have quit: `done` runs when all is logged and written.
   void finish(const Task& done);
+  std::uint64_t recording_progress() const { return recorder_.file_progress(); }
 
   Context& context() { return context_; }
 

@@ -2,10 +2,17 @@
 
 #include <fcntl.h>
 
-#include <csignal>
 #include <filesystem>
 
 namespace mx::log {
+
+StoppableWait::StoppableWait() {
+  sigset_t stops;
+  sigemptyset(&stops);
+  sigaddset(&stops, SIGINT);
+  sigaddset(&stops, SIGTERM);
+  pthread_sigmask(SIG_UNBLOCK, &stops, &before_);
+}
 
 int open_output(const std::string& path, int more_flags, mode_t mode, const std::function<void()>& on_wait) {
   const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | more_flags;
@@ -13,15 +20,8 @@ int open_output(const std::string& path, int more_flags, mode_t mode, const std:
   if (!std::filesystem::is_fifo(path, left_to_open)) return open(path.c_str(), flags, mode);
 
   on_wait();
-  sigset_t stops;
-  sigemptyset(&stops);
-  sigaddset(&stops, SIGINT);
-  sigaddset(&stops, SIGTERM);
-  sigset_t before;
-  pthread_sigmask(SIG_UNBLOCK, &stops, &before);
-  const int file = open(path.c_str(), flags, mode);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);  // leaves errno alone
-  return file;
+  const StoppableWait stoppable;
+  return open(path.c_str(), flags, mode);
 }
 
 }  // namespace mx::log

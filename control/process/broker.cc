@@ -145,17 +145,18 @@ class Broker {
   void finish_files() {
     controller_.finish([this] { loop_.end(); });
     stop_deadline_ = std::max(stop_deadline_, clock_.now() + kDiskPatience);
-    await_files(loop_.work_done(Lane::kRecording), clock_.now());
+    exit_within(stop_deadline_ - clock_.now() + kTimeToExit);
+    await_files(controller_.recording_progress(), clock_.now());
   }
 
-  void await_files(std::uint64_t work_done, Instant progressed) {
+  void await_files(std::uint64_t progress, Instant progressed) {
     if (clock_.now() >= std::min(progressed + kDiskPatience, stop_deadline_)) {
       log::error("the stop waits no longer for the disk: the recording or --peers-file lacks its end");
       return loop_.end();
     }
-    loop_.after(kPulseInterval, [this, work_done, progressed] {
-      const std::uint64_t by_now = loop_.work_done(Lane::kRecording);
-      await_files(by_now, by_now == work_done ? progressed : clock_.now());
+    loop_.after(kPulseInterval, [this, progress, progressed] {
+      const std::uint64_t by_now = controller_.recording_progress();
+      await_files(by_now, by_now == progress ? progressed : clock_.now());
     });
   }
 

@@ -53,7 +53,6 @@ struct EventLoop::State {
   // A shard that rings must not meet a lock, which posting to Asio would take.
   ItemReader<eventfd_t> doorbell{io, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   ItemReader<signalfd_siginfo> signals{io, signalfd(-1, &signal_set, SFD_CLOEXEC | SFD_NONBLOCK)};
-  std::array<std::atomic<std::uint64_t>, kLanes> work_done{};
   std::atomic<bool> dropping_work = false;
   std::atomic<unsigned> working = 0;
   std::array<std::unique_ptr<asio::thread_pool>, kLanes> workers;  // each started when first needed
@@ -85,18 +84,15 @@ void EventLoop::offload(Lane lane, std::function<Task()> work) {
     worker = std::make_unique<asio::thread_pool>(1);
     asio::post(*worker, [] { pthread_setname_np(pthread_self(), "mx-worker"); });
   }
-  asio::post(*worker, [this, lane, work = std::move(work)]() mutable {
+  asio::post(*worker, [this, work = std::move(work)]() mutable {
     ++state_->working;  // before the look at `dropping_work`, which stop_workers() sets before its look at this
     if (!state_->dropping_work) {
       if (Task then = work()) post(std::move(then));
     }
     work = nullptr;  // it may hold a file, whose close can block too
-    ++state_->work_done[static_cast<std::size_t>(lane)];
     --state_->working;
   });
 }
-
-std::uint64_t EventLoop::work_done(Lane lane) const { return state_->work_done[static_cast<std::size_t>(lane)]; }
 
 void EventLoop::post(Task task) { asio::post(state_->io, std::move(task)); }
 

@@ -24,8 +24,6 @@ class EventLoop final : public Scheduler {
   // Until end(). `on_signal` gets SIGTERM, SIGINT and SIGHUP.
   void run(const Task& take_notices, const std::function<void(int)>& on_signal);
   void end() { ended_ = true; }
-  // How many pieces of work the lane has ended.
-  std::uint64_t work_done(Lane lane) const;
   // Drops the work that has not begun, and waits a moment for the rest. Call it before destroying what the work refers
   // to. False if some is still under way, as on a stuck disk or in a long compile: nothing may be destroyed then.
   bool stop_workers();

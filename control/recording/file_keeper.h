@@ -18,6 +18,9 @@ class FileKeeper {
   void stop(const std::string& cause, const Task& done);
   void finish(const Task& done);  // once the shards have quit
 
+  // Changes whenever the disk takes something.
+  std::uint64_t progress() const { return file_ ? file_->progress() : 0; }
+
   // Of the running recording, or else of the last one.
   multiplexer::RecordingStatus status() const;
 

@@ -113,7 +113,7 @@ void FileSink::tick() {
 }
 
 void FileSink::watch_progress() {
-  const std::uint64_t progress = file_->progress();
+  const std::uint64_t progress = this->progress();
   const bool has_moved = std::exchange(last_progress_, progress) != progress;
   idle_ = has_moved || bytes_with_worker_ == 0 ? Duration::zero() : idle_ + kTick;
   const std::chrono::seconds patience = context_.stopping ? kPatienceInAStop : kPatience;

@@ -27,6 +27,8 @@ class FileSink final : public Sink, public std::enable_shared_from_this<FileSink
   void add_events(std::string_view records, std::uint64_t count) override;
   bool holds_senders() const override { return settings_.is_waited_for && !is_stalled_; }
 
+  std::uint64_t progress() const { return progress_->load(std::memory_order_relaxed); }
+
   // Has what is gathered written, and sees whether the disk gets on. Every kTick.
   void tick();
   // `done` runs when everything is written and the file is closed. A second call does nothing.
@@ -64,6 +66,7 @@ class FileSink final : public Sink, public std::enable_shared_from_this<FileSink
   void watch_progress();
 
   std::shared_ptr<RecordingFile> file_;
+  const std::shared_ptr<const RecordingFile::Progress> progress_ = file_->progress();
   const Settings settings_;
   std::uint64_t room_bytes_;
   Task on_closed_;

@@ -21,6 +21,7 @@ class Recorder {
 
   // Once the shards have quit.
   void finish(const Task& done) { file_.finish(done); }
+  std::uint64_t file_progress() const { return file_.progress(); }
 
  private:
   void start_tap(const Member& member, std::uint32_t payload_limit);

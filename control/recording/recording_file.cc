@@ -123,7 +123,7 @@ WholeRecords RecordingFile::write_records(std::string_view records, std::uint64_
       return kept;
     }
     done_bytes += std::max<ssize_t>(written, 0);
-    progress_.fetch_add(1, std::memory_order_relaxed);
+    progress_->fetch_add(1, std::memory_order_relaxed);
   }
   size_bytes_ += static_cast<off_t>(records.size());
   return {records.size(), count};

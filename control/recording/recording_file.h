@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <string>
 
 #include "control/recording/records.h"
@@ -23,8 +24,9 @@ class RecordingFile {
   void mark_failure(std::uint64_t timestamp_us);
   const std::string& failure() const { return failure_; }
 
-  // Grows whenever the disk or the pipe takes something. Any thread.
-  std::uint64_t progress() const { return progress_.load(std::memory_order_relaxed); }
+  // Grows whenever the disk or the pipe takes something. For any thread, and it outlives the file.
+  using Progress = std::atomic<std::uint64_t>;
+  std::shared_ptr<const Progress> progress() const { return progress_; }
 
  private:
   off_t end_of_whole_records() const;
@@ -37,7 +39,7 @@ class RecordingFile {
   std::size_t write_bytes_ = 1 << 20;  // at a time
   std::string failure_;
   std::uint64_t unmarked_records_ = 0;
-  std::atomic<std::uint64_t> progress_{0};
+  const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>(0);
 };
 
 }  // namespace mx::control

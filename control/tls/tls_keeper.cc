@@ -1,6 +1,7 @@
 #include "control/tls/tls_keeper.h"
 
 #include "control/log/log.h"
+#include "control/log/open_output.h"
 
 namespace mx::control {
 namespace {
@@ -18,7 +19,12 @@ tls::Limits limits_for(const dataplane::Settings& settings) {
 }  // namespace
 
 TlsKeeper::TlsKeeper(const TlsFiles& files, dataplane::SharedState& shared)
-    : files_(files), service_(load("loaded"), limits_for(shared.settings), shared.memory) {}
+    : files_(files), service_(load_at_start(), limits_for(shared.settings), shared.memory) {}
+
+tls::Credentials TlsKeeper::load_at_start() {
+  const log::StoppableWait stoppable;
+  return load("loaded");
+}
 
 tls::Credentials TlsKeeper::load(const char* verb) {
   const Certificates loaded = load_certificates(files_);

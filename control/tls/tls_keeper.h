@@ -27,6 +27,7 @@ class TlsKeeper {
   void add_metrics(std::vector<BackendMetric>& metrics) const;
 
  private:
+  dataplane::tls::Credentials load_at_start();
   dataplane::tls::Credentials load(const char* verb);
 
   const TlsFiles files_;

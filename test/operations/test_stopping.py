@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import select
 import signal
 import subprocess
+import time
 
 from support import MXCONTROL, MXD, RULES, Background, Broker, OperationsTest, eventually, http_get
 
@@ -62,6 +64,27 @@ class Stopping(OperationsTest):
         os.mkfifo(broker.rules)
         self.control("rules", "reload", *broker.M, "--timeout", 0.3, status=1)
         self.assert_stops(broker)
+
+    def test_broker_whose_certificate_hangs_at_the_start(self):
+        os.mkfifo(path := self.folder / "certificate")
+        broker = Background(self, [MXD, "--rules", RULES, "--address", "127.0.0.1:0", "--tls-address", "127.0.0.1:0",
+                                   "--tls-certificate", path, "--tls-key", path])
+        with path.open("wb"):  # which opens once the broker reads it
+            self.assert_stops(broker, status=-signal.SIGTERM)
+
+    def test_broker_whose_recording_takes_long_to_finish(self):
+        os.mkfifo(path := self.new_path("fifo"))
+        self.addCleanup(os.close, reading := os.open(path, os.O_RDWR))
+        fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, 4096)
+        broker = Broker(self, "--record", path)
+        self.send(broker, "QUIET", "--lines", stdin=(b"x" * 4000 + b"\n") * 120)
+        broker.process.send_signal(signal.SIGTERM)
+        while broker.process.poll() is None:  # about 12 s, which is longer than a stuck thread is given
+            if select.select([reading], [], [], 0.1)[0]:
+                os.read(reading, 4096)
+                time.sleep(0.1)
+        self.assertEqual(0, broker.wait(), broker.err)
+        self.assertIn("and 0 dropped", broker.err)
 
     def test_broker_whose_port_file_hangs(self):
         os.mkfifo(self.folder / "port")
