@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <memory>
+#include <thread>
 
 #include "multiplexer/endpoint.h"
 #include "proto/text.h"
@@ -68,8 +69,11 @@ Descriptor listen_on(const std::string& host, std::uint16_t port) {
   set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1, failure);
   set_stream_options(listener, failure);
   if (found->ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0, failure);
-  if (bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0) {
-    throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
+  // The kernel takes a killed broker's io_uring apart after the process has gone, and its listener stays until then.
+  for (int tries_left = 50; bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0; --tries_left) {
+    if (errno != EADDRINUSE || tries_left == 0)
+      throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   if (local_address(listener.get()).ip.is_loopback()) use_reno(listener);
   or_throw(listen(listener.get(), 65'535), failure);  // the kernel lowers it to net.core.somaxconn

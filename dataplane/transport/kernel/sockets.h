@@ -8,7 +8,8 @@
 
 namespace mx::dataplane {
 
-// `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Throws std::runtime_error.
+// `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Waits half a second for a port
+// that is taken, and throws std::runtime_error.
 Descriptor listen_on(const std::string& host, std::uint16_t port);
 
 // A non-blocking socket that has begun to connect, with a listener's options. Throws std::system_error.
