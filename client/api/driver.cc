@@ -226,9 +226,9 @@ bool Driver::finish_own_work() {
   const auto is_held_back = [](const core::Connection& connection) {
     return connection.blocked() && !connection.idle();
   };
-  return !core->queries().any_open() && core->held_for_a_connection() == 0 && core->unconfirmed().records() == 0 &&
-         std::ranges::none_of(core->brokers().connections(), is_held_back) && reports_due_ == 0 &&
-         query_callbacks_due_ == 0;
+  return !core->queries().any_open() && core->held_for_a_connection() == 0 && !core->holds_for_a_move() &&
+         core->unconfirmed().records() == 0 && std::ranges::none_of(core->brokers().connections(), is_held_back) &&
+         reports_due_ == 0 && query_callbacks_due_ == 0;
 }
 
 void Driver::shutdown(float timeout) {

@@ -18,7 +18,7 @@ constexpr milliseconds kShortestRest(250);
 constexpr Duration kTwoHeartbeats = 2 * duration_of(HEARTBEAT_SECONDS);
 
 // The best comes first.
-enum class Rank { kSettled, kLeaving, kRejoined, kSuspect, kSilent, kUnused };
+enum class Rank { kSettled, kYoung, kLeaving, kRejoined, kSuspect, kSilent, kUnused };
 
 Rank rank_of(const Connection& connection, Time now) {
   const Connection::Health& health = connection.health;
@@ -27,7 +27,12 @@ Rank rank_of(const Connection& connection, Time now) {
   if (health.silent) return Rank::kSilent;
   if (health.leaving) return Rank::kLeaving;
   if (health.suspect) return Rank::kSuspect;
-  return now < health.settled_at ? Rank::kRejoined : Rank::kSettled;
+  if (now < health.settled_at) return Rank::kRejoined;
+  return now < health.young_until ? Rank::kYoung : Rank::kSettled;
+}
+
+bool is_in_service(const Connection& connection) {
+  return connection.live() && !connection.health.leaving && !connection.health.silent;
 }
 
 }  // namespace
@@ -103,7 +108,7 @@ void Brokers::connection_up(Connection& connection) {
   const Time now = context_.now;
   const Duration rejoin_delay = duration_of(context_.options.rejoin_delay);
   health.welcomed_at = now;
-  broker.was_live = true;
+  health.is_alone = health.is_alone && is_alone(connection);  // another may have come up since its welcome went
   if (!health.first && !health.is_alone) health.settled_at = after(now, rejoin_delay);
   if (const Time left_at = std::exchange(broker.left_at, kNever); left_at != kNever && !health.is_alone) {
     // Its other clients lost it when we did, and back off as we do: their next attempts come within this time.
@@ -157,7 +162,7 @@ void Brokers::rank() {
     } else if (health.leaving) {
       health.grace_until = {};  // once passed over, for good
     }
-    for (const Time change : {health.unused_until, health.settled_at, health.grace_until}) {
+    for (const Time change : {health.unused_until, health.settled_at, health.young_until, health.grace_until}) {
       if (change > now) rank_at_ = std::min(rank_at_, change);
     }
   }
@@ -180,11 +185,9 @@ bool Brokers::any_takes_new_traffic() const {
   return std::any_of(connections_.begin(), connections_.end(), takes_new_traffic);
 }
 
-bool Brokers::returns_alone(const Connection& connection) {
-  const Broker* const broker = broker_of(connection);
-  return broker != nullptr && broker->was_live && std::ranges::none_of(connections_, [](const Connection& other) {
-           return other.live() && !other.health.leaving && !other.health.silent;
-         });
+bool Brokers::is_alone(const Connection& connection) const {
+  return std::ranges::none_of(connections_,
+                              [&](const Connection& other) { return &other != &connection && is_in_service(other); });
 }
 
 Connection* Brokers::next() {

@@ -43,8 +43,8 @@ class Brokers {
     return connection.live() && !health.avoided && (!health.leaving || health.grace_until != Time());
   }
   bool any_takes_new_traffic() const;
-  // Whether it is to a broker that this client has had before, and there is no other to send through.
-  bool returns_alone(const Connection& connection);
+  // Whether there is no other to send through.
+  bool is_alone(const Connection& connection) const;
   // The next chosen connection in turn that has room, or null.
   Connection* next_with_room() {
     for (std::size_t tried = 0; tried < chosen_.size(); ++tried) {
@@ -87,7 +87,6 @@ class Brokers {
     Time retry_at = kNever;
     Duration back_off{};
     bool tried = false;
-    bool was_live = false;
     Time left_at = kNever;  // when it went after a leaving notice
     std::string error;
   };

@@ -111,6 +111,10 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   takes_markers_ = welcome.takes_markers();
   names_recipients_ = welcome.names_recipients();
   health.is_alone = health.is_alone && welcome.returns_alone();
+  if (welcome.has_age_ms()) {
+    health.young_until =
+        after(context_.now - std::chrono::milliseconds(welcome.age_ms()), duration_of(context_.options.rejoin_delay));
+  }
   if (welcome.has_clock_us()) {
     clock_.add_reading(asked_at_, context_.read_clock(), welcome.clock_us());
     context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());

@@ -147,6 +147,7 @@ class Connection {
     Time welcomed_at = kNever;
     Time unused_until;
     Time settled_at;   // used before this only when there is no other
+    Time young_until;  // its broker has just started, and its consumers may be away until this
     Time grace_until;  // leaving, and still used until this when no other has settled
   } health;
 

@@ -38,6 +38,7 @@ Context::Context(const Clock& time, std::uint32_t type, const ClientOptions& set
 
 void Core::turn(std::span<const Readiness> ready) {
   context_.read_clock();
+  prolong_shutdown();
   for (Connection& connection : brokers_.connections()) {
     for (const Readiness& readiness : ready) {
       if (readiness.link == connection.id()) connection.note_ready(readiness);
@@ -87,7 +88,7 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
   outbox_.refill(connection);
   queries_.connection_up(connection);
   context_.tell(Event::CONNECTED).connection = connection.wrapper();
-  gaps_.connection_up(connection);
+  gaps_.connection_up(connection, welcome);
 }
 
 void Core::check_time() {
@@ -301,17 +302,24 @@ void Core::begin_shutdown(Duration timeout) {
   dropped_before_shutdown_ = ledger_.dropped();
   context_.changed = true;
   queries_.end_all(Event::SHUT_DOWN);
-  mover_.end_by(after(context_.now, timeout / 2));
+  mover_.stop_spreading();
   brokers_.use_all_by(context_.now);
   follow_choice();
   release();
   write();
 }
 
+// Letting held events go early would make consumers discard their backlog. The mover has its own patience.
+void Core::prolong_shutdown() {
+  if (stopping() && closes_patiently_ && outbox_.holds_for_a_move())
+    shutdown_deadline_ = context_.now + duration_of(CLOSE_FLUSH_SECONDS);
+}
+
 void Core::continue_shutdown() {
   if (!stopping() || closed()) return;
   release();
   write();
+  prolong_shutdown();
   if (ledger_.entries() != 0 && !brokers_.none_given() && !shutdown_overdue()) return;
   context_.closed = context_.changed = true;
   unconfirmed_.drop_all();

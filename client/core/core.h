@@ -166,6 +166,7 @@ class Core {
   Replies& replies() { return replies_; }
   Flow& flow() { return flow_; }
   Inbox& inbox() { return inbox_; }
+  bool holds_for_a_move() const { return outbox_.holds_for_a_move(); }
   std::size_t held_for_a_connection() const {
     return brokers_.chosen().empty() ? outbox_.held_frames() + batcher_.open_records() : 0;
   }
@@ -180,6 +181,7 @@ class Core {
   void read(Connection& connection);
   void take_welcome(Connection& connection, std::string_view body);
   void check_time();
+  void prolong_shutdown();
   void follow_choice();
   void settle_connections();
   void take_failure(Connection& connection);

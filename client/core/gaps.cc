@@ -83,12 +83,14 @@ void Gaps::connection_lost(const Connection& connection, bool was_live) {
   if (!orderly) tell(notice_of(outage), connection.wrapper());
 }
 
-// Producers leave a broker that has come back alone for a while, so a consumer that is back in time has missed nothing.
-void Gaps::connection_up(const Connection& connection) {
+// Producers that return to a broker leave it alone for a while, or it keeps what they send. So a consumer that is back
+// in time has missed nothing of theirs.
+void Gaps::connection_up(const Connection& connection, const WelcomeMessage& welcome) {
   const auto ended = outages_.extract(canonical(connection.state().target));
   if (ended.empty()) return;
   const Outage& outage = ended.mapped();
-  if (outage.orderly && context_.now - outage.known_down_at <= duration_of(REJOIN_SECONDS)) return;
+  const bool in_time = context_.now - outage.known_down_at <= duration_of(REJOIN_SECONDS);
+  if (outage.orderly && in_time && !welcome.has_served_others()) return;
   LossNotice notice = notice_of(outage);
   notice.set_until_us(context_.clock.microseconds_since_1970());
   tell(std::move(notice), connection.wrapper());

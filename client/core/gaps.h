@@ -46,7 +46,7 @@ class Gaps {
   void tell_tallies(const Connection& connection);
   // `was_live` is false for an attempt that failed.
   void connection_lost(const Connection& connection, bool was_live);
-  void connection_up(const Connection& connection);
+  void connection_up(const Connection& connection, const WelcomeMessage& welcome);
   void forget(const HostAndPort& target) { outages_.erase(canonical(target)); }
 
   TypeList received;

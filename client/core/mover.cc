@@ -54,12 +54,12 @@ void Mover::update() {
   for (Path& path : slots_.paths) spread(path);
   slots_.paths.remove_if([](const Path& path) { return path.slots == 0; });
   for (const Path& path : slots_.paths) {
-    if (path.wait != Wait::kNone) context_.due_by(std::min({path.ask_at, path.give_up_at, end_by_}));
+    if (path.wait != Wait::kNone) context_.due_by(std::min(path.ask_at, path.give_up_at));
   }
 }
 
-void Mover::end_by(Time time) {
-  end_by_ = time;
+void Mover::stop_spreading() {
+  spreads_ = false;
   for (Path& path : slots_.paths) {
     if (path.wait == Wait::kTrial || path.wait == Wait::kReturn) finish_marker(path, false);
   }
@@ -102,7 +102,7 @@ void Mover::follow_marker(Path& path) {
   // The marker itself may lie behind much that the broker is slow to take.
   if (path.wait == Wait::kLeave && !path.answered)
     path.give_up_at = std::max(path.give_up_at, path.connection->progress_at() + kLeavePatience);
-  if (context_.now >= std::min(path.give_up_at, end_by_)) return finish_marker(path, false);
+  if (context_.now >= path.give_up_at) return finish_marker(path, false);
   if (context_.now >= path.ask_at) ask_consumers(path);
 }
 
@@ -135,7 +135,7 @@ void Mover::finish_marker(Path& path, bool passed) {
 }
 
 void Mover::spread(Path& path) {
-  if (path.slots == 0 || path.wait == Wait::kLeave || end_by_ != kNever) return;
+  if (path.slots == 0 || path.wait == Wait::kLeave || !spreads_) return;
   const SlotSet away = away_from_home(path) & ~path.moving;
   for (SlotSet idle = away & ~(slots_.used | path.marked); idle != 0;) {
     const SlotSet slots = with_one_home(idle);

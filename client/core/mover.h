@@ -20,8 +20,8 @@ class Mover {
 
   // After any change of a connection, and when it is due.
   void update();
-  // Nothing is held beyond this time, and no more load is spread.
-  void end_by(Time time);
+  // For a shutdown. Keys still wait to leave a broker.
+  void stop_spreading();
 
   void take_status(const Connection& connection, const mx::proto::Envelope& message);
   // False when the DELIVERY_ERROR is not about a question of the mover's.
@@ -51,7 +51,7 @@ class Mover {
   std::uint64_t last_marker_ = 0;
   const std::uint64_t first_question_ = context_.random();
   std::uint64_t next_question_ = first_question_;
-  Time end_by_ = kNever;
+  bool spreads_ = true;
 };
 
 }  // namespace multiplexer::core

@@ -194,6 +194,7 @@ void Outbox::hold_for_move(Run&& run, Path& path) {
   const Time stage_deadline = run.is_attempt ? run.ticket->stage_deadline : kNever;
   run.deadline = stage_deadline != kNever ? context_.now + time_left(context_.now, stage_deadline) / 2 : kNever;
   if (run.ticket != nullptr && run.ticket->state == Ticket::kPending) run.ticket->connection = {};
+  if (run.ticket != nullptr) run.ticket->moved_at = kNever;
   ledger_.close_runs_before(run.sequence);
   context_.due_by(run.deadline);
   path.held.push(std::move(run));
@@ -216,6 +217,7 @@ void Outbox::release(Path& path, Connection* next) {
   for (WaitingQueue held = std::exchange(path.held, {}); !held.empty();) {
     Run run = held.take();
     run.open = false;
+    if (run.ticket != nullptr) run.ticket->moved_at = context_.now;
     run.deadline = run.is_attempt ? run.ticket->stage_deadline : after(context_.now, run.timeout);
     restamp(run);
     next != nullptr ? place(std::move(run), *next) : hold_in_order(std::move(run), later);

@@ -118,6 +118,9 @@ class Outbox {
   // Reports what was written and will never arrive.
   void report_lost(Fifo<Run> runs, DropReason reason);
 
+  bool holds_for_a_move() const {
+    return std::ranges::any_of(slots_.paths, [](const Path& path) { return !path.held.empty(); });
+  }
   std::size_t held_frames() const {
     std::size_t frames = held_.frames();
     for (const Path& path : slots_.paths) frames += path.held.frames();

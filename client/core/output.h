@@ -27,6 +27,7 @@ struct Ticket {
   ConnectionWrapper connection;
   std::vector<Token> record_tokens;  // of a batch
   std::size_t heap_position = 0;
+  Time moved_at;  // when it last went on after waiting for its key to move; kNever while it waits
   // Of a query's attempt, for its stamp.
   Time stage_deadline = kNever;
   std::uint32_t check = 0;

@@ -81,8 +81,7 @@ void Subscription::send_welcome(Connection& connection) {
   welcome.set_understands_leaving(true);
   welcome.set_wants_loss_notices(true);
   welcome.set_takes_markers(true);
-  connection.health.is_alone = brokers_.returns_alone(connection);
-  if (connection.health.is_alone) welcome.set_returns_alone(true);
+  if (!connection.health.first) welcome.set_returns_alone(connection.health.is_alone = brokers_.is_alone(connection));
   welcome.set_names_recipients(true);
   welcome.set_heartbeat_ms(kHeartbeatMilliseconds);
   connection.push_control(mx::proto::message_type::kWelcome, welcome.SerializeAsString());

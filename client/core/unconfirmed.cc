@@ -265,6 +265,11 @@ void Unconfirmed::on_time(Kept& kept) {
   if (kept.batch->patient() && confirmed_batch_ <= kept.first_number) {
     kept.batch->deadline = std::max(kept.batch->deadline, confirmed_at_ + kDefaultTimeout);
   }
+  // Nor does any while the batch waits for its key to move.
+  if (!kept.attempts.empty() && kept.attempts.back().ticket->moved_at != Time()) {
+    const Time moved_at = std::min(now, kept.attempts.back().ticket->moved_at);
+    kept.batch->deadline = std::max(kept.batch->deadline, after(moved_at, duration_of(kept.batch->delivery.timeout)));
+  }
   if (now >= kept.batch->deadline) return give_up(kept, DropReason::NOT_CONFIRMED);
   if (kept.named()) {
     on_time_of_audience(kept);

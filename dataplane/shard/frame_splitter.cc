@@ -73,8 +73,11 @@ const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::u
   } else {
     frame.is_batch = message.has_batch;
     const Incoming incoming{frame, message, context_.rules->find_type(message.type)};
-    const bool may_be_kept = returns_.concerns(connection) && message.type > proto::message_type::kLastReserved;
-    if ((may_be_kept && returns_.holds(connection)) || !gate_.passes(connection, message, incoming.type))
+    const bool returns = returns_.concerns(connection);
+    const bool may_be_kept = returns && message.type > proto::message_type::kLastReserved;
+    const bool follows_kept =
+        may_be_kept || (returns && message.type == proto::message_type::kMarker && message.to == 0);
+    if ((follows_kept && returns_.holds(connection)) || !gate_.passes(connection, message, incoming.type))
       return frame.bytes.begin();
     if (screening_.admits(connection, incoming)) {
       const Decision& decision = router_.route(message, incoming.type);

@@ -35,7 +35,11 @@ ReturnBuffer::ReturnBuffer(ShardContext& context, Connections& connections, Mail
       most_bytes_(std::min(kMostBytes, context.settings.max_memory_bytes / 8) / context.settings.shards) {}
 
 bool ReturnBuffer::holds(Connection& sender) {
-  if (replays_.empty() && bytes_ < most_bytes_) return false;
+  const auto is_being_replayed = [&] {
+    const auto first = first_kept_.find(sender.peer_id);
+    return first != first_kept_.end() && first->second < replays_.back().end;
+  };
+  if (bytes_ < most_bytes_ && (replays_.empty() || !is_being_replayed())) return false;
   held_.push_back(connections_.hold(sender));
   return true;
 }
@@ -46,9 +50,10 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
   if (message.has_override_rules || rules.size() > 64 || message.key.size() > proto::kMaxKeyBytes) {
     return decision;
   }
+  // A confirmed batch goes again by itself when it is reported.
+  if (message.has_confirm && decision.recipients.empty()) return decision;
   Kept kept{.type = &type, .from = context_.rules->peer_types()[sender.peer_type].number, .dialect = frame.dialect};
   decision_ = decision;
-  // A confirmed batch goes again by itself when it is reported.
   std::erase_if(decision_.drops, [&](const Drop& drop) {
     if (!found_nobody(drop.reason) || message.has_confirm) return false;
     kept.reason = drop.reason;
@@ -70,6 +75,7 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
   for (const Rule& rule : rules) wanted_types_.insert(rule.peer_type_index);
   if (rules_.empty() || rules_.back() != context_.rules) rules_.push_back(context_.rules);
   kept.frame = store(frame.bytes);
+  first_kept_.try_emplace(sender.peer_id, kept_.size());
   kept_.push_back(kept);
   return decision_;
 }
@@ -89,18 +95,27 @@ void ReturnBuffer::release_memory() {
   kept_ = {};
   rules_.clear();
   wanted_ids_ = visitors_ = {};
+  first_kept_ = {};
 }
 
 void ReturnBuffer::note_newcomer(const Peer& peer) {
   if (stage_ != Stage::kOpen || context_.now >= ends_at_) return;
   const bool is_first_visit = visitors_.insert(peer.id).second;
   if (wanted_types_.contains(peer.type) || wanted_types_.contains(kAllPeerTypes) || wanted_ids_.contains(peer.id))
-    replays_.push_back(
-        {.id = peer.id, .connection = peer.connection, .is_first_visit = is_first_visit, .moved_at = context_.now});
+    replays_.push_back({.id = peer.id,
+                        .connection = peer.connection,
+                        .is_first_visit = is_first_visit,
+                        .end = kept_.size(),
+                        .moved_at = context_.now});
 }
 
 bool ReturnBuffer::work() {
-  if (!replays_.empty()) return replay(replays_.front(), false);
+  if (!replays_.empty()) {
+    const auto ready = std::ranges::find_if(replays_, [&](const Replay& one) { return !must_wait(one); });
+    if (ready == replays_.end()) return false;
+    if (replay(*ready)) replays_.erase(ready);
+    return true;
+  }
   if (stage_ == Stage::kOpen && context_.now >= ends_at_) stage_ = Stage::kReporting;
   const bool releases = !held_.empty() && (stage_ != Stage::kOpen || bytes_ < most_bytes_);
   if (releases) connections_.release_all(held_);
@@ -108,26 +123,29 @@ bool ReturnBuffer::work() {
 }
 
 void ReturnBuffer::finish() {
-  while (!replays_.empty()) replay(replays_.front(), true);
+  while (!replays_.empty()) {
+    if (replay(replays_.front())) replays_.pop_front();
+  }
   while (stage_ != Stage::kOver) report_open_rules();
   connections_.release_all(held_);
 }
 
 // A queue that drops would lose most of a replay that came at once, so it is filled only as its socket takes it.
-bool ReturnBuffer::must_wait(const Replay& replay, const Peer& peer) const {
-  if (mail_.over_credit(peer.connection.shard) || peer.queue.room == Room::kFullHold) return true;
-  return !context_.rules->peer_types()[peer.type].queue.waits && peer.queue.room != Room::kFlowing &&
+bool ReturnBuffer::must_wait(const Replay& replay) const {
+  const Peer* const peer = context_.peers.find(replay.id, replay.connection);
+  if (peer == nullptr) return false;
+  if (mail_.over_credit(peer->connection.shard) || peer->queue.room == Room::kFullHold) return true;
+  return !context_.rules->peer_types()[peer->type].queue.waits && peer->queue.room != Room::kFlowing &&
          context_.now - replay.moved_at < kPatienceWithDroppingQueue;
 }
 
-// The senders are held meanwhile, so nothing is added behind, and no newer message is ahead of these.
-bool ReturnBuffer::replay(Replay& replay, bool hurried) {
+// Their senders are held meanwhile, so no newer message is ahead of these.
+bool ReturnBuffer::replay(Replay& replay) {
   Peer* const peer = context_.peers.find(replay.id, replay.connection);
-  if (peer != nullptr && !hurried && must_wait(replay, *peer)) return false;
   if (peer != nullptr && peer->queue.room == Room::kFlowing) replay.moved_at = context_.now;
   MatchAllowance allowance(context_.shared.clock, KeyLookup::kTimeInATurn);
-  for (std::size_t bytes = 0; peer != nullptr && replay.next < kept_.size(); ++replay.next) {
-    if (bytes >= kReplayedBytesPerTurn || allowance.used_up()) return true;
+  for (std::size_t bytes = 0; peer != nullptr && replay.next < replay.end; ++replay.next) {
+    if (bytes >= kReplayedBytesPerTurn || allowance.used_up()) return false;
     Kept& kept = kept_[replay.next];
     bytes += kept.frame.size();
     proto::Envelope message;
@@ -141,14 +159,13 @@ bool ReturnBuffer::replay(Replay& replay, bool hurried) {
     if (suited == 0) continue;
     if (const KeyFilter* const filter = message.to == 0 && message.has_key ? peer->filter_for(message.type) : nullptr) {
       const std::optional<bool> takes = filter->takes(message.key, replay.patterns_tried, allowance);
-      if (!takes) return true;
+      if (!takes) return false;
       replay.patterns_tried = 0;
       if (!*takes) continue;
     }
     kept.open_rules &= ~suited;
     give(kept, message, *peer);
   }
-  replays_.pop_front();
   return true;
 }
 

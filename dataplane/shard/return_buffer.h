@@ -5,6 +5,7 @@
 // rules would have given it, and closes the open rules that it suits. What is open in the end is dropped and reported.
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <deque>
@@ -23,8 +24,10 @@ class ReturnBuffer {
   ~ReturnBuffer() { release_memory(); }
 
   // Whether its messages must pass the next two calls.
-  bool concerns(const Connection& sender) const { return sender.returns_alone && stage_ == Stage::kOpen; }
-  // Holds the sender while a newcomer has not had what is kept, or no more can be.
+  bool concerns(const Connection& sender) const {
+    return sender.arrival == Arrival::kReturnsAlone && stage_ == Stage::kOpen;
+  }
+  // Holds the sender while a newcomer has not had what was kept of it, or no more can be kept.
   bool holds(Connection& sender);
   // Returns what is to be done with the message now.
   const Decision& keep(const Connection& sender, const Run& frame, const proto::Envelope& message,
@@ -52,18 +55,20 @@ class ReturnBuffer {
     std::uint64_t id;
     ConnectionHandle connection;
     bool is_first_visit;  // or else it may have had some of the messages
+    std::size_t end;      // what was kept later was routed with it there
     std::size_t next = 0;
     std::size_t patterns_tried = 0;
     Instant moved_at;
   };
 
   bool work();
-  // Each returns whether it got on. `hurried` waits for nobody.
-  bool replay(Replay& replay, bool hurried);
+  // A turn's share. Returns whether it is finished.
+  bool replay(Replay& replay);
+  // Returns whether it got on.
   bool report_open_rules();
   void give(const Kept& kept, const proto::Envelope& message, Peer& peer);
   void drop(const Kept& kept, const proto::Envelope& message, const Drop& drop);
-  bool must_wait(const Replay& replay, const Peer& peer) const;
+  bool must_wait(const Replay& replay) const;
   std::string_view store(std::string_view frame);
   void release_memory();
 
@@ -84,7 +89,8 @@ class ReturnBuffer {
   TypeSet wanted_types_;                                  // of peers
   absl::flat_hash_set<std::uint64_t> wanted_ids_;
   absl::flat_hash_set<std::uint64_t> visitors_;
-  std::deque<Replay> replays_;
+  absl::flat_hash_map<std::uint64_t, std::size_t> first_kept_;  // by the peer that sent it
+  std::deque<Replay> replays_;                                  // the oldest first
   std::vector<ConnectionHandle> held_;
   Decision decision_;
 };

@@ -18,7 +18,7 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
   connection.state = Connection::State::kAdmitting;
   connection.heard_since_heartbeat = true;
   // Queued now, so that it is first whatever other shards route here before this one hears of the admission.
-  char payload[7 * (2 + proto::kMaxVarintBytes)];
+  char payload[9 * (2 + proto::kMaxVarintBytes)];
   char* at = proto::write_number_field(payload, WelcomeMessage::kTypeFieldNumber, proto::peer_type::kMultiplexer);
   at = proto::write_number_field(at, WelcomeMessage::kIdFieldNumber, context_.settings.broker_id);
   at = proto::write_number_field(at, WelcomeMessage::kOffersFlowControlFieldNumber, 1);
@@ -26,6 +26,10 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
   at = proto::write_number_field(at, WelcomeMessage::kTakesMarkersFieldNumber, 1);
   at = proto::write_number_field(at, WelcomeMessage::kNamesRecipientsFieldNumber, 1);
   at = proto::write_number_field(at, WelcomeMessage::kReturnsAloneFieldNumber, 1);
+  if (const Duration age = context_.now - started_at_; age < std::chrono::minutes(1))
+    at = proto::write_number_field(at, WelcomeMessage::kAgeMsFieldNumber, age / std::chrono::milliseconds(1));
+  if (context_.shared.has_served_new_peers)
+    at = proto::write_number_field(at, WelcomeMessage::kHasServedOthersFieldNumber, 1);
   proto::Envelope own = context_.own_envelope(proto::message_type::kWelcome);
   own.message = {payload, at};
   writer_.enqueue_own(connection, own);
@@ -81,6 +85,7 @@ bool Screening::is_permitted(Connection& connection, const Incoming& incoming) {
       return false;
     }
     connection.sent_types.insert(incoming.type.index);
+    if (connection.arrival == Arrival::kNew) context_.shared.has_served_new_peers = true;
   }
   return true;
 }

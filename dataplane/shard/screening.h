@@ -64,6 +64,7 @@ class Screening {
   Writer& writer_;
   Router& router_;
   Forwarder& forwarder_;
+  const Instant started_at_ = context_.now;
   std::vector<std::string_view> batch_records_;
 };
 

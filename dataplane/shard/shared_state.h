@@ -1,6 +1,7 @@
 // All that the shards and the control thread share. It outlives them.
 #pragma once
 
+#include <atomic>
 #include <deque>
 
 #include "dataplane/memory/block_pool.h"
@@ -57,8 +58,9 @@ struct SharedState {
   Budget memory;        // --max-memory: queues, mail, input, filters and connections
   Budget queue_budget;  // of that, queues and mail: as it runs out, the largest queues are full sooner
   Budget input_budget;  // of that, partial frames and held input: beyond it, large frames grow one at a time
-  Budget records{kRecordsInFlightBytes};  // from the shards to the control thread and the file
-  Budget offers{kRecordsInFlightBytes};   // from there to taps
+  Budget records{kRecordsInFlightBytes};           // from the shards to the control thread and the file
+  Budget offers{kRecordsInFlightBytes};            // from there to taps
+  std::atomic<bool> has_served_new_peers = false;  // so that consumers which come back may have missed something
   std::deque<PerShard> shards;
   Doorbell control_doorbell;
   MpscQueue<Notice> notices;

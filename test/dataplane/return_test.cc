@@ -82,6 +82,45 @@ TEST_P(Returning, BeyondItsShareOfTheMemoryTheProducerIsHeldAndLosesNothing) {
   EXPECT_EQ(consumer.take_ids(), sent);
 }
 
+TEST_P(Returning, AConfirmedBatchThatFoundNobodyIsLeftToItsProducer) {
+  producer.send_text("type: 207 batch: '' confirm: [1, 0]");
+  rig.settle();
+  EXPECT_EQ(producer.take(message_type::kDeliveryError).size(), 1U);
+  EXPECT_EQ(come_back(kReader), Ids());
+}
+
+// The peers in these two take nothing of their replays for now.
+TEST_P(Returning, AReplayThatWaitsHoldsUpNoOtherReplayAndNoOtherSender) {
+  producer.send_many(kToAllWaiters, 100, 10'000);
+  const Ids feed = producer.send_many(kToAllReaders, 3);
+  rig.settle();
+  rig.knock(kWaiter).stop_reading();
+  rig.settle();
+  EXPECT_EQ(come_back(kReader), feed);
+  Client& reader = *last;
+  const Ids others =
+      rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"}).send_many(kToAllReaders, 3);
+  rig.settle();
+  EXPECT_EQ(reader.take_ids(), others);
+}
+
+TEST_P(Returning, AMarkerDoesNotOvertakeAReplay) {
+  const Ids events = producer.send_many(kToAllWaiters, 200, 10'000);
+  rig.settle();
+  Client& consumer = rig.knock(kWaiter, {.welcome = "takes_markers: true"});
+  consumer.stop_reading();
+  rig.settle();
+  const std::uint64_t marker = producer.send(message_type::kMarker, "\x08\x07");
+  rig.settle();
+  consumer.read_on();
+  rig.advance(1s);
+  Ids came;
+  for (const Message& message : consumer.take()) {
+    if (message.sender() == producer.id) came.push_back(message.id());
+  }
+  EXPECT_EQ(came, events + Ids{marker});
+}
+
 TEST_P(Returning, AnotherProducersMessagesAreNotKept) {
   rig.join(kClient).send(kToAllReaders);
   rig.settle();

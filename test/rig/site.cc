@@ -27,6 +27,8 @@ void hide_flow_control(std::string& output) {
   welcome.clear_clock_us();
   welcome.clear_takes_markers();
   welcome.clear_returns_alone();
+  welcome.clear_age_ms();
+  welcome.clear_has_served_others();
   welcome.clear_names_recipients();
   frame.set_message(welcome.SerializeAsString());
   output.replace(0, proto::kHeaderBytes + bytes, proto::make_frame(frame.SerializeAsString()));

@@ -31,8 +31,9 @@ Input::Input(const LinkSettings& settings, const std::vector<ChannelConfig>& cha
       link_(settings, [this](const IncomingMessage& incoming) { arrive(incoming); }) {
   link_.client().confirm_after_on_message(false);
   link_.client().set_loss_observer([this](const LossNotice& notice) {
-    if (notice.cause() != LossNotice::QUEUE_FULL && notice.cause() != LossNotice::TURNED_AWAY) return;
-    if (std::exchange(dropped_by_broker_, dropped_by_broker_ + notice.dropped()) == 0) {
+    if (notice.cause() == LossNotice::OVERTAKEN) {
+      overtaken_ += notice.dropped();
+    } else if (notice.dropped() != 0 && std::exchange(dropped_by_broker_, dropped_by_broker_ + notice.dropped()) == 0) {
       log(Severity::WARNING, "a broker drops messages because its queue for this device is full: see when_full: WAIT");
     }
   });
@@ -285,6 +286,10 @@ void Input::shut_down() {
   }
   if (dropped_by_broker_ > 0) {
     log(Severity::ERROR, fmt::format("the brokers dropped {} messages for this device", dropped_by_broker_));
+  }
+  if (overtaken_ > 0) {
+    log(Severity::ERROR,
+        fmt::format("{} messages came too late from a broker that had failed, and were discarded", overtaken_));
   }
   if (strays_ > 0) {
     log(Severity::ERROR, fmt::format("{} messages that no bind channel takes were dropped", strays_));

@@ -81,6 +81,7 @@ class Input {
   bool paused_ = false;
   bool shut_down_ = false;
   std::uint64_t dropped_by_broker_ = 0;  // the io thread, until it has ended
+  std::uint64_t overtaken_ = 0;          // the same
   Link link_;
 };
 

@@ -185,6 +185,102 @@ TEST(PlannedRestart, WaitsForAsLongAsAConsumerWorksThroughMoreThanItCanHold) {
   expect_all_in_order(consumer, feed);
 }
 
+// The consumer needs 8 s to reach the marker, and ten more events wait for that.
+struct SlowMove : ::testing::Test {
+  SlowMove() {
+    consumer.time_a_message = 40ms;
+    consumer.events_a_poll = 1;
+    feed.send(330, kQuote, 256 * 1024);
+    site.advance(100ms);
+    site.stop(received_by(site, 0) > received_by(site, 1) ? 0 : 1);
+    site.advance(200ms);
+  }
+
+  Site site{kRules, 2};
+  Peer& consumer = confirming(site.join(kListener));
+  Feed feed{site.join(kClient, {.max_held_bytes = 0}), 0};
+};
+
+TEST_F(SlowMove, AShutdownWaitsForIt) {
+  feed.send(10);
+  feed.producer->shutdown();
+  site.advance(25s);
+  EXPECT_TRUE(feed.producer->ended());
+  expect_all_in_order(consumer, feed);
+}
+
+TEST_F(SlowMove, AShutdownWithATimeoutReportsWhatWaitedAndCostsTheConsumerNoBacklog) {
+  Feed{feed}.send(10);
+  feed.producer->shutdown(3);
+  site.advance(25s);
+  EXPECT_THAT(feed.producer.all(Event::DROPPED), AllOf(SizeIs(10), Each(has_reason(DropReason::SHUT_DOWN))));
+  expect_all_in_order(consumer, feed);
+}
+
+TEST_F(SlowMove, DoesNotCountAgainstAConfirmedSendsTimeout) {
+  feed.producer->set_delivery(kQuote, Delivery{.confirm = true, .retry_after = 60, .timeout = 7});
+  feed.send(10);
+  site.advance(25s);
+  EXPECT_THAT(feed.producer.all(Event::DROPPED), IsEmpty());
+  expect_all_in_order(consumer, feed);
+}
+
+TEST(PlannedRestart, ANewProducerKeepsOffABrokerThatHasJustStarted) {
+  Site site(kRules, 2);
+  Peer& consumer = site.join(kListener);
+  site.advance(4s);
+  site.stop(0);
+  site.advance(10s);
+  site.start(0);
+  Feed feed{site.join(kClient)};
+  ASSERT_EQ(consumer->connections_count(), 1U);
+  feed.send(100);
+  site.advance(5s);
+  const std::uint64_t before = received_by(site, 0);
+  feed.send(100);
+  site.settle();
+  EXPECT_GT(received_by(site, 0), before);
+  expect_all_in_order(consumer, feed);
+}
+
+TEST(PlannedRestart, AProducerThatStartedMeanwhileLosesNothingAndOneThatIsNewerMakesAGapThatIsTold) {
+  for (const bool starts_meanwhile : {true, false}) {
+    Site site(kRules);
+    Peer& consumer = site.join(kListener);
+    Feed feed{site.add(kClient)};
+    site.stop(0);
+    site.advance(10s);
+    if (starts_meanwhile) feed.producer->connect("127.0.0.1", Site::port_of(0));
+    site.settle();
+    site.start(0);
+    feed.producer->connect("127.0.0.1", Site::port_of(0));
+    feed.send(100);
+    site.settle();
+    ASSERT_EQ(consumer->connections_count(), 0U);
+    site.advance(4s);
+    EXPECT_EQ(Got(consumer).count, starts_meanwhile ? 100U : 0U);
+    EXPECT_THAT(losses_of(consumer), SizeIs(starts_meanwhile ? 0 : 1));
+  }
+}
+
+TEST(PlannedRestart, AProducerThatReturnsToTwoAtOnceMovesNoKeyUntilTheConsumersAreBack) {
+  Site site(kRules, 2);
+  Peer& consumer = site.join(kListener);
+  Feed feed{site.join(kClient)};
+  for (const std::size_t broker : {0, 1}) site.kill(broker);
+  site.settle();
+  consumer.freeze(3s);
+  feed.send(100);
+  for (const std::size_t broker : {0, 1})
+    site.start(broker), feed.producer->connect("127.0.0.1", Site::port_of(broker));
+  for (int round = 0; round < 50; ++round) {
+    feed.send(25);
+    site.advance(100ms);
+  }
+  EXPECT_EQ(Got(consumer).count, feed.sent);
+  EXPECT_EQ(Got(consumer).late, 0U);
+}
+
 TEST(PlannedRestart, WaitsForThoseThatEventsWereAddressedTo) {
   Site site(kRules, 2);
   Peer &producer = site.join(kClient), &addressee = site.join(kClient);
