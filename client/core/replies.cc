@@ -40,7 +40,7 @@ void Replies::note_request(const MessageView& request, Duration keep) {
     next_entry_ += kMostQueries + (kMostQueries - next_entry_ % kMostQueries);
     next_byte_ += kMostBytes - next_byte_ % kMostBytes;
   }
-  const Time until = context_.now + keep;
+  const Time until = context_.now + keep + kDefaultTimeout;  // an asker that is busy begins its stages late
   all_until_ = std::max(all_until_, until);
   if (request.id != request.query_id) {
     add(request.id, request, until);
