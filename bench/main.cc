@@ -34,6 +34,7 @@ struct Flags {
   bool json = false;
   std::uint32_t extra_types = 0;
   bool spin = false;
+  bool rings = false;
   std::uint32_t relay_buffer_bytes = 256 * 1024;
   ProxyKind proxy_kind = ProxyKind::kAll;
 };
@@ -86,7 +87,10 @@ CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::str
   add_choice(command, "--client", workload.client, "The SDK's class (threaded); the other two poll on one thread",
              {{"threaded", SdkClient::kThreaded}, {"polled", SdkClient::kPolled}, {"sync", SdkClient::kSync}})
       ->needs(library);
-  add_count(command, "--idle", workload.idle, "Connections that stay idle meanwhile", 0, 1'000'000)->excludes(library);
+  add_count(command, "--idle", workload.idle, "Connections that stay idle meanwhile", 0, 1'000'000);
+  command.add_flag("--no-shared-memory{false}", workload.shared_memory,
+                   "Keep the SDK on TCP with a broker on this host");
+  command.add_flag("--rings", flags.rings, "Reach `relay --rings` through bare rings")->excludes(library);
   add_count(command, "--spacers", workload.spacers, "Idle connections between senders and receivers, to pick shards", 0,
             1024)
       ->excludes(library);
@@ -156,6 +160,9 @@ void resolve_addresses(Flags& flags) {
 }
 
 std::unique_ptr<Link> make_plain_link(const Flags& flags) {
+  if (flags.rings) {
+    return make_rings_link();
+  }
   if (flags.transport == "kernel") {
     return make_socket_link();
   }
@@ -224,6 +231,7 @@ int run_command_line(int argc, char** argv) {
   relay.add_option("--address", flags.address, "HOST:PORT (127.0.0.1:1990)");
   add_count(relay, "--buffer", flags.relay_buffer_bytes, "Bytes to read at a time (262144)", 1024, 64 << 20);
   relay.add_flag("--spin", flags.spin, "Poll instead of sleeping");
+  relay.add_flag("--rings", flags.rings, "Relay between bare rings in shared memory, for one run");
   auto& proxy = *app.add_subcommand("zeromq-proxy", "Serve a ZeroMQ proxy");
   proxy.add_option("--address", flags.address, "HOST:PORT for senders (127.0.0.1:5559)");
   proxy.add_option("--consumer-address", flags.consumer_address, "HOST:PORT for receivers (the next port)");
@@ -240,6 +248,9 @@ int run_command_line(int argc, char** argv) {
   }
   resolve_addresses(flags);
   lift_descriptor_limit();
+  if (relay && flags.rings) {
+    serve_ring_relay(flags.workload.address, flags.relay_buffer_bytes);
+  }
   if (relay) {
     serve_relay(flags.workload.address, flags.relay_buffer_bytes, flags.spin);
   }

@@ -32,6 +32,7 @@ mxbench_sources = files(
   'libraries/mxd_polling.cc',
   'libraries/nats.cc',
   'relay.cc',
+  'ring_relay.cc',
   'through_library.cc',
   'zeromq_proxy.cc',
 )

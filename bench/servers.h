@@ -14,6 +14,10 @@ constexpr char kRelayWelcome = 'W';
 // `buffer_bytes` at a time. With `spin` it never sleeps.
 [[noreturn]] void serve_relay(const Address& address, std::size_t buffer_bytes, bool spin);
 
+// The same between the rings of two connections, which is all that it serves. It never sleeps.
+[[noreturn]] void serve_ring_relay(const Address& address, std::size_t buffer_bytes);
+std::unique_ptr<Link> make_rings_link();
+
 enum class ProxyKind { kAll, kAny, kRoundTrip };
 
 // Runs zmq_proxy() between XSUB and XPUB, PULL and PUSH, or ROUTER and DEALER.

@@ -72,6 +72,9 @@ class LibraryRun {
         (workload.system != System::kMxd || workload.senders != 1 || workload.whole_messages || workload.confirm)) {
       throw std::runtime_error("a polling --client is for mxd, with one sender, views and no confirmations");
     }
+    if (workload.idle > 0 && workload.client != SdkClient::kPolled) {
+      throw std::runtime_error("with --library, --idle is for --client polled");
+    }
     while (senders_.size() < workload.senders) senders_.push_back(std::make_unique<Sender>(workload.payload_bytes));
     const auto on_event = [this](std::string_view payload) {
       const std::size_t from = payload.size() >= sizeof(Stamp) ? Stamp::at(payload.data()).number >> kSenderShift : 0;

@@ -33,6 +33,7 @@ struct Workload {
   std::uint32_t spacers = 0;  // Idle connections opened between the senders and the receivers.
   bool library = false;       // Through the system's client library, not raw sockets.
   SdkClient client = SdkClient::kThreaded;
+  bool shared_memory = true;  // The SDK may move to it.
 
   // Round trips.
   std::uint32_t askers = 1;

@@ -26,6 +26,7 @@ client_lib = static_library(
   'core/trailer.cc',
   'core/unconfirmed.cc',
   'links/poller.cc',
+  'links/ring_link.cc',
   'links/socket_network.cc',
   'links/tcp_link.cc',
   'links/tls_link.cc',
@@ -48,7 +49,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=27'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=28'],  # the core and its links are one unit, and the API another
 )
 
 multiplexer_dep = declare_dependency(

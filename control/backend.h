@@ -61,6 +61,9 @@ enum class KernelTransport : std::uint8_t { kAuto, kUring, kEpoll };
 std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, KernelTransport transport,
                                              dataplane::SharedState& shared);
 
+// One that listens nowhere, for the Unix sockets of a shard whose other sources are not the kernel's.
+std::unique_ptr<dataplane::Source> make_bare_kernel_source(dataplane::BlockPool& pool);
+
 // These two are defined only when built with MX_HAVE_DPDK. The check throws for flags that no device could serve.
 void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options);
 // Leaves the calling thread's CPU affinity as it found it.

@@ -90,4 +90,12 @@ std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, Kernel
   return std::make_unique<KernelBackend>(listen, transport, shared);
 }
 
+std::unique_ptr<dataplane::Source> make_bare_kernel_source(dataplane::BlockPool& pool) {
+  try {
+    return dataplane::make_uring_transport(pool, 0);
+  } catch (const std::system_error&) {
+    return dataplane::make_epoll_transport();
+  }
+}
+
 }  // namespace mx::control

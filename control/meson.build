@@ -51,6 +51,7 @@ mxd_sources = files(
   'process/memory_log.cc',
   'process/network.cc',
   'process/options.cc',
+  'shared_memory.cc',
   'tls/certificates.cc',
   'tls/tls_keeper.cc',
 )

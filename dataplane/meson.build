@@ -53,6 +53,8 @@ kernel_transport_lib = static_library(
   'transport/epoll/epoll_transport.cc',
   'transport/kernel/socket_transport.cc',
   'transport/kernel/sockets.cc',
+  'transport/shared_memory/peer_rings.cc',
+  'transport/shared_memory/shared_memory_transport.cc',
   'transport/source_set.cc',
   'transport/uring/ring.cc',
   'transport/uring/uring_transport.cc',

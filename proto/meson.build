@@ -24,6 +24,7 @@ wire_lib = static_library(
   'envelope.cc',
   'frame.cc',
   'network.cc',
+  'ring_memory.cc',
   'rules.cc',
   'text.cc',
   generated_headers,

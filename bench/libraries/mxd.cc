@@ -19,9 +19,11 @@ class MxdLibrary final : public Library {
       : on_event_(std::move(on_event)),
         patience_(static_cast<float>(workload.patience.count())),
         whole_messages_(workload.whole_messages),
-        sender_(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker),
+        sender_(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker, {},
+                {.shared_memory = workload.shared_memory}),
         receiver_(workload.shape == Shape::kStream ? peer_type::kConsumer : peer_type::kAnswerer,
-                  [this](const multiplexer::IncomingMessage& message) { on_event_(message.third->message()); }) {
+                  [this](const multiplexer::IncomingMessage& message) { on_event_(message.third->message()); },
+                  {.shared_memory = workload.shared_memory}) {
     if (!whole_messages_) {
       receiver_.set_view_handler([this](const multiplexer::MessageView& message) { take(message); });
     }

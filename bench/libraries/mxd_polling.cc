@@ -4,6 +4,7 @@
 
 #include <array>
 #include <stdexcept>
+#include <thread>
 
 #include "bench/libraries/library.h"
 #include "bench/rules.h"
@@ -17,14 +18,17 @@ namespace {
 using multiplexer::Event;
 using multiplexer::MessageView;
 
+multiplexer::ClientOptions options_for(const Workload& workload) { return {.shared_memory = workload.shared_memory}; }
+
 template <typename Client>
 class PollingLibrary : public Library {
  protected:
   PollingLibrary(const Workload& workload, EventHandler on_event)
       : patience_(workload.patience),
         on_event_(std::move(on_event)),
-        sender_(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker),
-        receiver_(workload.shape == Shape::kStream ? peer_type::kConsumer : peer_type::kAnswerer) {
+        sender_(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker, options_for(workload)),
+        receiver_(workload.shape == Shape::kStream ? peer_type::kConsumer : peer_type::kAnswerer,
+                  options_for(workload)) {
     if (workload.batch) sender_.set_delivery(message_type::kToAny, multiplexer::Delivery{.batch = true});
     sender_.connect(workload.address.host, workload.address.port);
     receiver_.connect(workload.consumer_address.host, workload.consumer_address.port);
@@ -54,6 +58,17 @@ class PolledLibrary final : public PollingLibrary<multiplexer::PolledClient> {
  public:
   PolledLibrary(const Workload& workload, EventHandler on_event) : PollingLibrary(workload, std::move(on_event)) {
     await_connections();
+    idle_.reserve(workload.idle);
+    while (idle_.size() < workload.idle) {
+      multiplexer::PolledClient& client = idle_.emplace_back(peer_type::kIdle, options_for(workload));
+      client.connect(workload.address.host, workload.address.port);
+      repeat_until("an idle connection", [&] { return poll_once(client), client.connections_count() == 1; });
+    }
+    // Each has asked for its rings by now, and takes them in its next polls.
+    for (int round = 0; round < 3 && !idle_.empty(); ++round) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      for (multiplexer::PolledClient& client : idle_) poll_once(client);
+    }
   }
 
   void publish(std::string_view payload) override {
@@ -103,6 +118,7 @@ class PolledLibrary final : public PollingLibrary<multiplexer::PolledClient> {
 
   std::array<Event, 64> events_;
   bool flushed_ = false;
+  std::vector<multiplexer::PolledClient> idle_;
 };
 
 // Its query() would wait, on the thread that must answer it. So a request is a send, and its reply a receive.

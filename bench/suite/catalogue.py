@@ -78,6 +78,14 @@ SMALL_STREAM_CONTEST = (*STREAM_CONTEST, replace(
     BEST_RELAY, name="relay-framed", label="byte relay, 135 B like mxd's frames", baseline=False,
     load=f"--size 135 --window {(512 << 10) // 100}"))
 
+BARE_RINGS = Case("rings", "bare rings through a relay", "relay", "--rings", "--rings", baseline=True, raw=True)
+MEMORY_STREAMS = (
+    Case("mxd", "`ThreadedClient`, shared memory"),
+    Case("polled", "`PolledClient`, shared memory", load="--client polled"),
+    Case("tcp", "`ThreadedClient`, TCP", load="--no-shared-memory", baseline=True),
+    BARE_RINGS,
+)
+
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
 LATENCIES = (*PERCENTILES, CPU, RSS)
@@ -169,7 +177,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     Workload("turn", "Round trip on one shard among many", "round-trip", (P50, BUSY, CPU, RSS), tuple(
         replace(costed(f"shards-{count}", f"{count} shards", f"--spacers {count - 1}"), shards=count)
         for count in (2, 8, 32))),
-    Workload("sdk-stream", "100 B, library to library", "stream --library", COSTS, (
+    Workload("sdk-stream", "100 B, library to library over TCP", "stream --library --no-shared-memory", COSTS, (
         Case("mxd", "SDK", baseline=True),
         Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),
@@ -179,12 +187,24 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         Case("confirmed", "SDK, batched and confirmed", load="--batch --confirm"),
         Case("nats", "libnats", "nats", baseline=True),
     )),
-    Workload("sdk-round-trip", "Round trip, library to library", "round-trip --library", (RATE, *LATENCIES), (
+    Workload("sdk-round-trip", "Round trip, library to library over TCP", "round-trip --library --no-shared-memory",
+             (RATE, *LATENCIES), (
         Case("mxd", "SDK"),
         Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),
         Case("sync", "SDK, a polling `SyncClient`", load="--client sync"),
         Case("nats", "libnats", "nats", baseline=True),
+    )),
+    Workload("memory-stream", "100 B, library to library on one host", "stream --library", (RATE, CPU), MEMORY_STREAMS),
+    Workload("memory-64k", "64 KiB, library to library on one host", "stream --library --size 65536", (RATE, CPU),
+             MEMORY_STREAMS),
+    Workload("memory-round-trip", "Round trip, library to library on one host", "round-trip --library", PERCENTILES, (
+        Case("polled", "`PolledClient`, shared memory", load="--client polled", baseline=True),
+        Case("crowd", "the same, beside 1,000 idle peers", load="--client polled --idle 1000"),
+        Case("mxd", "`ThreadedClient`, shared memory"),
+        costed("sleeping", "the same, `--busy-poll 0`"),
+        costed("sleeping-tcp", "`ThreadedClient`, TCP, `--busy-poll 0`", "--no-shared-memory", baseline=True),
+        BARE_RINGS,
     )),
     Workload("watched", "100 B, 1→1, monitored and recorded", "stream", COSTS, (
         costed("plain", "plain", baseline=True),

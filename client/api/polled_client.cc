@@ -268,7 +268,10 @@ std::size_t PolledClient::poll(Event* events, std::size_t capacity, float timeou
   }
 }
 
-int PolledClient::descriptor() const { return state_->platform->descriptor(); }
+int PolledClient::descriptor() const {
+  if (state_->orphaned()) throw UsedAfterFork();
+  return state_->platform->descriptor();
+}
 
 PolledClient::TimePoint PolledClient::next_deadline() const {
   const core::Core& core = state_->core;

@@ -78,7 +78,8 @@ void Connection::try_same_address() {
   try_next_address();
 }
 
-void Connection::note_ready(const Readiness& readiness) {
+void Connection::note_ready(const Readiness& told) {
+  const Readiness readiness = link_ != nullptr ? link_->take_readiness(told) : told;
   may_establish_ = true;
   readable_ = readable_ || readiness.readable || readiness.hung_up;
   hung_up_ = hung_up_ || readiness.hung_up;
@@ -111,6 +112,7 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   takes_markers_ = welcome.takes_markers();
   names_recipients_ = welcome.names_recipients();
   health.is_alone = health.is_alone && welcome.returns_alone();
+  if (welcome.has_ring_socket()) link_->take_offer(welcome.ring_socket(), welcome.ring_secret(), welcome.ring_proof());
   if (welcome.has_age_ms()) {
     health.young_until =
         after(context_.now - std::chrono::milliseconds(welcome.age_ms()), duration_of(context_.options.rejoin_delay));

@@ -52,7 +52,7 @@ class Connection {
   bool silent() const { return quiet_ == Quiet::kSilent; }
 
   // Getting there.
-  void note_ready(const Readiness& readiness);
+  void note_ready(const Readiness& told);
   // True when the link has just come up, and wants our welcome.
   bool establish();
   // False when there is none left.

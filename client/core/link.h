@@ -22,6 +22,7 @@ struct Readiness {
   bool readable = false;
   bool writable = false;
   bool hung_up = false;  // the end of the stream lies behind what is still to be read
+  bool of_bell = false;  // it is about the socket that wakes a link in shared memory
 };
 
 struct Transfer {
@@ -51,6 +52,11 @@ class Link {
   virtual std::size_t unacknowledged_bytes() = 0;
   // Makes the link's end discard those bytes.
   virtual void abort() = 0;
+
+  // A link that can move to shared memory does so, by and by, and its bytes stay in order.
+  virtual void take_offer(std::string_view /*socket*/, std::string_view /*secret*/, std::string_view /*proof*/) {}
+  // Gets each Readiness first, and returns what it means for the stream.
+  virtual Readiness take_readiness(const Readiness& readiness) { return readiness; }
 
   // Why it is kEnded.
   const std::string& error() const { return error_; }

@@ -6,6 +6,7 @@
 
 #include "client/core/draft.h"
 #include "proto/reserved.h"
+#include "proto/ring.h"
 #include "proto/text.h"
 
 namespace multiplexer::core {
@@ -83,6 +84,7 @@ void Subscription::send_welcome(Connection& connection) {
   welcome.set_takes_markers(true);
   if (!connection.health.first) welcome.set_returns_alone(connection.health.is_alone = brokers_.is_alone(connection));
   welcome.set_names_recipients(true);
+  if (context_.options.shared_memory) welcome.set_ring_layout(mx::proto::kRingLayoutVersion);
   welcome.set_heartbeat_ms(kHeartbeatMilliseconds);
   connection.push_control(mx::proto::message_type::kWelcome, welcome.SerializeAsString());
 }

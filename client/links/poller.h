@@ -1,5 +1,5 @@
-// What a client waits on: one epoll descriptor over its sockets, a wake-up and an alarm. wait() and wake() are for any
-// thread; the rest is for the one that is in the core.
+// What a client waits on: its rings, and one epoll descriptor over its sockets, a wake-up and an alarm. wake() is for
+// any thread, wait() for one at a time, and the rest for the one that is in the core.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 
 #include "client/core/link.h"
 #include "client/core/time.h"
+#include "client/links/ring_set.h"
 
 namespace multiplexer::links {
 
@@ -46,15 +47,19 @@ class Poller {
   Poller();
 
   Descriptors& descriptors() { return descriptors_; }
-  // Readable whenever wait() would return at once.
-  int descriptor() const { return epoll_; }
+  RingSet& rings() { return rings_; }
+  // For another event loop. From here on it is readable whenever wait() would return at once.
+  int descriptor();
 
   // Reports each change of `socket`'s readiness once. Throws std::system_error.
   void watch(int socket, core::LinkId link);
   void forget(int socket);
+  // Reports a bell for as long as it has input. Returns whether it could be added.
+  bool watch_bell(int bell, core::LinkId link);
+  void forget_bell(int bell);
 
   // Returns what is ready; with `block`, spins for `spin` and then sleeps until something is, or until it is woken.
-  std::span<const core::Readiness> wait(Ready& ready, bool block, core::Duration spin = {}) const;
+  std::span<const core::Readiness> wait(Ready& ready, bool block, core::Duration spin = {});
   void wake() const;
 
   // Makes a wait end at `time` or before. A system call only when that is sooner than what is set already, so a run of
@@ -67,13 +72,21 @@ class Poller {
   }
 
  private:
+  friend class Watcher;
+
   void set_alarm(core::Time time);
+  std::size_t ask_kernel(std::span<core::Readiness> ready, bool block);
+  bool is_kernels_turn(core::Time now);
 
   Descriptors descriptors_;
   int epoll_;
   int wake_;
   int alarm_;
   core::Time alarm_time_ = core::kNever;
+  RingSet rings_;
+  std::atomic<std::size_t> sockets_ = 0;
+  mutable std::atomic<bool> kernel_has_news_ = false;
+  core::Time kernel_asked_at_;
 };
 
 // Where a thread sleeps until a Poller is ready, without taking what it has. It can be made deaf to the Poller while it
@@ -87,10 +100,10 @@ class Watcher {
   void set_deaf(bool deaf);
 
  private:
-  int watched_;
+  Poller& poller_;
   int epoll_;
   int wake_;
-  bool deaf_ = false;
+  std::atomic<bool> deaf_ = false;
 };
 
 }  // namespace multiplexer::links

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "client/links/ring_link.h"
 #include "client/links/tls_link.h"
 #include "lib/thread.h"
 
@@ -82,7 +83,8 @@ class SocketNetwork::ThreadLookup final : public core::Lookup {
   std::shared_ptr<Search> search_;
 };
 
-SocketNetwork::SocketNetwork(const ClientOptions& options) : tls_(options.tls), resolver_(options.resolver) {
+SocketNetwork::SocketNetwork(const ClientOptions& options)
+    : tls_(options.tls), shared_memory_(options.shared_memory), resolver_(options.resolver) {
   if (tls_) check_tls_files(*tls_);
 }
 
@@ -115,8 +117,9 @@ std::unique_ptr<core::Lookup> SocketNetwork::look_up(const core::HostAndPort& ta
 
 std::unique_ptr<core::Link> SocketNetwork::connect(const core::SocketAddress& address, const std::string& host,
                                                    core::LinkId id) {
-  if (tls_) return connect_with_tls(poller_, address, id, *tls_, host);
-  return std::make_unique<TcpLink>(poller_, address, id);
+  std::unique_ptr<core::Link> link =
+      tls_ ? connect_with_tls(poller_, address, id, *tls_, host) : std::make_unique<TcpLink>(poller_, address, id);
+  return shared_memory_ ? with_rings(poller_, std::move(link), id) : std::move(link);
 }
 
 }  // namespace multiplexer::links

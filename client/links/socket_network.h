@@ -30,6 +30,7 @@ class SocketNetwork final : public core::Network {
   class ThreadLookup;
 
   const std::optional<TlsOptions> tls_;
+  const bool shared_memory_;
   const decltype(ClientOptions::resolver) resolver_;
   Poller poller_;
   std::vector<std::shared_ptr<Search>> resolver_calls_;

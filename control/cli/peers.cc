@@ -39,7 +39,7 @@ bool has_wanted_type(const Json& peer, const std::vector<std::string>& types) {
 
 void print_peer_table(const Json& peers) {
   Table table({"BROKER", "TYPE", "ID", "ADDRESS", ">SHARD", "ROUTING", ">QUEUED", ">FROM IT", ">TO IT", ">DROPPED",
-               ">HOLDS", ">HELD S", "NAME", "HOST", ">PID", "SDK", "FILTERS"});
+               ">HOLDS", ">HELD S", "LINK", "NAME", "HOST", ">PID", "SDK", "FILTERS"});
   for (const Json& peer : peers) {
     std::vector<std::string> cells{cell_of(peer, "monitor"),
                                    cell_of(peer, "type_name"),
@@ -52,7 +52,8 @@ void print_peer_table(const Json& peers) {
                                    cell_of(peer, "sent_messages"),
                                    cell_of(peer, "dropped_messages"),
                                    std::to_string(peer.value("held_senders", 0U)),
-                                   fmt::format("{:.1f}", peer.value("held_seconds", 0.0))};
+                                   fmt::format("{:.1f}", peer.value("held_seconds", 0.0)),
+                                   peer.value("shared_memory", false) ? "memory" : "tcp"};
     std::ranges::move(label_cells(peer), std::back_inserter(cells));
     table.add(std::move(cells));
   }

@@ -56,11 +56,12 @@ std::string to_json(const PeerRow& row, const dataplane::PeerType& type, bool is
       R"({{"id":"{}","type":{},"type_name":"{}","address":"{}","shard":{},)"
       R"("routing":{{"any":{},"all":{},"last_resort":{}}},"queued_messages":{},"queued_bytes":{},)"
       R"("received_messages":{},"received_bytes":{},"sent_messages":{},"sent_bytes":{},"dropped_messages":{},)"
-      R"("held_senders":{},"held_seconds":{:.3f},"is_consumer":{},{}}})",
+      R"("held_senders":{},"held_seconds":{:.3f},"is_consumer":{},"shared_memory":{},{}}})",
       peer.id, type.number, proto::escaped(type.name), address.to_string(), unsigned{peer.connection.shard},
       peer.paths.any, peer.paths.all, peer.paths.last_resort, figures.queued_messages, figures.queued_bytes,
       figures.received_messages, figures.received_bytes, figures.sent_messages, figures.sent_bytes,
-      figures.dropped_messages, holds.senders, dataplane::to_seconds(holds.time), is_consumer, label.to_json());
+      figures.dropped_messages, holds.senders, dataplane::to_seconds(holds.time), is_consumer, figures.uses_rings,
+      label.to_json());
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ void exit_within(Duration time) {
 
 Policy with_descriptor_limit(Policy policy, const Options& options) {
   const std::uint64_t limit = raise_descriptor_limit();
-  const std::uint64_t own_use = 48 + 2 * options.settings.shards;  // its ring and its doorbell
+  const std::uint64_t own_use = 48 + 3 * options.settings.shards;  // its io_uring, doorbell and Unix socket
   if (!options.dpdk) policy.crowded_from_connections = std::max(limit / 2, limit - std::min(limit, own_use));
   return policy;
 }

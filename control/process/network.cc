@@ -25,11 +25,27 @@ Network::Network(const Options& options, dataplane::SharedState& shared) {
     backends_.push_back(
         make_kernel_backend({.plain = *options.kernel_address, .shards = shards}, KernelTransport::kAuto, shared));
   }
+  set_up_shared_memory(options, shared);
   for (unsigned shard = 0; shard < shards; ++shard) {
     std::vector<std::unique_ptr<dataplane::Source>> sources;
     for (const auto& backend : backends_) sources.push_back(backend->make_source(shard));
+    if (shared_memory_ && options.dpdk && !options.kernel_address)
+      sources.push_back(make_bare_kernel_source(shared.shards[shard].pool));
+    auto* const kernel = dynamic_cast<dataplane::SocketTransport*>(sources.back().get());
     std::unique_ptr<dataplane::Transport> transport = dataplane::combine(std::move(sources));
-    transports_.push_back(tls_ ? tls_->wrap(std::move(transport), shared.shards[shard].pool) : std::move(transport));
+    if (tls_) transport = tls_->wrap(std::move(transport), shared.shards[shard].pool);
+    if (shared_memory_) transport = shared_memory_->wrap(shard, std::move(transport), *kernel);
+    transports_.push_back(std::move(transport));
+  }
+}
+
+// A host may forbid Unix sockets. That ends the broker only if it was given a path for one.
+void Network::set_up_shared_memory(const Options& options, dataplane::SharedState& shared) {
+  try {
+    if (!options.no_shared_memory) shared_memory_.emplace(options.shared_memory_socket, shared);
+  } catch (const std::runtime_error& error) {
+    if (!options.shared_memory_socket.empty()) throw;
+    log::warning("peers on this host stay on TCP: {}", error.what());
   }
 }
 
@@ -37,6 +53,7 @@ NetworkFigures Network::figures() const {
   NetworkFigures figures{.more = backends_.front()->metrics()};
   for (const auto& transport : transports_) figures.accept_failures += transport->accept_failures();
   if (tls_) tls_->add_metrics(figures.more);
+  if (shared_memory_) shared_memory_->add_metrics(figures.more);
   return figures;
 }
 

@@ -3,6 +3,7 @@
 
 #include "control/monitor/metrics.h"
 #include "control/process/options.h"
+#include "control/shared_memory.h"
 #include "control/tls/tls_keeper.h"
 
 namespace mx::control {
@@ -26,7 +27,10 @@ class Network {
   NetworkFigures figures() const;
 
  private:
+  void set_up_shared_memory(const Options& options, dataplane::SharedState& shared);
+
   std::vector<std::unique_ptr<Backend>> backends_;
+  std::optional<SharedMemory> shared_memory_;
   std::vector<std::unique_ptr<dataplane::Transport>> transports_;
   std::unique_ptr<TlsKeeper> tls_;  // its worker must end before the transports do
 };

@@ -6,6 +6,7 @@
 #include "control/process/config_file.h"
 #include "control/process/host.h"
 #include "control/process/values.h"
+#include "control/shared_memory.h"
 #include "multiplexer/endpoint.h"
 #include "proto/text.h"
 
@@ -182,6 +183,13 @@ class Parser {
            options_.settings.busy_poll = text == "always"
                                              ? dataplane::Duration::max()
                                              : std::chrono::microseconds(parse_count(text, 0, 1'000'000'000));
+         });
+    app_.add_flag("--no-shared-memory", options_.no_shared_memory, "Keep the SDK peers on this host on TCP")
+        ->group(group_);
+    flag("--shared-memory-socket", "PATH", "Where they ask for shared memory, if they share only a volume",
+         [this](Text path) {
+           SharedMemory::check_path(path);
+           options_.shared_memory_socket = path;
          });
   }
 

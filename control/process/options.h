@@ -22,6 +22,8 @@ struct Options {
   KernelTransport kernel_transport = KernelTransport::kAuto;
   std::optional<DpdkOptions> dpdk;
   std::optional<HostAndPort> kernel_address;
+  bool no_shared_memory = false;
+  std::string shared_memory_socket;  // empty for one in the abstract namespace
   std::string port_file;
   TlsFiles tls_files;  // with `listen.tls`
   std::string tls_port_file;

@@ -16,6 +16,8 @@ struct QueueLoad {
 struct QueuePolicy {
   // During a stop a queue takes this much before it holds senders, since what they have written would be read too late.
   static constexpr std::uint64_t kStopBytes = 128 << 20;
+  // A ring holds less than two sockets do. A queue that drops makes up for that, or moving to rings would lose bursts.
+  static constexpr std::uint64_t kSocketBytes = 4 << 20;
 
   // A queue may take four times what is left for all, so the largest is full first and the sum stays within. A quarter
   // more is kept for small queues, so that stalled ones cannot leave the others without room.
@@ -27,6 +29,7 @@ struct QueuePolicy {
     if (load.frames == 0) return false;
     if (static_cast<std::int64_t>(load.memory_bytes) >= memory_allowance_bytes()) return true;
     if (is_stopping && limits.waits && load.bytes < kStopBytes) return false;
+    if (uses_rings && !limits.waits && load.bytes < kSocketBytes) return false;
     return load.frames >= limits.frames || load.bytes >= limits.bytes;
   }
 
@@ -40,6 +43,7 @@ struct QueuePolicy {
   std::int64_t all_memory_bytes = INT64_MAX / 2;  // for the queues of all shards together
   std::int64_t free_memory_bytes = all_memory_bytes;
   bool is_stopping = false;
+  bool uses_rings = false;
 };
 
 }  // namespace mx::dataplane

@@ -24,14 +24,15 @@ enum class CloseReason : std::uint8_t {
   kMemoryLimit,
   kConnectionLimit,
   kAccessRevoked,
+  kBadRing,
 };
 
 inline constexpr auto kCloseReasonNames = std::to_array<std::string_view>(
     {"peer_closed", "read_failed", "write_failed", "empty_frame", "frame_too_long", "bad_checksum", "bad_message",
      "no_welcome", "second_welcome", "refused", "replaced", "silence", "stopping", "memory_limit", "connection_limit",
-     "access_revoked"});
+     "access_revoked", "bad_ring"});
 
-static_assert(kCloseReasonNames.size() == static_cast<std::size_t>(CloseReason::kAccessRevoked) + 1);
+static_assert(kCloseReasonNames.size() == static_cast<std::size_t>(CloseReason::kBadRing) + 1);
 
 constexpr std::string_view name_of(CloseReason reason) { return kCloseReasonNames[static_cast<std::size_t>(reason)]; }
 

@@ -135,6 +135,7 @@ struct ConnectionReport {
   std::uint64_t sent_messages;
   std::uint64_t sent_bytes;
   std::uint64_t dropped_messages;
+  bool uses_rings;
   bool dead;  // looked at for Survey::Of::kOne only
 };
 // A peer, on any shard, for which this shard's senders wait or have waited.

@@ -46,6 +46,7 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
+  bool uses_rings = false;
   Arrival arrival = Arrival::kNew;
   std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
   std::uint32_t holds = 0;         // its input is routed only while this is 0

@@ -18,6 +18,7 @@ class Reader {
   std::span<char> input_space(const Connection& connection);
   void on_data(Connection& connection, std::string_view bytes);
   void on_end(Connection& connection, bool failed);
+  void close(Connection& connection, CloseReason reason);
 
   // Goes on with the connections whose holds have ended, or end now. Returns whether it had work.
   bool resume_released();
@@ -40,7 +41,6 @@ class Reader {
 
   void read_backlog(Connection& connection, std::size_t budget_bytes);
   void keep_for_later(Connection& connection, std::string_view bytes);
-  void close(Connection& connection, CloseReason reason);
   void check_memory(Connection& connection);
   void ask_for_relief();
   void limit_reads(std::size_t bytes);

@@ -2,6 +2,7 @@
 
 #include "dataplane/routing/recipients.h"
 #include "proto/batch.h"
+#include "proto/ring_memory.h"
 
 namespace mx::dataplane {
 namespace {
@@ -18,7 +19,8 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
   connection.state = Connection::State::kAdmitting;
   connection.heard_since_heartbeat = true;
   // Queued now, so that it is first whatever other shards route here before this one hears of the admission.
-  char payload[9 * (2 + proto::kMaxVarintBytes)];
+  char payload[12 * (2 + proto::kMaxVarintBytes) + sizeof(sockaddr_un) + proto::kRingSecretBytes +
+               proto::kRingProofBytes];
   char* at = proto::write_number_field(payload, WelcomeMessage::kTypeFieldNumber, proto::peer_type::kMultiplexer);
   at = proto::write_number_field(at, WelcomeMessage::kIdFieldNumber, context_.settings.broker_id);
   at = proto::write_number_field(at, WelcomeMessage::kOffersFlowControlFieldNumber, 1);
@@ -30,6 +32,15 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
     at = proto::write_number_field(at, WelcomeMessage::kAgeMsFieldNumber, age / std::chrono::milliseconds(1));
   if (context_.shared.has_served_new_peers)
     at = proto::write_number_field(at, WelcomeMessage::kHasServedOthersFieldNumber, 1);
+  // The secret leaves only once the peer is admitted.
+  std::uint64_t layout = 0;
+  proto::read_number_field(welcome.message, WelcomeMessage::kRingLayoutFieldNumber, layout);
+  if (const auto offer = layout == proto::kRingLayoutVersion ? context_.transport.offer_rings(connection.handle.stream)
+                                                             : std::nullopt) {
+    at = proto::write_bytes_field(at, WelcomeMessage::kRingSocketFieldNumber, offer->socket);
+    at = proto::write_bytes_field(at, WelcomeMessage::kRingSecretFieldNumber, offer->secret);
+    at = proto::write_bytes_field(at, WelcomeMessage::kRingProofFieldNumber, offer->proof);
+  }
   proto::Envelope own = context_.own_envelope(proto::message_type::kWelcome);
   own.message = {payload, at};
   writer_.enqueue_own(connection, own);

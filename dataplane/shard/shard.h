@@ -26,6 +26,8 @@ class Shard final : private StreamEvents {
   void on_data(StreamId stream, std::string_view bytes) override;
   void on_end(StreamId stream, bool failed) override;
   void on_writable(StreamId stream) override;
+  void on_rings(StreamId stream) override { connections_.at(stream).uses_rings = true; }
+  void on_bad_ring(StreamId stream) override { reader_.close(connections_.at(stream), CloseReason::kBadRing); }
 
   void on_shard_message(unsigned from, const ShardMessage& message);
   void on_tick();

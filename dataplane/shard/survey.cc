@@ -23,6 +23,7 @@ ConnectionReport describe_connection(const Connection& connection, ShardContext&
       .sent_messages = connection.sent_messages,
       .sent_bytes = connection.sent_bytes,
       .dropped_messages = connection.dropped_messages,
+      .uses_rings = connection.uses_rings,
   };
 }
 

@@ -53,7 +53,7 @@ void Writer::begin_to_wait(Connection& connection) {
 
 QueuePolicy Writer::policy_of(const Connection& connection) const {
   return {context_.rules->peer_types()[connection.peer_type].queue, context_.shared.queue_budget.limit_bytes(),
-          context_.memory.free_queue_bytes(), context_.phase != Phase::kServing};
+          context_.memory.free_queue_bytes(), context_.phase != Phase::kServing, connection.uses_rings};
 }
 
 void Writer::update_room(Connection& connection) {

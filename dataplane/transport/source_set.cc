@@ -63,6 +63,10 @@ class SourceSet final : public Transport {
     return source_of(stream).unacknowledged_bytes(inner(stream));
   }
 
+  bool send_descriptor(StreamId stream, std::string_view bytes, int descriptor) override {
+    return source_of(stream).send_descriptor(inner(stream), bytes, descriptor);
+  }
+
   void limit_reads(std::size_t max_bytes) override {
     for (Member& member : members_) member.source->limit_reads(max_bytes);
   }

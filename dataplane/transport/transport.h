@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -17,8 +18,8 @@ namespace mx::dataplane {
 // Chosen by the transport: small and dense, since it indexes arrays. It may be used again after close().
 using StreamId = std::uint32_t;
 
-// Where a stream came in. kNone is for one that this side opened.
-enum class Listener : std::uint8_t { kPlain, kTls, kNone };
+// Where a stream came in. kLocal is the Unix socket for shared memory, and kNone is for one that this side opened.
+enum class Listener : std::uint8_t { kPlain, kTls, kLocal, kNone };
 
 // What a stream is given in one poll, so that a flood cannot starve the others. A read straight from a socket may fill
 // the stream's input_space() instead.
@@ -39,6 +40,10 @@ class StreamEvents {
   virtual void on_end(StreamId stream, bool failed) = 0;
   // After a short send: it is worth trying again.
   virtual void on_writable(StreamId stream) = 0;
+  // Its peer has taken the offer of shared memory.
+  virtual void on_rings(StreamId /*stream*/) {}
+  // Its peer has written what is impossible into the header of a ring. It must be closed.
+  virtual void on_bad_ring(StreamId /*stream*/) {}
 
  protected:
   ~StreamEvents() = default;
@@ -68,6 +73,13 @@ struct HeldMemory {
   std::size_t other_bytes = 0;  // output and state
 
   std::size_t total_bytes() const { return input_bytes + other_bytes; }
+};
+
+// For the broker's welcome. The views last until the transport is next called.
+struct RingOffer {
+  std::string_view socket;
+  std::string_view secret;
+  std::string_view proof;
 };
 
 class Transport {
@@ -112,6 +124,11 @@ class Transport {
   virtual bool is_dead(StreamId stream) = 0;
 
   virtual HeldMemory held_memory(StreamId /*stream*/) { return {}; }
+
+  // Nothing, from a transport that has no shared memory.
+  virtual std::optional<RingOffer> offer_rings(StreamId /*stream*/) { return std::nullopt; }
+  // Sends one packet with a descriptor, at once, on a stream of Listener::kLocal. Returns whether it went.
+  virtual bool send_descriptor(StreamId /*stream*/, std::string_view /*bytes*/, int /*descriptor*/) { return false; }
 
   // Closes the listeners.
   virtual void stop_accepting() = 0;

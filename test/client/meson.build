@@ -19,11 +19,19 @@ client_tests = executable(
   'security_test.cc',
   'drain_test.cc',
   'attempts_test.cc',
+  'shared_memory_test.cc',
   dependencies: [multiplexer_testing_dep, dependency('gmock')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
-  override_options: test_options + ['unity_size=9'],
+  override_options: test_options + ['unity_size=10'],
 )
 test('client', client_tests, args: '--gtest_filter=-Example.*', env: test_env, suite: both_sanitizers, timeout: 900)
+test(
+  'client_over_tcp',
+  client_tests,
+  args: '--gtest_filter=-Example.*:*SharedMemory*',
+  env: test_env + {'MXD': meson.current_source_dir() / 'mxd-over-tcp'},
+  timeout: 900,
+)
 test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test_env, depends: echo_programs)
 
 core_tests = executable(

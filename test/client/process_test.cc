@@ -36,6 +36,7 @@ FOR_BOTH_CLIENTS(Forking);
 
 TEST_P(Forking, AnInheritedClientThrowsInTheChildAndLeavesTheParentsConnectionAlone) {
   Cluster cluster(kRules);
+  const std::size_t sockets = count_sockets();
   std::optional<AnyClient> inherited(std::in_place, GetParam(), kConsumer);
   AnyClient& client = *inherited;
   client.connect_all(cluster);
@@ -55,9 +56,8 @@ TEST_P(Forking, AnInheritedClientThrowsInTheChildAndLeavesTheParentsConnectionAl
     EXPECT_THROW(lane->connected(), UsedAfterFork);
     EXPECT_THROW(Lane(connection).connection(), UsedAfterFork);
 
-    const std::size_t sockets = count_sockets();
     client->shutdown();
-    EXPECT_EQ(count_sockets(), sockets - 1);
+    EXPECT_EQ(count_sockets(), sockets);
     SyncClient own(kClient);  // it gets the descriptor numbers that were just closed
     own.connect("127.0.0.1", cluster.address().second, kPatience);
     inherited.reset();

@@ -178,17 +178,20 @@ TEST_P(Sending, ByDefaultASendWaitsAtTheBoundAndIsDroppedAtItsTimeout) {
 
 TEST_P(Sending, WhatAShutdownGivesUpOnInTheKernelIsReported) {
   Cluster cluster(kRules);
-  FakePeer consumer(cluster, kConsumer);
-  AnyClient client(GetParam(), kClient);
-  client.connect_all(cluster);
-  cluster.freeze(0);
-  constexpr std::size_t kCount = 2000;
-  for (std::size_t count = 0; count < kCount; ++count) client.post(make(kEvent, std::string(4000, 'x')));
-  client->shutdown(kBrief);
-  EXPECT_GT(client->dropped(), static_cast<std::size_t>(std::ranges::count(client.ends.all(), 0U)));
-  cluster.thaw(0);
-  EXPECT_TRUE(eventually([&] { return consumer.count() + client->dropped() >= kCount; }))
-      << consumer.count() << " + " << client->dropped();
+  for (const bool shared_memory : {false, true}) {
+    FakePeer consumer(cluster, kConsumer);
+    AnyClient client(GetParam(), kClient, {.shared_memory = shared_memory});
+    client.connect_all(cluster);
+    cluster.freeze(0);
+    constexpr std::size_t kCount = 2000;
+    for (std::size_t count = 0; count < kCount; ++count) client.post(make(kEvent, std::string(4000, 'x')));
+    client->shutdown(kBrief);
+    const std::size_t unwritten = std::ranges::count(client.ends.all(), 0U);
+    EXPECT_GE(client->dropped(), unwritten + (shared_memory ? 0 : 1));  // what is in a ring is with the broker
+    cluster.thaw(0);
+    EXPECT_TRUE(eventually([&] { return consumer.count() + client->dropped() >= kCount; }))
+        << consumer.count() << " + " << client->dropped();
+  }
 }
 
 TEST_P(Sending, TheFirstDropIsLoggedAndTheRestAreCounted) {

@@ -19,3 +19,6 @@ proto_tests = executable(
   override_options: test_options,
 )
 test('proto', proto_tests, suite: 'asan', timeout: 300)
+
+ring_tests = executable('ring_tests', 'ring_test.cc', dependencies: [wire_dep, gtest_main_dep], override_options: test_options)
+test('ring', ring_tests, suite: both_sanitizers, timeout: 300)

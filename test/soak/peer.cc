@@ -88,12 +88,14 @@ int main(int count, char** arguments) try {
   app.add_option("--tls-ca", authority);
   app.add_option("--first", first, "The number of a producer's first record");
   app.add_option("--rate", rate, "Records a second; 0 makes it a consumer");
+  bool shared_memory = false;
+  app.add_flag("--shared-memory", shared_memory, "Else it stays on TCP, where packets can be lost");
   CLI11_PARSE(app, count, arguments);
 
   std::signal(SIGTERM, [](int) { asked_to_leave = 1; });
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0644);
   if (file < 0) fail("cannot open " + path);
-  multiplexer::ClientOptions options;
+  multiplexer::ClientOptions options{.shared_memory = shared_memory};
   if (!authority.empty()) options.tls = {.ca_file = authority};
   const auto consume = [file](const multiplexer::IncomingMessage& message) {
     if (message.third->type() == kQuote) check_quote(*message.third);

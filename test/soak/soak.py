@@ -94,6 +94,7 @@ class Soak:
         for name, uses_tls in (("consumer0", False), ("consumer1", True), ("producer0", True), ("producer1", False)):
             self._add(name, str(BIN / "soak-peer"), f"--file={self.folder / name}.records",
                       f"--rate={rate if name.startswith('producer') else 0}", *[f"--tls-ca={pem}"] * uses_tls,
+                      *["--shared-memory"] * name.endswith("0"),
                       "--brokers", *(f"127.0.0.1:{ports[uses_tls]}" for ports in PORTS))
 
     def _add(self, name: str, *command: str) -> None:

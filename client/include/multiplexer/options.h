@@ -45,6 +45,8 @@ struct ClientOptions {
   std::string name;
   // Stands for the instance id in OWNER, so that a peer which restarts under the same one gets the same partitions.
   std::string identity;
+
+  bool shared_memory = true;  // false stays on TCP with a broker on this host too
 };
 
 struct Delivery {

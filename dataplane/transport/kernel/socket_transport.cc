@@ -8,6 +8,7 @@
 
 #include "dataplane/transport/kernel/sockets.h"
 #include "proto/invariant.h"
+#include "proto/ring_memory.h"
 
 namespace mx::dataplane {
 
@@ -21,7 +22,7 @@ void SocketTransport::accept_for(Listeners listeners, std::vector<SocketTranspor
 void SocketTransport::wake() { eventfd_write(wake_event_.get(), 1); }
 
 void SocketTransport::assign(Descriptor socket, Listener listener) {
-  SocketTransport& shard = *shards_[next_shard_++ % shards_.size()];
+  SocketTransport& shard = listener == Listener::kLocal ? *this : *shards_[next_shard_++ % shards_.size()];
   if (&shard == this) return open({std::move(socket), listener});
   shard.assigned_.push({std::move(socket), listener});
   shard.wake();
@@ -41,6 +42,10 @@ StreamId SocketTransport::connect(const proto::SocketAddress& remote) {
   const StreamId stream = add_socket(connect_to(remote));
   adopt(stream, true);
   return stream;
+}
+
+bool SocketTransport::send_descriptor(StreamId stream, std::string_view bytes, int descriptor) {
+  return proto::send_with_descriptor(socket_of(stream), bytes, descriptor);
 }
 
 bool SocketTransport::connect_failed(StreamId stream) const {

@@ -13,12 +13,18 @@ namespace mx::dataplane {
 
 class SocketTransport : public Source {
  public:
-  using Listeners = std::array<Descriptor, 2>;  // by Listener
+  using Listeners = std::array<Descriptor, 3>;  // by Listener
 
   // Makes this the one that accepts, assigning sockets to `shards` in turn. Before any of them starts.
   void accept_for(Listeners listeners, std::vector<SocketTransport*> shards);
 
+  // After that. Each shard has a local listener of its own, and keeps what it accepts there.
+  void accept_locally(Descriptor listener) {
+    listeners_[static_cast<std::size_t>(Listener::kLocal)] = std::move(listener);
+  }
+
   StreamId connect(const proto::SocketAddress& remote) final;
+  bool send_descriptor(StreamId stream, std::string_view bytes, int descriptor) final;
   void wake() final;
   void limit_reads(std::size_t max_bytes) override { read_limit_bytes_ = max_bytes; }
   void shutdown_output(StreamId stream) final;

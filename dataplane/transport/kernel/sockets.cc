@@ -56,6 +56,14 @@ void use_reno(const Descriptor& socket) { setsockopt(socket.get(), IPPROTO_TCP, 
 
 }  // namespace
 
+bool bind_patiently(const std::function<bool()>& binds) {
+  for (int tries_left = 50; !binds(); --tries_left) {
+    if (errno != EADDRINUSE || tries_left == 0) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
 Descriptor listen_on(const std::string& host, std::uint16_t port) {
   const std::string failure = "cannot listen on " + proto::printable(multiplexer::format_endpoint(host, port));
   const addrinfo hints{.ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
@@ -69,11 +77,8 @@ Descriptor listen_on(const std::string& host, std::uint16_t port) {
   set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1, failure);
   set_stream_options(listener, failure);
   if (found->ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0, failure);
-  // The kernel takes a killed broker's io_uring apart after the process has gone, and its listener stays until then.
-  for (int tries_left = 50; bind(listener.get(), found->ai_addr, found->ai_addrlen) < 0; --tries_left) {
-    if (errno != EADDRINUSE || tries_left == 0)
-      throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  if (!bind_patiently([&] { return bind(listener.get(), found->ai_addr, found->ai_addrlen) == 0; })) {
+    throw std::runtime_error(failure + ": " + std::strerror(errno) + advice_for_bind(errno));
   }
   if (local_address(listener.get()).ip.is_loopback()) use_reno(listener);
   or_throw(listen(listener.get(), 65'535), failure);  // the kernel lowers it to net.core.somaxconn

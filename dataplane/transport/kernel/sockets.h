@@ -1,6 +1,7 @@
 // Listening and connecting sockets, and socket addresses. Any thread.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "proto/descriptor.h"
@@ -8,8 +9,11 @@
 
 namespace mx::dataplane {
 
-// `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Waits half a second for a port
-// that is taken, and throws std::runtime_error.
+// Tries for half a second while the address is in use: the kernel takes a killed broker's io_uring apart after the
+// process has gone, and its listeners stay until then. A failure leaves errno.
+bool bind_patiently(const std::function<bool()>& binds);
+
+// `host` is an address or a name. Accepted sockets inherit TCP_NODELAY and keepalive. Throws std::runtime_error.
 Descriptor listen_on(const std::string& host, std::uint16_t port);
 
 // A non-blocking socket that has begun to connect, with a listener's options. Throws std::system_error.

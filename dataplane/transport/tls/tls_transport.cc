@@ -113,6 +113,9 @@ class TlsTransport final : public Transport, StreamEvents {
   }
 
   bool is_dead(StreamId id) override { return (streams_[id] && streams_[id]->input_over) || inner_->is_dead(id); }
+  bool send_descriptor(StreamId id, std::string_view bytes, int descriptor) override {
+    return inner_->send_descriptor(id, bytes, descriptor);
+  }
   void wake() override { inner_->wake(); }
   void stop_accepting() override { inner_->stop_accepting(); }
   std::uint64_t accept_failures() const override { return inner_->accept_failures(); }

@@ -366,7 +366,7 @@ class UringTransport final : public SocketTransport {
   std::vector<Completion> handling_;
   Descriptor completion_event_;  // only once it has waited beside other sources
   Instant now_;
-  std::array<bool, 2> accepting_{};
+  std::array<bool, std::tuple_size_v<Listeners>> accepting_{};
   bool watching_wake_ = false;
   bool entered_by_send_ = false;
 
