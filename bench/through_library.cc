@@ -31,9 +31,9 @@ class Arrivals {
       changed_.notify_one();
       return;
     }
-    // Sequentially consistent, as in await(): either the sender sees this count, or this thread sees what it awaits.
-    count_ = count + 1;
-    if (count + 1 == awaited_) {
+    // A fence here would be a tenth of what is measured. Without one a wake-up can be missed, so await() looks again.
+    count_.store(count + 1, std::memory_order_release);
+    if (count + 1 == awaited_.load(std::memory_order_relaxed)) {
       const std::lock_guard lock(mutex_);
       changed_.notify_one();
     }
@@ -46,8 +46,9 @@ class Arrivals {
     }
     std::unique_lock lock(mutex_);
     awaited_ = count;
-    if (!changed_.wait_for(lock, patience, [&] { return broken_ || count_ >= count; }) || broken_) {
-      throw missing();
+    for (const auto start = Clock::now(); broken_ || count_ < count;
+         changed_.wait_for(lock, std::chrono::milliseconds(10))) {
+      if (broken_ || Clock::now() - start >= patience) throw missing();
     }
   }
 
