@@ -86,6 +86,7 @@ MEMORY_STREAMS = (
     BARE_RINGS,
 )
 
+OVER_TCP = "--library --no-shared-memory"
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
 LATENCIES = (*PERCENTILES, CPU, RSS)
@@ -177,7 +178,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     Workload("turn", "Round trip on one shard among many", "round-trip", (P50, BUSY, CPU, RSS), tuple(
         replace(costed(f"shards-{count}", f"{count} shards", f"--spacers {count - 1}"), shards=count)
         for count in (2, 8, 32))),
-    Workload("sdk-stream", "100 B, library to library over TCP", "stream --library --no-shared-memory", COSTS, (
+    Workload("sdk-stream", "100 B, library to library on TCP", f"stream {OVER_TCP}", COSTS, (
         Case("mxd", "SDK", baseline=True),
         Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),
@@ -187,8 +188,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         Case("confirmed", "SDK, batched and confirmed", load="--batch --confirm"),
         Case("nats", "libnats", "nats", baseline=True),
     )),
-    Workload("sdk-round-trip", "Round trip, library to library over TCP", "round-trip --library --no-shared-memory",
-             (RATE, *LATENCIES), (
+    Workload("sdk-round-trip", "Round trip, library to library on TCP", f"round-trip {OVER_TCP}", (RATE, *LATENCIES), (
         Case("mxd", "SDK"),
         Case("raw", "the raw generator", raw=True, baseline=True),
         Case("polled", "SDK, `PolledClient`", load="--client polled"),

@@ -175,6 +175,7 @@ class Misuse(SharedMemoryTest):
             stream = (source := self.moved(broker, SOURCE)).socket
             frames = source.frame(FEED, payload) * 5
             stream.memory[4096:4096 + len(frames)] = frames
+            stream.memory[4096 + len(frames) - 1] ^= closed % 2  # the others' damage comes and goes
             done = threading.Event()
 
             def scribble():
@@ -193,7 +194,7 @@ class Misuse(SharedMemoryTest):
         self.peer(broker, SOURCE).send(FEED, b"end")
         came = list(iter(lambda: reader.payloads(1)[0], b"end"))
         self.assertEqual({payload}, set(came))
-        self.assertLess(len(came), 200, "no scribble was noticed")
+        self.assertLessEqual(len(came), 180)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ class PeersAndTop(OperationsTest):
             self.start(broker, "send", "--as", 200, 300, "--lines", stdin=lines)
         notice = f"WORKER {worker.id} at {broker.monitor} reads too slowly, and holds 1 sender back"
         eventually(lambda: notice in self.peers(broker).err, "the notice")
-        self.assertRegex(self.peers(broker).out, rf"WORKER +{worker.id} .* 1 +\d+\.\d +mxcontrol ")
+        self.assertRegex(self.peers(broker).out, rf"WORKER +{worker.id} .* 1 +\d+\.\d +memory +mxcontrol ")
         top = self.top(broker, "--rows", 0)
         top.await_that(lambda: notice in top.out, "the notice")
 
