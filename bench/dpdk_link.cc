@@ -27,7 +27,7 @@ class DpdkLink final : public Link, dataplane::StreamEvents {
         port_id_(eal_.choose_port(std::nullopt)),
         port_(port_id_, dpdk::plan_port(dpdk::Port::capabilities(port_id_), 1, config_.mtu)),
         steering_(port_, {}),
-        source_(dpdk::make_transport(port_, steering_, 0, config_, memory_, counters_)) {
+        source_(dpdk::make_transport(port_, steering_, 0, config_, pool_, memory_, counters_)) {
     port_.await_link(kPatience);
     source_->start(*this);
   }
@@ -115,6 +115,7 @@ class DpdkLink final : public Link, dataplane::StreamEvents {
   const std::uint16_t port_id_;
   dpdk::Port port_;
   dpdk::Steering steering_;
+  dataplane::BlockPool pool_;
   dataplane::Budget memory_{INT64_MAX};
   dpdk::ShardCounters counters_;
   std::vector<Stream> streams_;

@@ -68,6 +68,6 @@ std::unique_ptr<dataplane::Source> make_bare_kernel_source(dataplane::BlockPool&
 void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options);
 // Leaves the calling thread's CPU affinity as it found it.
 std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options,
-                                           dataplane::Budget& memory);
+                                           dataplane::SharedState& shared);
 
 }  // namespace mx::control

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "control/backend.h"
+#include "dataplane/shard/shared_state.h"
 #include "dataplane/transport/dpdk/addressing.h"
 #include "dataplane/transport/dpdk/dpdk_transport.h"
 #include "dataplane/transport/dpdk/eal.h"
@@ -46,8 +47,8 @@ tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options
 
 class DpdkBackend final : public Backend {
  public:
-  DpdkBackend(const ListenOptions& listen, const DpdkOptions& options, dataplane::Budget& memory)
-      : memory_(memory),
+  DpdkBackend(const ListenOptions& listen, const DpdkOptions& options, dataplane::SharedState& shared)
+      : shared_(shared),
         config_(stack_config(listen, options)),
         listening_(choose_ports(listen, config_.address)),
         eal_(options.eal_arguments),
@@ -66,7 +67,8 @@ class DpdkBackend final : public Backend {
   }
 
   std::unique_ptr<dataplane::Source> make_source(unsigned shard) override {
-    return dpdk::make_transport(port_, steering_, shard, config_, memory_, counters_.at(shard));
+    return dpdk::make_transport(port_, steering_, shard, config_, shared_.shards.at(shard).pool, shared_.memory,
+                                counters_.at(shard));
   }
 
   std::vector<BackendMetric> metrics() const override {
@@ -107,6 +109,16 @@ class DpdkBackend final : public Backend {
         [this](unsigned shard) { return steering_.dropped(shard); });
     add("mx_dpdk_refused_packets_total", "Packets dropped because the device would not take them.",
         [this](unsigned shard) { return counters_[shard].refused_by_device.get(); });
+    add("mx_dpdk_sampled_packets_total", "Packets received in the turns whose cycles were counted.",
+        [this](unsigned shard) { return counters_[shard].stages.received_packets.get(); });
+    for (std::size_t stage = 0; stage < dpdk::kStageNames.size(); ++stage) {
+      add("mx_dpdk_sampled_cycles_total",
+          "Timestamp-counter cycles by stage, in one in 64 of the turns that received packets.",
+          [this, stage](unsigned shard) { return counters_[shard].stages.cycles[stage].get(); });
+      for (BackendMetric& metric : std::span(metrics).last(counters_.size())) {
+        metric.labels.emplace_back("stage", dpdk::kStageNames[stage]);
+      }
+    }
     add("mx_tcp_connections", "TCP connections in any state.",
         [this](unsigned shard) { return counters_[shard].connections.get(); });
     add("mx_tcp_buffered_bytes", "Memory in TCP's send and receive buffers.",
@@ -119,7 +131,7 @@ class DpdkBackend final : public Backend {
     }
   }
 
-  dataplane::Budget& memory_;
+  dataplane::SharedState& shared_;
   // The flags are checked before DPDK starts.
   const tcp::Config config_;
   const dpdk::ListeningPorts listening_;
@@ -138,8 +150,8 @@ void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options)
 }
 
 std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options,
-                                           dataplane::Budget& memory) {
-  return std::make_unique<DpdkBackend>(listen, options, memory);
+                                           dataplane::SharedState& shared) {
+  return std::make_unique<DpdkBackend>(listen, options, shared);
 }
 
 }  // namespace mx::control

@@ -1,6 +1,7 @@
 // The user-space TCP's input: segments in order on an established connection, checksums verified in software.
 #include <benchmark/benchmark.h>
 
+#include "dataplane/tcp/frame_cutter.h"
 #include "dataplane/tcp/stack.h"
 
 namespace mxbench::micro {
@@ -14,8 +15,7 @@ class End final : public Link, public Application {
       : stack({.mac = {2, 0, 0, 0, 0, host}, .address = 0x0A000000U + host}, *this, *this, counters_) {}
 
   bool send(const OutgoingFrame& frame) override {
-    std::string& bytes = sent.emplace_back(frame.headers);
-    for (const std::string_view piece : frame.payload) bytes += piece;
+    sent.push_back(FrameCutter(frame).take_frame());
     return true;
   }
   void on_open(Connection& opened) override { connection = &opened; }

@@ -19,7 +19,7 @@ Network::Network(const Options& options, dataplane::SharedState& shared) {
   if (options.listen.tls) tls_ = std::make_unique<TlsKeeper>(options.tls_files, shared);
   if (!options.dpdk) backends_.push_back(make_kernel_backend(options.listen, options.kernel_transport, shared));
 #ifdef MX_HAVE_DPDK
-  if (options.dpdk) backends_.push_back(make_dpdk_backend(options.listen, *options.dpdk, shared.memory));
+  if (options.dpdk) backends_.push_back(make_dpdk_backend(options.listen, *options.dpdk, shared));
 #endif
   if (options.kernel_address) {
     backends_.push_back(

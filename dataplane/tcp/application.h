@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace mx::tcp {
@@ -20,6 +21,9 @@ class Application {
 
   // The handshake is complete. The application holds the connection until it calls `close` or `abort`.
   virtual void on_open(Connection& connection) = 0;
+  // Where the application would copy the stream's next bytes, if anywhere. The stack may write there, and give
+  // `on_data` bytes that begin there.
+  virtual std::span<char> input_space(Connection& /*connection*/) { return {}; }
   // The next bytes of the stream, valid during the call.
   virtual void on_data(Connection& connection, std::string_view bytes) = 0;
   // The other side has sent all that it will. Sending to it still works.

@@ -13,11 +13,11 @@ Connection::Connection(Host& host, const Flow& flow)
       receiver_(host.pool, host.config.receive_buffer_bytes),
       sender_(host.config, host.pool, host.counters) {}
 
-std::size_t Connection::send(std::string_view bytes) {
+std::size_t Connection::send(std::string_view bytes, Loan* loan) {
   if (!can_send()) {
     return 0;
   }
-  const std::size_t taken = sender_.write(bytes);
+  const std::size_t taken = sender_.write(bytes, loan);
   blocked_ = taken < bytes.size();
   touch();
   return taken;

@@ -31,8 +31,9 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection() = default;
 
-  // Returns how many bytes the send buffer took. After fewer than all, `on_writable` follows.
-  std::size_t send(std::string_view bytes);
+  // Returns how many bytes the send buffer took. After fewer than all, `on_writable` follows. If they lie in a
+  // `loan`, the buffer may hold that instead of copying them.
+  std::size_t send(std::string_view bytes, Loan* loan = nullptr);
   // Ends our stream behind what was sent. Receiving goes on.
   void shutdown();
   // Stops `on_data`. What arrives is kept until the window closes.
@@ -55,6 +56,10 @@ class Connection {
   // Its state and its buffers.
   std::size_t memory_bytes() const { return state_bytes() + sender_.page_bytes() + receiver_.page_bytes(); }
   std::size_t receive_buffer_bytes() const { return receiver_.page_bytes(); }
+  // Beside those, in the application's memory.
+  std::size_t borrowed_bytes() const { return sender_.borrowed_bytes(); }
+  // Bytes wait for `on_data`.
+  bool has_unread() const { return receiver_.has_unread(); }
 
   // For the application's own use.
   std::uint64_t tag() const { return tag_; }
@@ -90,7 +95,10 @@ class Connection {
   bool check_acknowledgment(const Segment& segment, Position start);
   void take_acknowledgment(const Segment& segment, Position start, Position position);
   void take_data(const Segment& segment, Position start);
-  void schedule_ack(Receiver::Arrival arrival);
+  void note_disorder();
+  bool seems_lossy() const;
+  void schedule_ack(Receiver::Arrival arrival, int packets);
+  std::size_t room_in_train() const;
   void challenge();
   void on_unreachable(const Unreachable& report);
 
@@ -99,7 +107,7 @@ class Connection {
   bool send_data();
   bool send_ack();
   bool send_bare(Position position, std::uint8_t flags);
-  bool transmit(Segment& segment, std::span<const std::string_view> payload = {});
+  bool transmit(Segment& segment, const Payload& payload = {}, int segments = 1);
   Position acceptable_position() const;
 
   // connection_timers.cc
@@ -152,6 +160,7 @@ class Connection {
   Time disorder_at_ = kLongAgo;
   Time challenges_since_ = kLongAgo;
   int challenges_ = 0;
+  int wary_segments_ = 0;
 
   int keepalives_ = 0;
   Time heard_at_{};

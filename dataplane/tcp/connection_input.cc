@@ -12,7 +12,10 @@ constexpr Duration kTimestampLifetime = std::chrono::days(24);
 constexpr int kChallengesPerSecond = 20;
 // A burst gets one ACK at the flush, and one on the way for each so many segments.
 constexpr int kSegmentsPerAck = 32;
-// For this long after a gap, every second segment gets an ACK, so that losing one does not stall a small window.
+// For this many segments after a gap, every second one gets an ACK, so that losing one does not stall a small window.
+// A window that has carried them all is small no longer.
+constexpr int kWarySegments = 512;
+// The same, for a peer that sends little.
 constexpr Duration kDisorderMemory = std::chrono::seconds(1);
 // What ICMP may lower the path MTU to, against forged reports (RFC 5927 7.2), and for how long (RFC 1191 6.3).
 constexpr int kMinPathMtu = 576;
@@ -80,7 +83,7 @@ bool Connection::check_sequence(const Segment& segment, Position start) {
   if (state_ == State::kTimeWait) {
     expires_at_ = host_.now + host_.config.time_wait;
   }
-  disorder_at_ = host_.now;
+  note_disorder();
   ack_due_ = true;
   return false;
 }
@@ -170,22 +173,30 @@ void Connection::take_data(const Segment& segment, Position start) {
     deliver();
   }
   if (state_ != State::kClosed) {
-    schedule_ack(result.arrival);
+    schedule_ack(result.arrival, segment.packets);
   }
 }
 
+void Connection::note_disorder() {
+  disorder_at_ = host_.now;
+  wary_segments_ = kWarySegments;
+}
+
+bool Connection::seems_lossy() const { return wary_segments_ > 0 && host_.now - disorder_at_ < kDisorderMemory; }
+
 // RFC 5681 4.2.
-void Connection::schedule_ack(Receiver::Arrival arrival) {
+void Connection::schedule_ack(Receiver::Arrival arrival, int packets) {
   if (arrival == Receiver::Arrival::kOutOfOrder) {
     host_.counters.add(Counter::kSegmentsOutOfOrder);
-    disorder_at_ = host_.now;
+    note_disorder();
   } else if (arrival == Receiver::Arrival::kNoBuffer) {
     host_.counters.add(Counter::kDroppedNoBuffer);
   } else if (arrival == Receiver::Arrival::kOutsideWindow) {
     host_.counters.add(Counter::kDroppedOutOfWindow);
   }
-  const bool lossy = host_.now - disorder_at_ < kDisorderMemory;
-  ++unacknowledged_segments_;
+  const bool lossy = seems_lossy();
+  wary_segments_ -= lossy ? 1 : 0;
+  unacknowledged_segments_ += packets;
   if (arrival != Receiver::Arrival::kInOrder || unacknowledged_segments_ >= (lossy ? 2 : kSegmentsPerAck)) {
     ack_due_ = true;
     send_ack();
@@ -194,6 +205,13 @@ void Connection::schedule_ack(Receiver::Arrival arrival) {
   } else if (state_ != State::kTimeWait) {
     ack_at_ = host_.now + host_.config.delayed_ack;  // A reply will most likely carry it.
   }
+}
+
+// How many packets may be taken as one without an ACK coming later for it. None where order was lately disturbed.
+std::size_t Connection::room_in_train() const {
+  const bool flows = state_ == State::kEstablished && held_ && !paused_ && !receiver_.has_unread() &&
+                     !receiver_.has_sacks() && !seems_lossy();
+  return flows ? static_cast<std::size_t>(std::max(kSegmentsPerAck - unacknowledged_segments_, 0)) : 0;
 }
 
 void Connection::challenge() {

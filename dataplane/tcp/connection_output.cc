@@ -43,8 +43,9 @@ bool Connection::send_data() {
     if (transmission->data.end == sender_.written() && transmission->data.size() > 0) {
       segment.flags |= kPsh;
     }
-    Sender::Pieces pieces;
-    if (!transmit(segment, sender_.gather(transmission->data, pieces))) {
+    const std::int64_t bytes = transmission->data.size();
+    const int segments = bytes > sender_.mss() ? static_cast<int>((bytes - 1) / sender_.mss() + 1) : 1;
+    if (!transmit(segment, sender_.gather(transmission->data, host_.pieces), segments)) {
       return false;
     }
     sender_.on_sent(*transmission, host_.now);
@@ -80,7 +81,7 @@ Position Connection::acceptable_position() const {
 }
 
 // Adds what every segment carries: the addresses, the acknowledgment, the window and the timestamps.
-bool Connection::transmit(Segment& segment, std::span<const std::string_view> payload) {
+bool Connection::transmit(Segment& segment, const Payload& payload, int segments) {
   host_.neighbors.refresh(route_, flow_.remote.address, host_.now);
   segment.flow = flow_;
   segment.remote_mac = route_.mac.value_or(kBroadcastMac);
@@ -94,7 +95,7 @@ bool Connection::transmit(Segment& segment, std::span<const std::string_view> pa
   if (!host_.writer.send_segment(segment, payload, static_cast<std::size_t>(sender_.mss()))) {
     return false;
   }
-  host_.counters.add(Counter::kSegmentsSent);
+  host_.counters.add(Counter::kSegmentsSent, segments);
   last_ack_sent_ = receiver_.next();
   unacknowledged_segments_ = 0;
   ack_due_ = false;

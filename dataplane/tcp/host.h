@@ -7,7 +7,7 @@
 #include "dataplane/tcp/counters.h"
 #include "dataplane/tcp/neighbors.h"
 #include "dataplane/tcp/packet_writer.h"
-#include "dataplane/tcp/stream_buffer.h"
+#include "dataplane/tcp/send_buffer.h"
 
 namespace mx::tcp {
 
@@ -32,6 +32,8 @@ struct Host {
   PacketWriter writer;
   Neighbors neighbors;
   PagePool pool;
+  // Of the segment that is being sent.
+  SendBuffer::Pieces pieces;
   Time now{};
   // Connections that the next flush must look at, each at most once.
   std::vector<Connection*> touched;

@@ -1,7 +1,6 @@
 // Reads Ethernet, ARP, IPv4, ICMP and TCP headers, trusting none of their lengths. Any thread.
 #include "dataplane/tcp/packet.h"
 
-#include <endian.h>
 #include <net/ethernet.h>
 #include <net/if_arp.h>
 #include <netinet/in.h>
@@ -12,23 +11,13 @@
 #include <cstring>
 
 #include "dataplane/tcp/checksum.h"
+#include "dataplane/tcp/fields.h"
 
 namespace mx::tcp {
 namespace {
 
 constexpr std::size_t kArpBytes = 28;
 constexpr std::uint8_t kMaxWindowShift = 14;  // RFC 7323 2.3
-
-template <typename Value>
-Value load(std::string_view bytes, std::size_t at) {
-  Value value;
-  std::memcpy(&value, bytes.data() + at, sizeof value);
-  return value;
-}
-
-std::uint8_t load8(std::string_view bytes, std::size_t at) { return load<std::uint8_t>(bytes, at); }
-std::uint16_t load16(std::string_view bytes, std::size_t at) { return be16toh(load<std::uint16_t>(bytes, at)); }
-std::uint32_t load32(std::string_view bytes, std::size_t at) { return be32toh(load<std::uint32_t>(bytes, at)); }
 
 std::size_t ip_header_bytes(std::string_view datagram) { return std::size_t{load8(datagram, 0) & 0x0fU} * 4; }
 bool is_group(const MacAddress& mac) { return (mac[0] & 1U) != 0; }
@@ -212,9 +201,7 @@ FlowOwner owner_of(std::string_view frame) {
   if (load8(datagram, 9) != IPPROTO_TCP || datagram.size() < tcp_at + 4) {
     return {load8(datagram, 9) == IPPROTO_ICMP, std::nullopt};
   }
-  const Flow flow{{load32(datagram, 12), load16(datagram, tcp_at)}, load16(datagram, tcp_at + 2)};
-  // Fibonacci hashing: the top bits of the product depend on all bits of the key.
-  return {false, static_cast<std::uint32_t>((flow.key() * 0x9e3779b97f4a7c15U) >> 32U), flow.local_port};
+  return {false, Flow{{load32(datagram, 12), load16(datagram, tcp_at)}, load16(datagram, tcp_at + 2)}};
 }
 
 }  // namespace mx::tcp

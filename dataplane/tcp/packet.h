@@ -58,8 +58,9 @@ struct Segment {
   SynOptions syn;
   std::optional<Timestamps> timestamps;
   std::array<SackBlock, kMaxSackBlocks> sacks{};
-  // Of a received segment.
+  // Of a received segment, which may be a train of several packets.
   std::string_view payload;
+  std::uint16_t packets = 1;
 
   bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   // SEG.LEN: the sequence numbers that it takes up.
@@ -103,9 +104,8 @@ Packet parse_packet(std::string_view frame, const Config& config, bool tcp_check
 struct FlowOwner {
   // ARP and ICMP, which may teach something to each.
   bool everyone = false;
-  // For TCP: the same for all segments of a connection.
-  std::optional<std::uint32_t> flow_hash;
-  std::uint16_t local_port = 0;
+  // For TCP.
+  std::optional<Flow> flow;
 };
 
 FlowOwner owner_of(std::string_view frame);

@@ -15,8 +15,6 @@
 namespace mx::tcp {
 namespace {
 
-constexpr std::size_t kTransportAt = kEthernetHeaderBytes + kIpHeaderBytes;
-
 // Headers, written front to back in network byte order.
 class Headers {
  public:
@@ -35,11 +33,6 @@ class Headers {
   void put32(std::uint32_t value) { put<std::uint32_t>(htobe32(value)); }
   void put_pair(std::size_t first, std::size_t second) { put16(first << 8U | second); }
 
-  void set16(std::size_t at, std::uint16_t value) {
-    value = htobe16(value);
-    std::memcpy(bytes_.data() + at, &value, sizeof value);
-  }
-
   // Every datagram has "don't fragment" set, for path MTU discovery, and so needs no identification (RFC 6864 4.1).
   void put_ipv4(Ipv4Address source, Ipv4Address destination, std::uint8_t protocol, std::size_t body_bytes) {
     constexpr std::size_t kVersionAndLength = 0x4500;
@@ -56,7 +49,7 @@ class Headers {
     put32(destination);
   }
 
-  std::string_view from(std::size_t at) const { return {bytes_.data() + at, size_ - at}; }
+  std::string_view bytes() const { return {bytes_.data(), size_}; }
 
  private:
   // Room for every option at once, which is more than a legal header holds.
@@ -112,14 +105,14 @@ Headers arp_packet(const Config& config, std::uint16_t operation, const MacAddre
 
 }  // namespace
 
-bool PacketWriter::send_segment(const Segment& segment, std::span<const std::string_view> payload,
-                                std::size_t segment_bytes) {
+bool PacketWriter::send_segment(const Segment& segment, const Payload& payload, std::size_t segment_bytes) {
   OutgoingFrame frame;
-  frame.payload = payload;
-  for (const std::string_view piece : payload) {
+  frame.payload = payload.pieces;
+  frame.is_shared = payload.is_shared;
+  for (const std::string_view piece : payload.pieces) {
     frame.payload_bytes += piece.size();
   }
-  frame.needs_checksum = config_.checksum_offload;
+  frame.needs_checksum = true;
   frame.segment_bytes = static_cast<std::uint16_t>(frame.payload_bytes > segment_bytes ? segment_bytes : 0);
 
   const std::size_t header_bytes = kTcpHeaderBytes + option_bytes(segment);
@@ -132,30 +125,23 @@ bool PacketWriter::send_segment(const Segment& segment, std::span<const std::str
   headers.put32(segment.acknowledgment);
   headers.put_pair(header_bytes / 4 << 4U, segment.flags);
   headers.put16(segment.window);
-  headers.put32(0);
-  put_options(segment, headers);
-
   Checksum checksum;
   checksum.add_pseudo_header(config_.address, segment.flow.remote.address, frame.segment_bytes == 0 ? tcp_bytes : 0);
-  if (!frame.needs_checksum) {
-    checksum.add(headers.from(kTransportAt));
-    for (const std::string_view piece : payload) {
-      checksum.add(piece);
-    }
-  }
-  headers.set16(kTransportAt + 16, frame.needs_checksum ? checksum.sum() : checksum.complement());
-  frame.headers = headers.from(0);
+  headers.put16(checksum.sum());
+  headers.put16(0);
+  put_options(segment, headers);
+  frame.headers = headers.bytes();
   return link_.send(frame);
 }
 
 bool PacketWriter::send_arp_request(Ipv4Address target) {
   const Headers headers = arp_packet(config_, ARPOP_REQUEST, {}, target);
-  return link_.send({headers.from(0), {}});
+  return link_.send({headers.bytes(), {}});
 }
 
 bool PacketWriter::send_arp_reply(const Arp& request) {
   const Headers headers = arp_packet(config_, ARPOP_REPLY, request.sender_mac, request.sender);
-  return link_.send({headers.from(0), {}});
+  return link_.send({headers.bytes(), {}});
 }
 
 bool PacketWriter::send_echo_reply(const EchoRequest& request) {
@@ -167,7 +153,7 @@ bool PacketWriter::send_echo_reply(const EchoRequest& request) {
   checksum.add(body);
   headers.put_pair(ICMP_ECHOREPLY, 0);
   headers.put16(checksum.complement());
-  return link_.send({headers.from(0), {&body, 1}, body.size()});
+  return link_.send({headers.bytes(), {&body, 1}, body.size()});
 }
 
 }  // namespace mx::tcp

@@ -15,8 +15,7 @@ class PacketWriter {
   PacketWriter(const Config& config, Link& link) : config_(config), link_(link) {}
 
   // A payload longer than a nonzero `segment_bytes` is left to the link to cut.
-  bool send_segment(const Segment& segment, std::span<const std::string_view> payload = {},
-                    std::size_t segment_bytes = 0);
+  bool send_segment(const Segment& segment, const Payload& payload = {}, std::size_t segment_bytes = 0);
   bool send_arp_request(Ipv4Address target);
   bool send_arp_reply(const Arp& request);
   bool send_echo_reply(const EchoRequest& request);

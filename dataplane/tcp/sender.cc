@@ -19,9 +19,9 @@ void Sender::open(const Opening& opening, Time now) {
   }
 }
 
-std::size_t Sender::write(std::string_view bytes) {
+std::size_t Sender::write(std::string_view bytes, Loan* loan) {
   const auto room = static_cast<std::size_t>(config_.send_buffer_bytes - buffered_bytes());
-  const std::int64_t taken = buffer_.write(written_, bytes.substr(0, room));
+  const std::int64_t taken = buffer_.append(written_, bytes.substr(0, room), loan);
   written_ += taken;
   return static_cast<std::size_t>(taken);
 }
@@ -78,8 +78,10 @@ std::optional<Transmission> Sender::plan_new_data(std::int64_t allowance, Time n
   if (scoreboard_.segments() >= Scoreboard::kMaxSegments) {
     return std::nullopt;
   }
-  const std::int64_t offload = std::min<std::int64_t>(config_.segmentation_offload_bytes, kMaxTransmissionBytes);
-  std::int64_t bytes = std::min({unsent, edge_ - next_, allowance, std::max(mss_, offload)});
+  const std::int64_t offload =
+      std::min<std::int64_t>(config_.segmentation_offload_bytes, SendBuffer::kMaxGatheredBytes);
+  const std::int64_t most = std::clamp(offload, mss_, std::int64_t{OutgoingFrame::kMaxSegments} * mss_);
+  std::int64_t bytes = std::min(std::min(unsent, edge_ - next_), std::min(allowance, most));
   // There is no Nagle delay, since the broker writes once a turn. But a window is not filled with a runt while an
   // ACK is on its way to widen it (RFC 9293 3.8.6.2.1).
   const bool idle = next_ == acknowledged_;
@@ -94,15 +96,6 @@ std::optional<Transmission> Sender::plan_new_data(std::int64_t allowance, Time n
     waiting_since_ = now;
   }
   return std::nullopt;
-}
-
-std::span<const std::string_view> Sender::gather(Range data, Pieces& pieces) const {
-  std::size_t count = 0;
-  while (data.size() > 0) {
-    pieces[count] = buffer_.piece(data);
-    data.start += std::ssize(pieces[count++]);
-  }
-  return std::span(pieces).first(count);
 }
 
 void Sender::on_sent(const Transmission& transmission, Time now) {

@@ -11,7 +11,7 @@
 #include "dataplane/tcp/packet.h"
 #include "dataplane/tcp/round_trip.h"
 #include "dataplane/tcp/scoreboard.h"
-#include "dataplane/tcp/stream_buffer.h"
+#include "dataplane/tcp/send_buffer.h"
 
 namespace mx::tcp {
 
@@ -37,10 +37,6 @@ struct Transmission {
 
 class Sender {
  public:
-  // The most payload in one transmission, with segmentation offload.
-  static constexpr std::int64_t kMaxTransmissionBytes = 60 << 10;
-  using Pieces = std::array<std::string_view, kMaxTransmissionBytes / kPageBytes + 2>;
-
   struct Opening {
     std::int64_t mss = 0;
     std::int64_t window = 0;
@@ -56,7 +52,7 @@ class Sender {
 
   void open(const Opening& opening, Time now);
   // Returns how many bytes the buffer took.
-  std::size_t write(std::string_view bytes);
+  std::size_t write(std::string_view bytes, Loan* loan);
   // A FIN follows what was written.
   void finish() { finished_ = true; }
   // Forgets all data and timers.
@@ -68,7 +64,7 @@ class Sender {
 
   // What the windows allow now. It counts as sent only after `on_sent`.
   std::optional<Transmission> plan(Time now);
-  std::span<const std::string_view> gather(Range data, Pieces& pieces) const;
+  Payload gather(Range data, SendBuffer::Pieces& pieces) const { return buffer_.gather(data, pieces); }
   void on_sent(const Transmission& transmission, Time now);
 
   Time deadline() const { return std::min({timeout_at_, probe_at_, reorder_at_, persist_at_}); }
@@ -85,7 +81,8 @@ class Sender {
   Position written() const { return written_; }
   std::int64_t buffered_bytes() const { return std::max<std::int64_t>(written_ - acknowledged_, 0); }
   std::size_t page_bytes() const { return buffer_.page_bytes(); }
-  std::size_t heap_bytes() const { return scoreboard_.heap_bytes(); }
+  std::size_t borrowed_bytes() const { return buffer_.borrowed_bytes(); }
+  std::size_t heap_bytes() const { return scoreboard_.heap_bytes() + buffer_.heap_bytes(); }
   bool finished() const { return finished_; }
   bool fin_acknowledged() const { return acknowledged_ > written_; }
 
@@ -106,7 +103,7 @@ class Sender {
 
   const Config& config_;
   Counters& counters_;
-  StreamBuffer buffer_;
+  SendBuffer buffer_;
   Scoreboard scoreboard_;
   RoundTrip round_trip_;
   Congestion congestion_;

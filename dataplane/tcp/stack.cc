@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "dataplane/tcp/secrets.h"
+#include "dataplane/tcp/train.h"
 #include "proto/invariant.h"
 
 namespace mx::tcp {
@@ -62,12 +63,37 @@ void Stack::give_up(Connection& connection) {
   connection.abort();
 }
 
-void Stack::receive(std::string_view frame, Time now, bool tcp_checksum_verified) {
+void Stack::receive(std::span<const IncomingFrame> frames, Time now) {
   host_.now = now;
-  const Packet packet = parse_packet(frame, host_.config, tcp_checksum_verified);
-  if (const auto* segment = std::get_if<Segment>(&packet)) {
-    on_segment(*segment);
-  } else if (const auto* arp = std::get_if<Arp>(&packet)) {
+  while (!frames.empty()) {
+    const IncomingFrame& frame = frames.front();
+    frames = frames.subspan(1);
+    Packet packet = parse_packet(frame.bytes, host_.config, frame.tcp_checksum_verified);
+    if (auto* segment = std::get_if<Segment>(&packet); segment == nullptr) {
+      on_other_packet(packet);
+    } else if (Connection* connection = on_segment(*segment); connection != nullptr && !frames.empty()) {
+      frames = frames.subspan(take_train(*connection, frame.bytes, *segment, frames));
+    }
+  }
+}
+
+std::size_t Stack::take_train(Connection& connection, std::string_view frame, Segment& segment,
+                              std::span<const IncomingFrame> next) {
+  const std::size_t most = std::min(connection.room_in_train(), next.size());
+  const std::uint32_t awaited = to_sequence(connection.receiver_.next(), connection.receive_initial_);
+  if (most == 0 || segment.payload.empty() || segment.sequence + segment.length() != awaited) {
+    return 0;
+  }
+  const std::size_t count = join_train(frame, segment, next.first(most), host_.application.input_space(connection));
+  if (count > 0) {
+    host_.counters.add(Counter::kSegmentsReceived, count);
+    connection.on_segment(segment);
+  }
+  return count;
+}
+
+void Stack::on_other_packet(const Packet& packet) {
+  if (const auto* arp = std::get_if<Arp>(&packet)) {
     on_arp(*arp);
   } else if (const auto* echo = std::get_if<EchoRequest>(&packet)) {
     if (host_.config.speaks_for_address && !host_.writer.send_echo_reply(*echo)) {
@@ -82,7 +108,7 @@ void Stack::receive(std::string_view frame, Time now, bool tcp_checksum_verified
   }
 }
 
-void Stack::on_segment(const Segment& segment) {
+Connection* Stack::on_segment(const Segment& segment) {
   host_.counters.add(Counter::kSegmentsReceived);
   Connection* connection = find(segment.flow);
   if (connection != nullptr && connection->may_be_replaced_by(segment) && listens_on(segment.flow.local_port)) {
@@ -96,6 +122,7 @@ void Stack::on_segment(const Segment& segment) {
   } else {
     host_.send_reset_for(segment);
   }
+  return connection;
 }
 
 // RFC 9293 3.10.7.2.

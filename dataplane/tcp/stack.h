@@ -32,8 +32,11 @@ class Stack {
   // For when memory has run out: the same, for those that the application has closed.
   void abort_orphans();
 
-  // Takes an Ethernet frame, whatever it holds.
-  void receive(std::string_view frame, Time now, bool tcp_checksum_verified = false);
+  // Takes Ethernet frames, whatever they hold. Neighbours that continue one stream cost less.
+  void receive(std::span<const IncomingFrame> frames, Time now);
+  void receive(std::string_view frame, Time now, bool tcp_checksum_verified = false) {
+    receive(std::array{IncomingFrame{frame, tcp_checksum_verified}}, now);
+  }
   // Runs the timers that are due, and returns whether there were any.
   bool advance(Time now);
   // Sends what the windows allow, as far as the link takes it.
@@ -41,8 +44,8 @@ class Stack {
 
   // The stack needs no turn before this, unless a packet comes or the application does something.
   Time next_deadline() const;
-  // After a flush: whether it left something that the link had no room for.
-  bool blocked_by_link() const { return !host_.touched.empty(); }
+  // Right after a flush, this means that the link had no room.
+  bool needs_flush() const { return !host_.touched.empty(); }
   // In any state.
   std::size_t connections() const { return connections_.size(); }
   std::size_t buffered_bytes() const { return host_.pool.lent_bytes(); }
@@ -59,7 +62,12 @@ class Stack {
     auto operator<=>(const Timer&) const = default;  // NOLINT(modernize-use-nullptr): the implicit `<=> 0`
   };
 
-  void on_segment(const Segment& segment);
+  void on_other_packet(const Packet& packet);
+  // Returns the connection that it went to, if any.
+  Connection* on_segment(const Segment& segment);
+  // Returns how many of `next` it took as the continuation of `segment`, which came in `frame`.
+  std::size_t take_train(Connection& connection, std::string_view frame, Segment& segment,
+                         std::span<const IncomingFrame> next);
   void on_segment_for_listener(const Segment& segment);
   void send_cookie(const Segment& syn);
   void on_arp(const Arp& arp);

@@ -33,6 +33,8 @@ struct Flow {
   std::uint64_t key() const {
     return (std::uint64_t{remote.address} << 32U) | (std::uint64_t{remote.port} << 16U) | local_port;
   }
+  // Fibonacci hashing: the top bits of the product depend on all bits of the key.
+  std::uint32_t hash() const { return static_cast<std::uint32_t>((key() * 0x9e3779b97f4a7c15U) >> 32U); }
 };
 
 // A place in one direction of a connection: the SYN is at 0 and the first byte at 1. Sequence numbers wrap and
@@ -73,9 +75,7 @@ struct Config {
   unsigned port_modulus = 1;
   unsigned port_remainder = 0;
 
-  // The link completes TCP checksums.
-  bool checksum_offload = false;
-  // The most payload that the link cuts into segments by itself; 0 when it cannot. Needs `checksum_offload`.
+  // The most payload to give the link at once, for it to cut into segments; 0 for one segment at a time.
   std::uint32_t segmentation_offload_bytes = 0;
 
   std::int64_t send_buffer_bytes = std::int64_t{512} << 10U;

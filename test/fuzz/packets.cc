@@ -7,6 +7,7 @@
 #include <string>
 
 #include "dataplane/tcp/checksum.h"
+#include "dataplane/tcp/frame_cutter.h"
 #include "dataplane/tcp/stack.h"
 
 namespace mx::tcp {
@@ -48,6 +49,7 @@ Config host_config(std::uint8_t number) {
   config.address = 0x0a000000U + number;
   config.send_buffer_bytes = config.receive_buffer_bytes = 70'000;
   config.total_buffer_bytes = 100'000;
+  config.segmentation_offload_bytes = 24'000;
   config.max_connections = 3;
   config.max_half_open = config.max_time_wait = config.max_neighbors = 1;
   return config;
@@ -55,8 +57,7 @@ Config host_config(std::uint8_t number) {
 
 struct LastFrame : Link {
   bool send(const OutgoingFrame& frame) override {
-    bytes = frame.headers;
-    for (const std::string_view piece : frame.payload) bytes += piece;
+    bytes = FrameCutter(frame).take_frame();
     return true;
   }
 
@@ -144,8 +145,16 @@ class PacketFuzzer : Link, Application {
     const std::string payload((options & 8U) != 0 ? input.word() % 9000 : 0, 'y');
     const std::string_view piece = payload;
     LastFrame frame;
-    PacketWriter(theirs_, frame).send_segment(segment, {&piece, 1});
-    stack_.receive(frame.bytes, now_);
+    PacketWriter(theirs_, frame).send_segment(segment, {{&piece, 1}});
+    if ((options & 16U) == 0) return stack_.receive(frame.bytes, now_);
+    // With one that continues it, but for a byte that may be off.
+    LastFrame next;
+    segment.sequence += piece.size();
+    PacketWriter(theirs_, next).send_segment(segment, {{&piece, 1}});
+    const std::size_t at = input.byte();
+    if (at < next.bytes.size() && (options & 32U) != 0) next.bytes[at] = static_cast<char>(input.byte());
+    repair_checksum(next.bytes, 14, 34, 24);
+    stack_.receive(std::array<IncomingFrame, 2>{{{frame.bytes}, {next.bytes, true}}}, now_);
   }
 
   void receive_unreachable(const Remote& remote, FuzzInput& input) {
@@ -185,10 +194,15 @@ class PacketFuzzer : Link, Application {
   // Whatever came in, what goes out is well formed and fits the link.
   bool send(const OutgoingFrame& frame) override {
     if (link_full_) return false;
-    LastFrame whole;
-    whole.send(frame);
-    require(whole.bytes.size() <= kEthernetHeaderBytes + ours_.mtu);
-    const Packet packet = parse_packet(whole.bytes, theirs_, false);
+    FrameCutter cutter(frame);
+    require(cutter.frames() <= OutgoingFrame::kMaxSegments);
+    for (std::size_t count = cutter.frames(); count > 0; --count) observe(cutter.take_frame());
+    return true;
+  }
+
+  void observe(const std::string& frame) {
+    require(frame.size() <= kEthernetHeaderBytes + ours_.mtu);
+    const Packet packet = parse_packet(frame, theirs_, false);
     if (const auto* dropped = std::get_if<Dropped>(&packet)) {
       require(dropped->reason == Counter::kDroppedNotForUs);
     } else if (const auto* segment = std::get_if<Segment>(&packet); segment != nullptr && !segment->has(kRst)) {
@@ -197,12 +211,12 @@ class PacketFuzzer : Link, Application {
       remote.sequence = segment->acknowledgment;
       remote.seen = segment->sequence + segment->length();
     }
-    return true;
   }
 
   void on_open(Connection& connection) override {
     flows_[connection.flow().remote.port % kFlows].connection = &connection;
   }
+  std::span<char> input_space(Connection& /*unused*/) override { return space_; }
   void on_data(Connection& /*unused*/, std::string_view bytes) override { require(!std::string(bytes).empty()); }
   void on_end_of_stream(Connection& /*unused*/) override {}
   void on_writable(Connection& /*unused*/) override {}
@@ -216,6 +230,7 @@ class PacketFuzzer : Link, Application {
   Counters counters_;
   Stack stack_{ours_, *this, *this, counters_};
   Time now_{};
+  std::vector<char> space_ = std::vector<char>(5000);
   bool link_full_ = false;
 };
 

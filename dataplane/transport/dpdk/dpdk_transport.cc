@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "dataplane/tcp/stack.h"
+#include "dataplane/transport/dpdk/block_loans.h"
+#include "dataplane/transport/dpdk/flow_sorter.h"
 #include "dataplane/transport/dpdk/input_gatherer.h"
 #include "dataplane/transport/running_time.h"
 #include "proto/invariant.h"
@@ -22,11 +24,12 @@ constexpr Duration kLongestNap = std::chrono::milliseconds(1);
 // The shared memory figure may lag by this much while the shard is busy, so that its cache line is seldom written.
 constexpr std::int64_t kMemorySlackBytes = 256 * 1024;
 constexpr Duration kOrphanSweepInterval = std::chrono::milliseconds(10);
+constexpr std::size_t kMaxLentBytes = std::size_t{64} << 20U;
 
 class DpdkTransport final : public Source, tcp::Application {
  public:
-  DpdkTransport(const Port& port, Steering& steering, unsigned shard, const tcp::Config& config, Budget& memory,
-                ShardCounters& counters)
+  DpdkTransport(const Port& port, Steering& steering, unsigned shard, const tcp::Config& config, BlockPool& pool,
+                Budget& memory, ShardCounters& counters)
       : steering_(steering),
         shard_(shard),
         bursts_per_poll_(std::max<std::size_t>(kReadBudgetBytes / config.mtu / kBurstPackets, 1)),
@@ -34,7 +37,9 @@ class DpdkTransport final : public Source, tcp::Application {
         has_wakeup_(port.wakeup() != Wakeup::kNone),
         memory_(memory),
         counters_(counters),
-        queue_(port, shard, counters.refused_by_device),
+        clock_(counters.stages),
+        queue_(port, shard, counters.refused_by_device, clock_),
+        loans_(pool, std::min(config.total_buffer_bytes / 2, kMaxLentBytes)),
         stack_(config, queue_, *this, counters.tcp),
         input_(
             kReadBudgetBytes + largest_piece_bytes_, [this](StreamId stream) { return events_->input_space(stream); },
@@ -77,9 +82,10 @@ class DpdkTransport final : public Source, tcp::Application {
     }
     // What the last turn owes, if it had nothing to send that would have carried it.
     flush();
+    clock_.begin_turn();
     bool any_packet = receive_from_device();
     any_packet = receive_from_shards() || any_packet;
-    if (any_packet) active_at_ = now_;
+    if (any_packet) take_packets();
     const bool any_timer = stack_.advance(now_);
     if (any_packet || any_timer) finish_input();
     publish(any_packet ? kMemorySlackBytes : 0);
@@ -95,7 +101,7 @@ class DpdkTransport final : public Source, tcp::Application {
   Duration begin_wait(Duration timeout, Watched watched) override {
     flush();
     publish(0);
-    if (stack_.blocked_by_link() || queue_.has_unsent()) {
+    if (stack_.needs_flush() || queue_.has_unsent()) {
       timeout = std::min(timeout, kShortestNap);  // No device says when it has room again.
     } else {
       timeout = std::min(timeout, stack_.next_deadline() - now_);
@@ -113,11 +119,14 @@ class DpdkTransport final : public Source, tcp::Application {
   void wake() override { steering_.wake(shard_); }
 
   void send(std::span<Send> sends) override {
+    const StageClock::Scope scope(clock_, Stage::kTcpOutput);
     for (Send& one : sends) {
       tcp::Connection& connection = at(one.stream);
       one.taken = 0;
-      for (const iovec& part : one.parts) {
-        const std::size_t taken = connection.send({static_cast<const char*>(part.iov_base), part.iov_len});
+      for (std::size_t index = 0; index < one.parts.size(); ++index) {
+        const iovec& part = one.parts[index];
+        const std::size_t taken = loans_.send(connection, {static_cast<const char*>(part.iov_base), part.iov_len},
+                                              one.blocks.empty() ? nullptr : one.blocks[index]);
         one.taken += taken;
         if (taken < part.iov_len) break;
       }
@@ -152,7 +161,7 @@ class DpdkTransport final : public Source, tcp::Application {
 
   HeldMemory held_memory(StreamId stream) override {
     const std::size_t input_bytes = at(stream).receive_buffer_bytes();
-    return {input_bytes, at(stream).memory_bytes() - input_bytes};
+    return {input_bytes, at(stream).memory_bytes() - input_bytes + at(stream).borrowed_bytes()};
   }
 
   std::size_t unacknowledged_bytes(StreamId stream) override { return at(stream).unacknowledged_bytes(); }
@@ -165,6 +174,7 @@ class DpdkTransport final : public Source, tcp::Application {
     tcp::Connection* connection = nullptr;
     bool paused = false;     // by the shard
     bool throttled = false;  // paused by us, since it has had its input for this poll
+    bool writable = false;   // and not yet told
     bool ended = false;
   };
 
@@ -178,7 +188,7 @@ class DpdkTransport final : public Source, tcp::Application {
     for (std::size_t burst = 0; burst < bursts_per_poll_; ++burst) {
       const std::span<rte_mbuf*> packets = queue_.receive();
       if (packets.empty()) return burst > 0;
-      receive(steering_.sort(shard_, packets));
+      keep(steering_.sort(shard_, packets));
       if (packets.size() < kBurstPackets) break;
     }
     return true;
@@ -188,39 +198,43 @@ class DpdkTransport final : public Source, tcp::Application {
     for (std::size_t burst = 0; burst < bursts_per_poll_; ++burst) {
       const std::span<rte_mbuf*> packets = steering_.collect(shard_, handed_over_);
       if (packets.empty()) return burst > 0;
-      receive(packets);
+      keep(packets);
     }
     return true;
   }
 
-  void receive(std::span<rte_mbuf*> packets) {
-    for (const rte_mbuf* packet : packets) rte_prefetch0(rte_pktmbuf_mtod(packet, const char*));
-    for (const rte_mbuf* packet : packets) {
-      // The bit is also in ..._NONE, by which virtio says that the data is sound and the field was never filled in.
-      const bool verified = (packet->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0;
-      // A chain is longer than the MTU. The stack sees its first buffer only, and counts it as malformed.
-      packet_ = {rte_pktmbuf_mtod(packet, const char*), packet->data_len};
-      stack_.receive(packet_, now_, verified);
-    }
-    packet_ = {};
-    received_.insert(received_.end(), packets.begin(), packets.end());
-  }
+  void keep(std::span<rte_mbuf*> packets) { received_.insert(received_.end(), packets.begin(), packets.end()); }
 
   // No packet outlives its poll, so a slow reader pins none.
-  void finish_input() {
-    delivering_early_ = false;
-    input_.deliver_all();
+  void take_packets() {
+    const StageClock::Scope scope(clock_, Stage::kTcpInput);
+    clock_.note_packets(received_.size());
+    active_at_ = now_;
+    for (const std::span<const tcp::IncomingFrame> frames : sorter_.sort(received_)) {
+      first_packet_ = frames.front().bytes;
+      stack_.receive(frames, now_);
+      input_.deliver();
+    }
+    first_packet_ = {};
     rte_pktmbuf_free_bulk(received_.data(), received_.size());
     received_.clear();
+  }
+
+  void finish_input() {
+    input_.deliver();
     for (const StreamId stream : throttled_) {
       if (std::exchange(streams_[stream].throttled, false) && !streams_[stream].paused) at(stream).resume();
     }
     throttled_.clear();
-    delivering_early_ = true;
+    for (const StreamId stream : writable_) {
+      if (std::exchange(streams_[stream].writable, false)) events_->on_writable(stream);
+    }
+    writable_.clear();
   }
 
   void deliver(StreamId stream, std::string_view bytes) {
-    if (delivering_early_) throttle(stream);
+    if (at(stream).has_unread()) throttle(stream);
+    const StageClock::Scope scope(clock_, Stage::kRouting);
     events_->on_data(stream, bytes);
   }
 
@@ -240,6 +254,8 @@ class DpdkTransport final : public Source, tcp::Application {
   }
 
   void flush() {
+    if (!stack_.needs_flush() && !queue_.has_unsent()) return;
+    const StageClock::Scope scope(clock_, Stage::kTcpOutput);
     stack_.flush(now_);
     queue_.flush(now_);
   }
@@ -248,7 +264,7 @@ class DpdkTransport final : public Source, tcp::Application {
     const Instant deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
     do {
       flush();
-    } while ((stack_.blocked_by_link() || queue_.has_unsent()) && std::chrono::steady_clock::now() < deadline);
+    } while ((stack_.needs_flush() || queue_.has_unsent()) && std::chrono::steady_clock::now() < deadline);
   }
 
   StreamId add_stream(tcp::Connection& connection) {
@@ -264,6 +280,7 @@ class DpdkTransport final : public Source, tcp::Application {
   }
 
   void on_open(tcp::Connection& connection) override {
+    input_.deliver();
     const tcp::Flow& flow = connection.flow();
     Listener listener = Listener::kNone;
     if (flow.local_port == steering_.listening().plain) listener = Listener::kPlain;
@@ -272,25 +289,35 @@ class DpdkTransport final : public Source, tcp::Application {
     events_->on_open(stream, {proto::IpAddress::from_v4(htobe32(flow.remote.address)), flow.remote.port}, listener);
   }
 
-  void on_data(tcp::Connection& connection, std::string_view bytes) override {
-    const StreamId stream = id_of(connection);
-    const bool is_in_packet =
-        std::less_equal()(packet_.begin(), bytes.begin()) && std::less_equal()(bytes.end(), packet_.end());
-    if (!is_in_packet) {
-      input_.make_room_for(stream);
-      if (streams_[stream].connection != &connection) return;  // another stream's callback closed it
-    }
-    const std::size_t size = is_in_packet ? input_.add_lasting(stream, bytes) : input_.add_copy(stream, bytes);
-    if (size + largest_piece_bytes_ > read_budget_bytes_) throttle(stream);
+  std::span<char> input_space(tcp::Connection& connection) override {
+    if (input_.stream() != id_of(connection) || input_.size() >= read_budget_bytes_) return {};
+    const std::span<char> space = input_.spare_space();
+    return space.first(std::min(space.size(), read_budget_bytes_ - input_.size()));
   }
 
-  void on_writable(tcp::Connection& connection) override { events_->on_writable(id_of(connection)); }
+  void on_data(tcp::Connection& connection, std::string_view bytes) override {
+    const StreamId stream = id_of(connection);
+    if (input_.stream() != stream) {
+      input_.deliver();
+      if (streams_[stream].connection != &connection) return;  // another stream's callback closed it
+    }
+    const bool is_in_packet =
+        std::less_equal()(first_packet_.begin(), bytes.begin()) && std::less_equal()(bytes.end(), first_packet_.end());
+    input_.add(stream, bytes, is_in_packet);
+    if (input_.size() + largest_piece_bytes_ > read_budget_bytes_) throttle(stream);
+  }
+
+  // Told later, since no event may come between a stream's input_space() and its on_data().
+  void on_writable(tcp::Connection& connection) override {
+    if (!std::exchange(streams_[id_of(connection)].writable, true)) writable_.push_back(id_of(connection));
+  }
+
   void on_end_of_stream(tcp::Connection& connection) override { end(connection, false); }
   void on_failure(tcp::Connection& connection, tcp::Failure /*cause*/) override { end(connection, true); }
 
   void end(const tcp::Connection& connection, bool failed) {
     const StreamId stream = id_of(connection);
-    input_.deliver(stream);
+    input_.deliver();
     if (streams_[stream].connection != &connection) return;
     if (!std::exchange(streams_[stream].ended, true)) events_->on_end(stream, failed);
   }
@@ -302,7 +329,9 @@ class DpdkTransport final : public Source, tcp::Application {
   const bool has_wakeup_;
   Budget& memory_;
   ShardCounters& counters_;
+  StageClock clock_;
   Queue queue_;
+  BlockLoans loans_;
   tcp::Stack stack_;
   StreamEvents* events_ = nullptr;
   RunningTime time_;
@@ -319,21 +348,22 @@ class DpdkTransport final : public Source, tcp::Application {
   InputGatherer input_;
   std::array<rte_mbuf*, kBurstPackets> handed_over_{};
   std::vector<rte_mbuf*> received_;
-  std::string_view packet_;  // that the stack is looking at
+  FlowSorter sorter_;
+  std::string_view first_packet_;  // of the flow that the stack is looking at
   std::vector<StreamId> throttled_;
-  bool delivering_early_ = true;  // while the stack may still have more
+  std::vector<StreamId> writable_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> make_transport(const Port& port, Steering& steering, unsigned shard, tcp::Config config,
-                                       Budget& memory, ShardCounters& counters) {
+                                       BlockPool& pool, Budget& memory, ShardCounters& counters) {
   const unsigned shards = port.plan().queue_pairs;
   config.speaks_for_address = shard == 0;
   config.port_modulus = shards;
   config.port_remainder = shard;
   config.total_buffer_bytes = std::min<std::size_t>(config.total_buffer_bytes, memory.limit_bytes() / 8 / shards);
-  return std::make_unique<DpdkTransport>(port, steering, shard, port.complete(config), memory, counters);
+  return std::make_unique<DpdkTransport>(port, steering, shard, port.complete(config), pool, memory, counters);
 }
 
 }  // namespace mx::dataplane::dpdk

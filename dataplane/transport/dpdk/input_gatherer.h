@@ -1,17 +1,16 @@
-// Collects the pieces of input that one poll brings for each stream, and delivers each stream's in one. Shard thread.
+// Collects the pieces of input that one poll brings for a stream, and delivers them in one. Shard thread.
 #pragma once
 
 #include <functional>
 #include <memory>
-#include <vector>
+#include <optional>
 
 #include "dataplane/transport/transport.h"
 
 namespace mx::dataplane::dpdk {
 
-// Pieces that lie in packets are noted, and copied into the stream's input space only when there are several. Those
-// from the stack's own buffers must be copied at once, into the one buffer that there is. Whichever stream had that
-// buffer is then delivered early.
+// It works for one stream at a time. A lone piece is delivered from its packet, and several from the stream's input
+// space, or from a buffer of its own if they do not fit there.
 class InputGatherer {
  public:
   using Space = std::function<std::span<char>(StreamId stream)>;
@@ -21,45 +20,30 @@ class InputGatherer {
   // No stream may gather more than `capacity_bytes`.
   InputGatherer(std::size_t capacity_bytes, Space space, Deliver deliver);
 
-  // Both return how much the stream has gathered. Lasting bytes must stay where they are until deliver_all().
-  std::size_t add_lasting(StreamId stream, std::string_view bytes);
-  std::size_t add_copy(StreamId stream, std::string_view bytes);
-  // Before add_copy(): delivers any other stream that has the buffer.
-  void make_room_for(StreamId stream);
+  // Whose pieces it has.
+  std::optional<StreamId> stream() const { return stream_; }
+  std::size_t size() const { return gathered_.size(); }
 
-  void deliver(StreamId stream);
-  void deliver_all();
+  // Bytes that are `lasting` stay where they are until deliver(). Those in spare_space() are not copied.
+  void add(StreamId stream, std::string_view bytes, bool lasting);
+  // What follows the pieces that it has.
+  std::span<char> spare_space();
+
+  void deliver();
   void discard(StreamId stream);
 
  private:
-  static constexpr std::uint32_t kNone = UINT32_MAX;
+  void move_to(std::span<char> space);
 
-  struct Piece {
-    std::string_view bytes;
-    std::uint32_t next = kNone;
-  };
-
-  struct Gathered {
-    std::uint32_t bytes = 0;  // in the buffer, and then in the pieces
-    std::uint32_t first = kNone;
-    std::uint32_t last = kNone;
-  };
-
-  Gathered& grow(StreamId stream, std::size_t bytes);
-  // Returns their size.
-  std::size_t move_pieces(StreamId stream, char* to);
-  void move_pieces_to_buffer(StreamId stream);
-
-  const std::size_t capacity_bytes_;
-  const Space space_;
+  const Space space_of_;
   const Deliver deliver_;
-  std::vector<Gathered> streams_;
-  std::vector<StreamId> waiting_;
-  std::vector<Piece> pieces_;
-
+  const std::size_t capacity_bytes_;
   const std::unique_ptr<char[]> buffer_;
-  std::size_t buffered_bytes_ = 0;
-  StreamId buffered_stream_ = kNone;
+
+  std::optional<StreamId> stream_;
+  std::string_view gathered_;
+  // Begins with `gathered_`; empty while that lies in a packet.
+  std::span<char> space_;
 };
 
 }  // namespace mx::dataplane::dpdk

@@ -49,8 +49,9 @@ PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu) {
   plan.rss = shards > 1 && device.hashes_tcp_flows && device.redirection_table_size > 0;
   plan.receive_checksums = device.verifies_tcp_checksums;
   plan.transmit_checksums = device.computes_tcp_checksums;
+  plan.max_chain = std::clamp(device.max_chain, 1U, 64U);
   // One buffer of the chain is set aside for the headers.
-  const unsigned chain_bytes = (std::clamp(device.max_chain, 1U, 64U) - 1) * plan.buffer_bytes;
+  const unsigned chain_bytes = (plan.max_chain - 1) * plan.buffer_bytes;
   // net_tap counts the Ethernet header against the MTU when it segments, and so refuses full-sized segments.
   if (device.segments_tcp && device.computes_tcp_checksums && chain_bytes >= 2 * mtu && device.driver != "net_tap") {
     plan.segmentation_bytes = std::min(chain_bytes, kMaxSegmentationBytes);

@@ -34,6 +34,8 @@ struct PortPlan {
   bool transmit_ip_checksums = false;
   // The most payload to hand over uncut; 0 for no TSO.
   std::uint32_t segmentation_bytes = 0;
+  // The most buffers to send one packet from.
+  unsigned max_chain = 1;
   // False where the link is down until a peer attaches, which needs us to be running.
   bool waits_for_link = true;
 

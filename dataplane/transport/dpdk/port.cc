@@ -22,8 +22,10 @@ namespace {
 
 constexpr std::uint16_t kRingDescriptors = 1024;
 constexpr unsigned kPoolCacheBuffers = 256;
-// Both rings, the hand-over, a thread's cache and its bursts.
-constexpr unsigned kBuffersPerShard = 2 * kRingDescriptors + Port::kHandOverPackets + 1024;
+// Both rings, the hand-over, shared payloads, a thread's cache and its bursts.
+constexpr unsigned kBuffersPerShard = 2 * kRingDescriptors + Port::kHandOverPackets + Port::kSharedPayloadBuffers + 768;
+// What is cut in software at a time: with its copy it fits the first-level cache.
+constexpr std::uint32_t kSoftwareSegmentationBytes = 24 * 1024;
 
 rte_eth_dev_info device_info(std::uint16_t id) {
   rte_eth_dev_info info{};
@@ -44,7 +46,8 @@ rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts) {
   if (plan.receive_checksums) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
   if (plan.transmit_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
   if (plan.transmit_ip_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
-  if (plan.segmentation_bytes > 0) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+  if (plan.segmentation_bytes > 0) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO;
+  if (plan.max_chain > 1) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
   return conf;
 }
 
@@ -194,8 +197,8 @@ tcp::Config Port::complete(tcp::Config config) const {
   rte_eth_macaddr_get(id_, &mac);
   std::copy_n(mac.addr_bytes, config.mac.size(), config.mac.begin());
   config.mtu = plan_.mtu;
-  config.checksum_offload = plan_.transmit_checksums;
-  config.segmentation_offload_bytes = plan_.segmentation_bytes;
+  config.segmentation_offload_bytes =
+      plan_.segmentation_bytes > 0 ? plan_.segmentation_bytes : kSoftwareSegmentationBytes;
   return config;
 }
 

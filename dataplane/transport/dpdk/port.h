@@ -37,6 +37,8 @@ class Port {
  public:
   // Packets that may wait for one shard after another shard received them.
   static constexpr unsigned kHandOverPackets = 2048;
+  // Buffers that one shard keeps, during a flush, for the payloads that several connections send.
+  static constexpr unsigned kSharedPayloadBuffers = 256;
 
   static Capabilities capabilities(std::uint16_t id);
 

@@ -6,30 +6,28 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_interrupts.h>
-#include <rte_ip.h>
 #include <rte_lcore.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
 #include <utility>
-
-#include "dataplane/tcp/packet.h"
 
 namespace mx::dataplane::dpdk {
 namespace {
 
 constexpr tcp::Duration kStallLimit = std::chrono::milliseconds(100);
+// So the device, and the peer, start on a long flush before it ends.
+constexpr std::size_t kTransmitFromPackets = 16;
 
 }  // namespace
 
 // It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
 void register_thread() { rte_thread_register(); }
 
-Queue::Queue(const Port& port, unsigned index, Counter& refused)
-    : port_(port), index_(static_cast<std::uint16_t>(index)), refused_(refused) {
+Queue::Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock)
+    : port_(port), index_(static_cast<std::uint16_t>(index)), refused_(refused), clock_(clock), builder_(port) {
   if (port.wakeup() == Wakeup::kDescriptor) {
     wakeup_descriptor_ = rte_eth_dev_rx_intr_ctl_q_get_fd(port.id(), index_);
   } else if (port.wakeup() == Wakeup::kInterrupt) {
@@ -54,68 +52,29 @@ Queue::~Queue() {
 
 std::span<rte_mbuf*> Queue::receive() {
   if (early_count_ > 0) return {received_.data(), std::exchange(early_count_, 0)};
+  const StageClock::Scope scope(clock_, Stage::kDeviceReceive);
   return {received_.data(), rte_eth_rx_burst(port_.id(), index_, received_.data(), kBurstPackets)};
 }
 
 bool Queue::send(const tcp::OutgoingFrame& frame) {
-  if (unsent_count_ == unsent_.size()) return false;
-  rte_mbuf* packet = copy_to_buffers(frame);
-  if (packet == nullptr) return false;
-  if (frame.needs_checksum && !request_offloads(packet, frame)) {
-    rte_pktmbuf_free(packet);
-    refused_.add();
-    return true;
+  const std::span<rte_mbuf*> room = std::span(unsent_).subspan(unsent_count_);
+  const std::size_t built = builder_.build(frame, room);
+  if (built == 0) return false;
+  // The driver adjusts the headers to what its hardware expects.
+  const std::size_t ready = frame.needs_checksum && port_.plan().transmit_checksums
+                                ? rte_eth_tx_prepare(port_.id(), index_, room.data(), built)
+                                : built;
+  if (ready < built) {
+    rte_pktmbuf_free_bulk(&room[ready], built - ready);
+    refused_.add(built - ready);
   }
-  unsent_[unsent_count_++] = packet;
-  if (unsent_count_ % kBurstPackets == 0) transmit();
+  unsent_count_ += ready;
+  if (unsent_count_ >= kTransmitFromPackets) transmit();
   return true;
 }
 
-// One buffer holds any frame within the MTU, so only segmentation offload makes chains.
-rte_mbuf* Queue::copy_to_buffers(const tcp::OutgoingFrame& frame) const {
-  rte_mbuf* const head = rte_pktmbuf_alloc(port_.pool());
-  if (head == nullptr) return nullptr;
-  std::memcpy(rte_pktmbuf_mtod(head, char*), frame.headers.data(), frame.headers.size());
-  head->data_len = static_cast<std::uint16_t>(frame.headers.size());
-  head->pkt_len = static_cast<std::uint32_t>(frame.headers.size() + frame.payload_bytes);
-  rte_mbuf* tail = head;
-  for (std::string_view piece : frame.payload) {
-    while (!piece.empty()) {
-      if (rte_pktmbuf_tailroom(tail) == 0) {
-        tail = tail->next = rte_pktmbuf_alloc(port_.pool());
-        if (tail == nullptr) {
-          rte_pktmbuf_free(head);
-          return nullptr;
-        }
-        ++head->nb_segs;
-      }
-      const std::size_t count = std::min<std::size_t>(piece.size(), rte_pktmbuf_tailroom(tail));
-      std::memmove(rte_pktmbuf_mtod_offset(tail, char*, tail->data_len), piece.data(), count);
-      tail->data_len += count;
-      piece.remove_prefix(count);
-    }
-  }
-  return head;
-}
-
-bool Queue::request_offloads(rte_mbuf* packet, const tcp::OutgoingFrame& frame) const {
-  packet->l2_len = tcp::kEthernetHeaderBytes;
-  packet->l3_len = tcp::kIpHeaderBytes;
-  packet->l4_len = frame.headers.size() - tcp::kEthernetHeaderBytes - tcp::kIpHeaderBytes;
-  packet->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_CKSUM;
-  if (frame.segment_bytes != 0) {
-    packet->ol_flags |= RTE_MBUF_F_TX_TCP_SEG;
-    packet->tso_segsz = frame.segment_bytes;
-    if (port_.plan().transmit_ip_checksums) {
-      packet->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
-      rte_pktmbuf_mtod_offset(packet, rte_ipv4_hdr*, tcp::kEthernetHeaderBytes)->hdr_checksum = 0;
-    }
-  }
-  // The driver adjusts the headers to what its hardware expects.
-  return rte_eth_tx_prepare(port_.id(), index_, &packet, 1) == 1;
-}
-
 void Queue::transmit() {
+  const StageClock::Scope scope(clock_, Stage::kDeviceTransmit);
   const std::size_t taken = rte_eth_tx_burst(port_.id(), index_, unsent_.data(), unsent_count_);
   if (taken > 0) {
     std::copy(unsent_.begin() + taken, unsent_.begin() + unsent_count_, unsent_.begin());
@@ -125,6 +84,7 @@ void Queue::transmit() {
 }
 
 void Queue::flush(tcp::Time now) {
+  builder_.forget_payloads();
   if (unsent_count_ == 0) return;
   transmit();
   if (unsent_count_ == 0) return;

@@ -8,7 +8,9 @@
 
 #include "dataplane/counter.h"
 #include "dataplane/tcp/link.h"
+#include "dataplane/transport/dpdk/packet_builder.h"
 #include "dataplane/transport/dpdk/port.h"
+#include "dataplane/transport/dpdk/stage_clock.h"
 
 struct rte_mbuf;
 
@@ -22,14 +24,15 @@ void register_thread();
 class Queue final : public tcp::Link {
  public:
   // `refused` counts packets that the device would not take.
-  Queue(const Port& port, unsigned index, Counter& refused);
+  Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock);
   ~Queue() override;
 
   // Up to a burst, which the caller must free. The span is valid until the next call.
   std::span<rte_mbuf*> receive();
 
   bool send(const tcp::OutgoingFrame& frame) override;
-  // Offers the device what `send` took. What it has refused for 100 ms is dropped, and left to TCP.
+  // After each flush of the stack. Offers the device what `send` took. What it has refused for 100 ms is dropped, and
+  // left to TCP.
   void flush(tcp::Time now);
   bool has_unsent() const { return unsent_count_ > 0; }
 
@@ -38,14 +41,13 @@ class Queue final : public tcp::Link {
   void end_wait(const pollfd& watched);
 
  private:
-  rte_mbuf* copy_to_buffers(const tcp::OutgoingFrame& frame) const;
-  bool request_offloads(rte_mbuf* packet, const tcp::OutgoingFrame& frame) const;
   void transmit();
   void drop_unsent();
 
   const Port& port_;
   const std::uint16_t index_;
   Counter& refused_;
+  StageClock& clock_;
   // Readable when the device has something to say; -1 for none. Ours to close only with interrupts.
   int wakeup_descriptor_ = -1;
   bool wakeup_failed_ = false;
@@ -54,7 +56,8 @@ class Queue final : public tcp::Link {
   // How many of them `begin_wait` found, for the next `receive`.
   std::size_t early_count_ = 0;
 
-  std::array<rte_mbuf*, 2 * kBurstPackets> unsent_{};
+  PacketBuilder builder_;
+  std::array<rte_mbuf*, kBurstPackets + tcp::OutgoingFrame::kMaxSegments> unsent_{};
   std::size_t unsent_count_ = 0;
   tcp::Time stalled_since_ = tcp::kNever;
 };

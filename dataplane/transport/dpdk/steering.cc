@@ -58,10 +58,10 @@ std::span<rte_mbuf*> Steering::sort(unsigned shard, std::span<rte_mbuf*> packets
 }
 
 unsigned Steering::owning_shard(const tcp::FlowOwner& owner, unsigned receiver) const {
-  if (!owner.flow_hash) return receiver;
-  if (owner.local_port != listening_.plain && owner.local_port != listening_.tls)
-    return owner.local_port % shards_.size();
-  return rss_ ? receiver : std::uint64_t{*owner.flow_hash} * shards_.size() >> 32U;
+  if (!owner.flow) return receiver;
+  const std::uint16_t port = owner.flow->local_port;
+  if (port != listening_.plain && port != listening_.tls) return port % shards_.size();
+  return rss_ ? receiver : std::uint64_t{owner.flow->hash()} * shards_.size() >> 32U;
 }
 
 void Steering::hand_over(PerShard& from, unsigned to) {

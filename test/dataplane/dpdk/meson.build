@@ -1,5 +1,6 @@
 dpdk_tests = executable(
   'dpdk_tests',
+  'output_test.cc',
   'setup_test.cc',
   'transport_test.cc',
   dependencies: [dpdk_transport_dep, dpdk_dep, cpp.find_library('rte_net_ring'), gtest_main_dep],

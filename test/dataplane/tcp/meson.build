@@ -1,5 +1,6 @@
 tcp_tests = executable(
   'tcp_tests',
+  'bulk_test.cc',
   'closing_test.cc',
   'handshake_test.cc',
   'network_test.cc',

@@ -68,12 +68,19 @@ TEST(ChecksumTest, AgreesWithTheDefinitionForAnyPieces) {
     std::string bytes(round == 0 ? 65535 : random() % 3000, '\xff');
     for (char& byte : bytes) byte = round % 5 == 0 ? byte : static_cast<char>(random());
     Checksum checksum;
+    Checksum copying;
+    std::string copy(bytes.size() + 1, '.');
     for (std::string_view rest = bytes; !rest.empty();) {
       const std::string_view piece = rest.substr(0, random() % (bytes.size() + 1));
       checksum.add(piece);
+      Checksum own;
+      own.add_copying(piece, &copy[bytes.size() - rest.size()]);
+      copying.add(own);
       rest.remove_prefix(piece.size());
     }
     ASSERT_EQ(checksum.complement(), plain_checksum(bytes)) << round;
+    ASSERT_EQ(copying.complement(), checksum.complement()) << round;
+    ASSERT_TRUE(copy == bytes + '.') << round;
   }
 }
 
@@ -207,12 +214,13 @@ TEST_F(Network, FragmentsBadOptionsAndImpossibleSourcesAreCounted) {
 }
 
 TEST_F(Network, AFlowHasOneOwnerAndArpAndIcmpGoToAll) {
-  EXPECT_EQ(owner_of(frame_of({.flags = kSyn})).flow_hash.value(), owner_of(frame_of({.bytes = 9})).flow_hash);
+  EXPECT_EQ(owner_of(frame_of({.flags = kSyn})).flow.value().hash(),
+            owner_of(frame_of({.bytes = 9})).flow.value().hash());
   EXPECT_TRUE(owner_of(arp_request(kOurAddress)).everyone);
   EXPECT_TRUE(owner_of(too_big(1, 1000)).everyone);
   int upper_half = 0;
   for (peer_port = 40000; peer_port < 40200; peer_port += 2) {
-    upper_half += static_cast<int>(owner_of(frame_of({})).flow_hash.value() >> 31);
+    upper_half += static_cast<int>(owner_of(frame_of({})).flow.value().hash() >> 31);
   }
   EXPECT_NEAR(upper_half, 50, 10);
 }

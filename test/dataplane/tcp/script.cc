@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include "dataplane/tcp/frame_cutter.h"
+
 namespace mx::tcp::testing {
 namespace {
 
@@ -21,9 +23,24 @@ std::string stream_bytes(Position start, std::int64_t size) {
 
 bool CapturingLink::send(const OutgoingFrame& frame) {
   if (full) return false;
-  std::string& bytes = frames.emplace_back(frame.headers);
-  for (const std::string_view piece : frame.payload) bytes += piece;
+  FrameCutter cutter(frame);
+  EXPECT_LE(cutter.frames(), OutgoingFrame::kMaxSegments);
+  for (std::size_t count = cutter.frames(); count > 0; --count) frames.push_back(cutter.take_frame());
   return true;
+}
+
+std::size_t TestLoan::lend(Connection& connection, std::string bytes) {
+  const std::string& kept = parts_.emplace_back(std::move(bytes));
+  size_bytes = std::max(size_bytes, kept.size());
+  hold();
+  const std::size_t taken = connection.send(kept, this);
+  release();
+  return taken;
+}
+
+void TestLoan::give_back() {
+  for (std::string& part : parts_) part.assign(part.size(), '!');
+  parts_.clear();
 }
 
 Script::Script() {
@@ -63,12 +80,19 @@ std::string Script::frame_of(const In& in) {
   const std::string payload = stream_bytes(in.at, in.bytes);
   const std::string_view piece = payload;
   CapturingLink wire;
-  PacketWriter(peer, wire).send_segment(segment, {&piece, 1});
+  PacketWriter(peer, wire).send_segment(segment, {{&piece, 1}});
   return wire.frames.at(0);
 }
 
 std::string Script::in_frame(const std::string& frame) {
   stack().receive(frame, now);
+  return turn();
+}
+
+std::string Script::in_burst(const std::vector<std::string>& frames) {
+  std::vector<IncomingFrame> burst;
+  for (const std::string& frame : frames) burst.push_back({frame});
+  stack().receive(burst, now);
   return turn();
 }
 
@@ -98,8 +122,9 @@ std::string Script::wait(Duration duration) {
   return shown;
 }
 
-std::string Script::write(std::int64_t bytes) {
-  written_ += static_cast<std::int64_t>(connection->send(stream_bytes(written_, bytes)));
+std::string Script::write(std::int64_t bytes, TestLoan* loan) {
+  const std::string own = stream_bytes(written_, bytes);
+  written_ += static_cast<std::int64_t>(loan != nullptr ? loan->lend(*connection, own) : connection->send(own));
   return turn();
 }
 
@@ -127,6 +152,7 @@ void Script::on_open(Connection& opened) {
 
 void Script::on_data(Connection& /*from*/, std::string_view bytes) {
   received += bytes;
+  ++deliveries;
   if (after_data) after_data();
 }
 

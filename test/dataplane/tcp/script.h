@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,18 @@ class CapturingLink : public Link {
 
   std::vector<std::string> frames;
   bool full = false;
+};
+
+// It spoils its bytes when it is given back, so that any later use of them shows.
+class TestLoan final : public Loan {
+ public:
+  std::size_t lend(Connection& connection, std::string bytes);
+  bool is_held() const { return !parts_.empty(); }
+
+ private:
+  void give_back() override;
+
+  std::list<std::string> parts_;
 };
 
 // A segment from the peer. Numbers are positions, as tcpdump shows them: each side's SYN is at 0.
@@ -57,14 +70,16 @@ class Script : public ::testing::Test, public Application {
   // Each runs a whole turn, and returns the TCP segments that came out, such as "P. 1:11 ack 1 | F. 11 ack 1".
   std::string in(const In& segment) { return in_frame(frame_of(segment)); }
   std::string in_frame(const std::string& frame);
+  std::string in_burst(const std::vector<std::string>& frames);
   std::string turn();
   std::string wait(Duration duration);
-  std::string write(std::int64_t bytes);
+  std::string write(std::int64_t bytes, TestLoan* loan = nullptr);
 
   // What the application was told since the last call, such as "open end".
   std::string events() { return std::exchange(events_, {}); }
 
   void on_open(Connection& opened) override;
+  std::span<char> input_space(Connection& /*unused*/) override { return space; }
   void on_data(Connection& from, std::string_view bytes) override;
   void on_end_of_stream(Connection& /*unused*/) override { note("end"); }
   void on_writable(Connection& /*unused*/) override { note("writable"); }
@@ -82,6 +97,10 @@ class Script : public ::testing::Test, public Application {
   CapturingLink link;
   Connection* connection = nullptr;
   std::string received;
+  int deliveries = 0;
+  std::string space = std::string(100'000, '\0');
+  // They outlive the stack.
+  std::array<TestLoan, 8> loans;
   std::function<void()> after_data;
   // The last segment that came out, without its payload, and all other packets that did.
   Segment last;

@@ -43,18 +43,20 @@ class Side : public Link, public Application {
     if (chance(weather_.link_full)) return false;
     CapturingLink whole;
     whole.send(frame);
-    const Packet packet = parse_packet(whole.frames[0], other_, frame.needs_checksum);
-    const auto* segment = std::get_if<Segment>(&packet);
-    const bool rewritten = segment != nullptr && (frame.needs_checksum || segment->has(kSyn));
-    for (const std::string& bytes : rewritten ? rewrite(*segment, frame.segment_bytes) : whole.frames) {
+    for (const std::string& bytes : whole.frames) {
       EXPECT_LE(bytes.size(), kEthernetHeaderBytes + config.mtu);
-      launch(bytes);
+      const Packet packet = parse_packet(bytes, other_, false);
+      const auto* segment = std::get_if<Segment>(&packet);
+      EXPECT_EQ(segment != nullptr, frame.needs_checksum);
+      launch(segment != nullptr && segment->has(kSyn) ? rewrite(*segment) : bytes);
     }
     return true;
   }
 
   void on_open(Connection& opened) override { connection_ = &opened; }
+  std::span<char> input_space(Connection& /*unused*/) override { return space_; }
   void on_data(Connection& from, std::string_view bytes) override {
+    trains += bytes.data() == space_.data() ? 1 : 0;
     EXPECT_FALSE(paused_ || ended_);
     EXPECT_TRUE(bytes == stream_bytes(1 + received, std::ssize(bytes))) << "at byte " << received;
     received += std::ssize(bytes);
@@ -70,9 +72,11 @@ class Side : public Link, public Application {
 
   // Returns whether the application wants another turn soon.
   bool turn(std::multimap<Time, std::string>& arriving) {
-    for (auto next = arriving.begin(); next != arriving.end() && next->first <= now_; next = arriving.erase(next)) {
-      stack.receive(next->second, now_ + clock_offset);
-    }
+    const auto end = arriving.upper_bound(now_);
+    std::vector<IncomingFrame> burst;
+    for (auto next = arriving.begin(); next != end; ++next) burst.push_back({next->second});
+    stack.receive(burst, now_ + clock_offset);
+    arriving.erase(arriving.begin(), end);
     stack.advance(now_ + clock_offset);
     if (connection_ != nullptr) act();
     stack.flush(now_ + clock_offset);
@@ -81,6 +85,7 @@ class Side : public Link, public Application {
 
   Config config;
   Counters counters;
+  std::array<TestLoan, 5> loans;
   Stack stack;
   Duration clock_offset{};
   std::multimap<Time, std::string> wire;
@@ -89,6 +94,8 @@ class Side : public Link, public Application {
   std::int64_t received = 0;
   Time resume_at = kNever;
   bool done = false;
+  double lending = 0;
+  int trains = 0;
 
  private:
   bool chance(double probability) {
@@ -103,7 +110,9 @@ class Side : public Link, public Application {
     }
     if (!blocked_ && unsent > 0) {
       const auto size = std::min<std::int64_t>(unsent, 1 + random_() % largest_write);
-      const auto taken = static_cast<std::int64_t>(connection_->send(stream_bytes(1 + sent_, size)));
+      const std::string bytes = stream_bytes(1 + sent_, size);
+      const auto taken = static_cast<std::int64_t>(
+          chance(lending) ? loans[random_() % loans.size()].lend(*connection_, bytes) : connection_->send(bytes));
       blocked_ = taken < size;
       sent_ += taken;
       unsent -= taken;
@@ -116,25 +125,15 @@ class Side : public Link, public Application {
     }
   }
 
-  // Does the work of a device with offloads, and of the middlebox.
-  std::vector<std::string> rewrite(Segment segment, std::size_t segment_bytes) {
+  // Does the work of the middlebox.
+  std::string rewrite(Segment segment) {
     segment.flow = {{other_.address, segment.flow.local_port}, segment.flow.remote.port};
     segment.remote_mac = other_.mac;
     segment.syn.sack_permitted = segment.syn.sack_permitted && !weather_.strips_sack;
     if (weather_.strips_timestamps) segment.timestamps.reset();
-    Config plain = config;
-    plain.checksum_offload = false;
     CapturingLink out;
-    const std::uint8_t flags = segment.flags;
-    std::string_view rest = segment.payload;
-    do {
-      const std::string_view piece = rest.substr(0, segment_bytes == 0 ? rest.size() : segment_bytes);
-      rest.remove_prefix(piece.size());
-      segment.flags = rest.empty() ? flags : kAck;
-      PacketWriter(plain, out).send_segment(segment, {&piece, 1});
-      segment.sequence += piece.size();
-    } while (!rest.empty());
-    return out.frames;
+    PacketWriter(config, out).send_segment(segment);
+    return out.frames.at(0);
   }
 
   void launch(std::string bytes) {
@@ -153,6 +152,7 @@ class Side : public Link, public Application {
   std::mt19937_64& random_;
   const Time& now_;
   Time wire_free_at_{};
+  std::string space_ = std::string(20'000, '\0');
   Connection* connection_ = nullptr;
   std::int64_t sent_ = 0;
   bool blocked_ = false;
@@ -212,6 +212,7 @@ struct World {
 
 TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
   std::map<Counter, std::uint64_t> totals;
+  int trains = 0;
   for (std::uint64_t seed = 0; seed < seed_count() && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
@@ -225,6 +226,7 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
                           .link_full = pick({0.0, 0.1}),
                           .pausing = pick({0.0, 0.02}),
                           .delay = pick({10us, 1000us, 80'000us}),
+                          .spacing = pick({0us, 1us}),
                           .strips_sack = random() % 4 == 0,
                           .strips_timestamps = random() % 4 == 0};
     std::array<Config, 2> configs;
@@ -234,15 +236,15 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
       config.receive_buffer_bytes = pick({2000, 30'000, 512 << 10});
       config.total_buffer_bytes = pick({0, 1 << 30, 1 << 30});
       config.max_half_open = pick({0, 16, 16});
-      config.checksum_offload = random() % 3 == 0;
-      config.segmentation_offload_bytes = config.checksum_offload ? pick({0, 60'000}) : 0;
+      config.segmentation_offload_bytes = pick({0, 24'000, 60'000});
     }
     // A cookie leaves no state that could forgive the loss of the first segment.
     configs[1].max_half_open += weather.loss + weather.damage + weather.reordering > 0 ? 1 : 0;
     World world(seed, weather, configs[0], configs[1]);
     const std::int64_t up = world.client.unsent = pick({0, 1, 150'000, 150'000});
     const std::int64_t down = world.server.unsent = pick({0, 3000, 150'000});
-    world.client.largest_write = pick({300, 100'000});
+    world.client.largest_write = pick({300, 10'000, 100'000});
+    world.client.lending = world.server.lending = pick({0.0, 0.5, 1.0});
 
     world.run_until_done(20s);
     world.weather = {.delay = weather.delay};
@@ -254,6 +256,8 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
     for (const Side* side : {&world.client, &world.server}) {
       EXPECT_EQ(side->stack.connections(), 0U);
       EXPECT_EQ(side->stack.buffered_bytes(), 0U);
+      EXPECT_TRUE(std::ranges::none_of(side->loans, &TestLoan::is_held));
+      trains += side->trains;
       for (const Counter counter : {Counter::kFastRecoveries, Counter::kRetransmissionTimeouts, Counter::kLossProbes,
                                     Counter::kWindowProbes, Counter::kDroppedBadChecksum, Counter::kDroppedNoBuffer}) {
         totals[counter] += side->counters[counter];
@@ -261,6 +265,7 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
     }
   }
   for (const auto& [counter, total] : totals) EXPECT_GT(total, 0U) << "no run reached " << describe(counter).name;
+  EXPECT_GT(trains, 0);
 }
 
 // The fuzz target aborts when a packet comes out malformed, a bound is passed or a buffer does not come back.
