@@ -6,6 +6,7 @@
 #include <map>
 
 #include "bench/feed.h"
+#include "bench/memif_forwarder.h"
 #include "bench/report.h"
 #include "bench/rules.h"
 #include "bench/runs.h"
@@ -37,6 +38,7 @@ struct Flags {
   bool rings = false;
   std::uint32_t relay_buffer_bytes = 256 * 1024;
   ProxyKind proxy_kind = ProxyKind::kAll;
+  ForwarderPlan forwarder;
 };
 
 template <typename Value>
@@ -135,6 +137,27 @@ void add_stream_options(CLI::App& command, Workload& workload) {
   }
   add_count(command, "--types", workload.types, "Send this many of `rules --extra-types` in turn", 1, 100'000)
       ->excludes(library, "--consumers", "--patterns", "--stalled");
+}
+
+CLI::App& add_forwarder_command(CLI::App& app, Flags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("memif-forwarder", "Measure a bare forwarder, the limit for any broker on memif");
+  add_count(command, "--cpu", flags.forwarder.forwarder_cpu, "The forwarder's CPU", 0, CPU_SETSIZE - 1)->required();
+  command.add_option("--size", flags.workload.payload_bytes, "Bytes of a message, with its envelope (100)")
+      ->check(CLI::Range(1, 1448));
+  command.add_flag("--round-trips", flags.forwarder.round_trips, "Pass one message at a time, twice");
+  add_seconds(command, "--seconds", flags.workload.duration, "How long to measure", 0.001);
+  add_seconds(command, "--warmup", flags.workload.warmup, "Seconds to run before measuring", 0);
+  command.add_flag("--json", flags.json, "Print the result as JSON");
+  return command;
+}
+
+Result run_forwarder([[maybe_unused]] const Flags& flags) {
+#ifdef MXBENCH_DPDK
+  return run_memif_forwarder(flags.forwarder, flags.workload);
+#else
+  throw std::runtime_error("this mxbench was built without DPDK");
+#endif
 }
 
 Address to_address(const std::string& text, std::uint16_t default_port) {
@@ -237,6 +260,7 @@ int run_command_line(int argc, char** argv) {
   proxy.add_option("--consumer-address", flags.consumer_address, "HOST:PORT for receivers (the next port)");
   add_choice(proxy, "--for", flags.proxy_kind, "The workload that it will carry (all)",
              {{"all", ProxyKind::kAll}, {"any", ProxyKind::kAny}, {"round-trip", ProxyKind::kRoundTrip}});
+  auto& forwarder = add_forwarder_command(app, flags);
   CLI11_PARSE(app, argc, argv);
 
   if (rules) {
@@ -257,8 +281,10 @@ int run_command_line(int argc, char** argv) {
   if (proxy) {
     serve_zeromq_proxy(flags.proxy_kind, flags.workload.address, flags.workload.consumer_address);
   }
-  flags.workload.shape = round_trip ? Shape::kRoundTrip : mixed ? Shape::kMixed : Shape::kStream;
-  const Result result = run_workload(flags);
+  flags.workload.shape = round_trip || flags.forwarder.round_trips ? Shape::kRoundTrip
+                         : mixed                                   ? Shape::kMixed
+                                                                   : Shape::kStream;
+  const Result result = forwarder ? run_forwarder(flags) : run_workload(flags);
   fmt::print("{}\n", flags.json ? to_json(result) : to_text(flags.workload, result));
   return 0;
 }

@@ -39,8 +39,15 @@ mxbench_sources = files(
 mxbench_deps = [generator_dep, multiplexer_dep, mimalloc_dep, dependency('libnats'), dependency('libzmq')]
 mxbench_args = []
 if dpdk_dep.found()
-  mxbench_sources += files('dpdk_link.cc')
-  mxbench_deps += dpdk_transport_dep
+  # A library, so that DPDK's -march stays out of the rest.
+  mxbench_dpdk_lib = static_library(
+    'mxbench_dpdk',
+    'dpdk_link.cc',
+    'memif_forwarder.cc',
+    dependencies: [dpdk_transport_dep, dpdk_dep],
+    implicit_include_directories: false,
+  )
+  mxbench_deps += declare_dependency(link_with: mxbench_dpdk_lib, dependencies: dpdk_transport_dep)
   mxbench_args += '-DMXBENCH_DPDK'
 endif
 

@@ -12,7 +12,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import runner, tables
+from . import runner, tables, veth
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of
 from .catalogue import SYSTEM_NAMES, TWIN, WORKLOADS
 from .results import Results
@@ -98,11 +98,14 @@ def measure(arguments: argparse.Namespace) -> Results:
             if any(case.memif for case in cases):
                 print(f"{workload.name} is left out: this build has no DPDK", file=sys.stderr)
                 cases.clear()
+    if any(case.veth for _, cases in plan for case in cases) and (reason := veth.missing()):
+        print(f"the cases over a veth are left out: {reason}", file=sys.stderr)
+        plan = [(workload, [case for case in cases if not case.veth]) for workload, cases in plan]
     if not MULTIPLEXER.exists() and any(case.system == "multiplexer" for _, cases in plan for case in cases):
         print("the Multiplexer is left out: scripts/install-multiplexer has not installed it", file=sys.stderr)
         plan = [(workload, [case for case in cases if case.system != "multiplexer"]) for workload, cases in plan]
-        if not any(cases for _, cases in plan):
-            raise BenchError("no case is left")
+    if not any(cases for _, cases in plan):
+        raise BenchError("no case is left")
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import veth
 from .catalogue import Case, Workload
 
 HOST = "127.0.0.1"
@@ -103,9 +104,10 @@ def memif_flags(role: str, cpu: int, folder: Path) -> list[str]:
 def launch_mxd(setup: Setup, case: Case, folder: Path) -> Launch:
     rules = output_of([str(setup.mxbench), "rules", "--extra-types", str(case.extra_types)])
     (folder / "bench.rules").write_text(rules)
+    host = veth.BROKER if case.veth else HOST
     command = [str(setup.mxd), "--rules", "bench.rules", "--port-file", "port",
-               "--address", f"{MEMIF_BROKER if case.memif else HOST}:0",
-               "--monitor-address", f"{HOST}:0", "--monitor-port-file", "monitor", "--threads", str(case.shards),
+               "--address", f"{MEMIF_BROKER if case.memif else host}:0",
+               "--monitor-address", f"{host}:0", "--monitor-port-file", "monitor", "--threads", str(case.shards),
                *setup.mxd_flags]
     if case.second_core:
         command += ["--cpus", f"{setup.broker_cpu},{setup.second_broker_cpu}"]
@@ -124,7 +126,7 @@ def launch_mxd(setup: Setup, case: Case, folder: Path) -> Launch:
         return ["--address", (folder / ("tls-port" if case.tls else "port")).read_text().strip(),
                 "--monitor-address", (folder / "monitor").read_text().strip(), *flags]
 
-    return Launch(command, reach)
+    return Launch(veth.behind_veth(command) if case.veth else command, reach)
 
 
 def launch_multiplexer(setup: Setup, case: Case, folder: Path) -> Launch:
@@ -180,6 +182,8 @@ def serving(setup: Setup, workload: Workload, case: Case) -> Iterator[list[str]]
         same_protocol = {"mxd": launch_mxd, "multiplexer": launch_multiplexer}.get(case.system)
         launch = same_protocol(setup, case, folder) if same_protocol else launch_peer(setup, workload, case)
         cpus = {setup.broker_cpu, setup.second_broker_cpu} if case.second_core else {setup.broker_cpu}
+        if case.veth:
+            stack.enter_context(veth.removed_afterwards())
         log = stack.enter_context((folder / "log").open("wb"))
         process = stack.enter_context(subprocess.Popen(
             pinned(cpus, launch.command + shlex.split(case.broker)), cwd=folder, env=os.environ | launch.environment,

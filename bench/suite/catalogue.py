@@ -39,7 +39,8 @@ class Case:
     extra_types: int = 0
     scraped: bool = False
     tls: bool = False
-    memif: bool = False
+    memif: bool = False  # For the relay, this means the bare forwarder.
+    veth: bool = False
     # For the relay: the buffer sizes to try before the first round. The cheapest is kept.
     buffers: tuple[int, ...] = ()
 
@@ -103,10 +104,13 @@ def with_and_without_tls(name: str, title: str, load: str, figures: tuple[str, .
     ))
 
 
-def with_and_without_dpdk(name: str, title: str, load: str, figures: tuple[str, ...]) -> Workload:
+def with_and_without_dpdk(name: str, title: str, load: str, forwarded: str, figures: tuple[str, ...]) -> Workload:
+    """`forwarded` is the same load as flags of `mxbench memif-forwarder`."""
     return Workload(name, title, load, figures, (
         replace(MXD_POLLING, name="kernel", label="io_uring on loopback, polling", baseline=True),
+        replace(MXD_POLLING, name="veth", label="io_uring over a veth, no offloads, polling", veth=True, baseline=True),
         replace(MXD_POLLING, name="dpdk", label="DPDK over memif, polling", memif=True),
+        Case("forwarder", "bare memif forwarder", "relay", forwarded, memif=True),
     ))
 
 
@@ -219,8 +223,9 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         costed("any", "`ANY`", "--whom any", baseline=True),
         costed("owner", "`OWNER`", "--whom owner"),
     )),
-    with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", (RATE, BUSY)),
-    with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", PERCENTILES),
+    with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", "--size 135", (RATE, BUSY)),
+    with_and_without_dpdk("dpdk-stream-1k", "DPDK, 1 KiB, 1→1", "stream --size 1024", "--size 1060", (RATE, BUSY)),
+    with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", "--size 135 --round-trips", PERCENTILES),
 ))
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}

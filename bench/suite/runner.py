@@ -1,5 +1,6 @@
 """Runs the chosen cases, interleaved, and shows how far it is."""
 
+import contextlib
 import json
 import platform
 import random
@@ -51,8 +52,11 @@ class Progress:
 
 def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> dict[str, Any]:
     seconds *= workload.length
-    with serving(setup, workload, case) as flags:
-        load = workload.load.replace("--library", "") if case.raw else workload.load
+    load = workload.load.replace("--library", "") if case.raw else workload.load
+    broker: contextlib.AbstractContextManager[list[str]] = serving(setup, workload, case)
+    if case.memif and case.system == "relay":
+        load, broker = "memif-forwarder", contextlib.nullcontext(["--cpu", str(setup.broker_cpu)])
+    with broker as flags:
         command = [str(setup.mxbench), *shlex.split(f"{load} {case.load}"), *flags, "--json",
                    "--seconds", str(seconds), "--warmup", str(seconds * WARMUP_SHARE)]
         output = output_of(pinned({setup.generator_cpu}, command), timeout=2 * seconds + 120)

@@ -70,7 +70,8 @@ def answer(verdict: Verdict) -> str:
 
 def target_row(target: Target, verdict: Verdict) -> list[str]:
     unit = " B" if target.baseline is None else "×"
-    goal = "unchanged" if target.bound is None else f"{'≥' if target.figure == RATE else '≤'} {target.bound:,g}{unit}"
+    sign = "≥" if target.figure == RATE else "≤"
+    goal = "unchanged" if target.bound is None else f"{sign} {round(target.bound, 3):,g}{unit}"
     return [
         target.title,
         goal,

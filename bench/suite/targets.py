@@ -79,8 +79,11 @@ TARGETS = (
     Target("A scrape every 100 ms: CPU against none", "watched", "scraped", "plain", CPU, None),
     Target("Recording allowed but off: CPU against not allowed", "watched", "recording-off", "plain", CPU, None),
     Target("`OWNER`: CPU against `ANY`", "owner", "owner", "any", CPU, 1.2),
-    Target("DPDK over memif: round trip p50 against io_uring, polling", "dpdk-round-trip", "dpdk", "kernel", P50, 0.25),
-    Target("DPDK over memif: busy time for 100 B against io_uring", "dpdk-stream", "dpdk", "kernel", BUSY, 1),
+    Target("DPDK over memif: round trip p50 against io_uring, polling", "dpdk-round-trip", "dpdk", "kernel", P50, 0.15),
+    Target("DPDK over memif: busy time for 100 B against io_uring", "dpdk-stream", "dpdk", "kernel", BUSY, 0.9),
+    Target("DPDK over memif: busy time for 1 KiB against io_uring", "dpdk-stream-1k", "dpdk", "kernel", BUSY, 1),
+    Target("DPDK over memif: busy time for 100 B against a veth", "dpdk-stream", "dpdk", "veth", BUSY, 1 / 3),
+    Target("DPDK over memif: busy time for 1 KiB against a veth", "dpdk-stream-1k", "dpdk", "veth", BUSY, 1 / 3),
 )
 
 

@@ -37,15 +37,19 @@ class Suite(unittest.TestCase):
         results = Results.load(self.folder / "results.json")
         ran = [workload for workload in WORKLOADS if f"{workload.name} is left out" not in done.stderr]
         self.assertLessEqual({workload.name for workload in WORKLOADS if workload not in ran},
-                             {"dpdk-stream", "dpdk-round-trip"})
+                             {"dpdk-stream", "dpdk-stream-1k", "dpdk-round-trip"})
+        no_veth = "the cases over a veth are left out" in done.stderr
         for workload in ran:
             for case in workload.cases_with_twins():
                 if case.system == "multiplexer" and "the Multiplexer is left out" in done.stderr:
                     continue
+                if case.veth and no_veth:
+                    continue
                 for figure in set(workload.figures) - ({BUSY} if case.system == "multiplexer" else set()):
                     self.assertEqual(len(results.values(workload.name, case.name, figure)), 1, (case, figure))
         for target in TARGETS:
-            self.assertEqual(judge(target, results) is not None, BY_NAME[target.workload] in ran, target.title)
+            measurable = BY_NAME[target.workload] in ran and not (target.baseline == "veth" and no_veth)
+            self.assertEqual(judge(target, results) is not None, measurable, target.title)
         self.assertEqual(len(list(self.folder.glob("*.svg"))), 3)
         self.assertEqual(bench(self.folder / "again", "--from", self.folder / "results.json").stdout, done.stdout)
 
