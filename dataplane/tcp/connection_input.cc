@@ -72,7 +72,8 @@ bool Connection::check_sequence(const Segment& segment, Position start) {
     return true;
   }
   host_.counters.add(Counter::kDroppedOutOfWindow);
-  if (!old || segment.length() == 0 || start < receiver_.next() - 2 * host_.config.receive_buffer_bytes) {
+  if (!old || segment.length() == 0 ||
+      start < receiver_.next() - 2 * std::max(host_.config.receive_buffer_bytes, host_.largest_buffer_bytes)) {
     challenge();  // This also answers probes of the window, and keepalives.
     return false;
   }
@@ -138,13 +139,14 @@ void Connection::take_acknowledgment(const Segment& segment, Position start, Pos
     return;
   }
 
+  sender_.resize(host_.buffer_bound(), host_.now);
   if (!held_) {
     expires_at_ = host_.now + host_.config.orphan_timeout;
   }
   if (sender_.fin_acknowledged()) {
     set_state(state_ == State::kFinWait1 ? State::kFinWait2
                                          : (state_ == State::kClosing ? State::kTimeWait : State::kClosed));
-  } else if (held_ && blocked_ && sender_.buffered_bytes() <= host_.config.send_buffer_bytes / 4 * 3) {
+  } else if (held_ && blocked_ && sender_.buffered_bytes() <= sender_.capacity_bytes() / 4 * 3) {
     blocked_ = false;
     host_.application.on_writable(*this);
   }
@@ -173,6 +175,7 @@ void Connection::take_data(const Segment& segment, Position start) {
     deliver();
   }
   if (state_ != State::kClosed) {
+    receiver_.resize(sender_.shortest_round_trip(), host_.config.receive_buffer_bytes, host_.buffer_bound(), host_.now);
     schedule_ack(result.arrival, segment.packets);
   }
 }

@@ -1,14 +1,17 @@
 // The segments that a stack sends outside any connection. The stack's thread.
 #include "dataplane/tcp/host.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace mx::tcp {
 
 Host::Host(const Config& settings, Link& link, Application& user, Counters& tallies)
     : config(settings),
-      window_shift(
-          static_cast<std::uint8_t>(std::bit_width(static_cast<std::uint64_t>(settings.receive_buffer_bytes) >> 16U))),
+      largest_buffer_bytes(
+          std::min(settings.max_buffer_bytes, static_cast<std::int64_t>(settings.total_buffer_bytes / 4))),
+      window_shift(static_cast<std::uint8_t>(std::bit_width(
+          static_cast<std::uint64_t>(std::max(settings.receive_buffer_bytes, largest_buffer_bytes)) >> 16U))),
       application(user),
       counters(tallies),
       writer(config, link),

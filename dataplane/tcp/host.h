@@ -23,9 +23,12 @@ struct Host {
   SynOptions answer_to(const SynOptions& offer) const;
   // The clock of the timestamps option (RFC 7323 5.4).
   std::uint32_t milliseconds() const { return static_cast<std::uint32_t>(now / std::chrono::milliseconds(1)); }
+  // What buffers may grow to now. They return to their first size when the pool runs short.
+  std::int64_t buffer_bound() const { return pool.half_exhausted() ? 0 : largest_buffer_bytes; }
 
   const Config config;
-  // The least shift that lets the window field express the receive buffer (RFC 7323 2.2).
+  const std::int64_t largest_buffer_bytes;
+  // The least shift that lets the window field express the largest receive buffer (RFC 7323 2.2).
   const std::uint8_t window_shift;
   Application& application;
   Counters& counters;

@@ -99,8 +99,9 @@ void Receiver::discard() {
   buffer_.clear();
 }
 
+// A buffer that shrinks takes back nothing that it has offered (RFC 9293 3.8.6).
 std::int64_t Receiver::window(unsigned shift) const {
-  return std::clamp<std::int64_t>((read_ + capacity_ - next_) >> shift, 0, 0xffff) << shift;
+  return std::clamp<std::int64_t>((std::max(read_ + capacity_.bytes(), edge_) - next_) >> shift, 0, 0xffff) << shift;
 }
 
 std::uint16_t Receiver::advertise(unsigned shift) {
@@ -110,7 +111,7 @@ std::uint16_t Receiver::advertise(unsigned shift) {
 }
 
 bool Receiver::window_update_due(unsigned shift) const {
-  const std::int64_t largest = std::min(capacity_, std::int64_t{0xffff} << shift);
+  const std::int64_t largest = std::min(capacity_.bytes(), std::int64_t{0xffff} << shift);
   return fin_at_ < 0 && next_ + window(shift) - edge_ >= largest / 2;
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "dataplane/tcp/buffer_size.h"
 #include "dataplane/tcp/stream_buffer.h"
 #include "dataplane/tcp/types.h"
 
@@ -44,6 +45,10 @@ class Receiver {
   // Lets go of all that is stored.
   void discard();
 
+  // Fits the window to the rate at which the application reads.
+  void resize(Duration round_trip, std::int64_t least_bytes, std::int64_t most_bytes, Time now) {
+    capacity_.on_progress(read_, round_trip, least_bytes, most_bytes, now);
+  }
   // The window field for a segment that is about to be sent.
   std::uint16_t advertise(unsigned shift);
   // Whether reading made enough room to be worth a segment of its own (RFC 9293 3.8.6.2.2).
@@ -62,7 +67,7 @@ class Receiver {
   void join_out_of_order();
 
   StreamBuffer buffer_;
-  std::int64_t capacity_;
+  BufferSize capacity_;
   // The application has all before `read_`; all before `next_` has arrived.
   Position read_ = 1;
   Position next_ = 1;

@@ -56,15 +56,17 @@ Scoreboard::Delivery Scoreboard::on_ack(Position acknowledged, std::span<const R
     delivery.round_trip.reset();
   }
   for (const Range block : blocks) {
-    for (Record& record : from(block.start)) {
-      if (record.range.end > block.end) {
-        break;
-      }
-      if (record.status != Status::kSacked) {
+    const std::span<Record> records = from(block.start);
+    std::uint32_t index = 0;
+    for (; index < records.size() && records[index].range.end <= block.end; index += 1 + records[index].sacked_behind) {
+      if (Record& record = records[index]; record.status != Status::kSacked) {
         // Beyond a gap the echoed timestamp is that of an earlier segment, and says nothing about this one.
         note_delivered(record, kNever, min_round_trip, now, delivery);
         set_status(record, Status::kSacked);
       }
+    }
+    if (index > 0) {
+      records.front().sacked_behind = index - 1;
     }
   }
   compact();
@@ -118,7 +120,8 @@ Duration Scoreboard::reordering_window(const RoundTrip& round_trip, bool recover
 Scoreboard::Losses Scoreboard::detect_losses(const RoundTrip& round_trip, bool recovering, Time now) {
   Losses losses;
   const Duration patience = delivered_round_trip_ + reordering_window(round_trip, recovering);
-  for (Record& record : live()) {
+  for (std::size_t index = first_; index < records_.size(); index += 1 + records_[index].sacked_behind) {
+    Record& record = records_[index];
     if (record.serial > delivered_serial_) {
       if (!record.resent) {
         break;  // All behind it went out later still.
@@ -218,6 +221,7 @@ void Scoreboard::count(const Record& record, std::int64_t sign) {
 void Scoreboard::set_status(Record& record, Status status) {
   count(record, -1);
   record.status = status;
+  record.sacked_behind = 0;
   count(record, +1);
   if (status == Status::kLost) {
     lost_from_ = std::min(lost_from_, record.range.start);

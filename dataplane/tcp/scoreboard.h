@@ -12,9 +12,6 @@ namespace mx::tcp {
 
 class Scoreboard {
  public:
-  // At this many segments the sender waits, and what is written meanwhile goes in fuller ones.
-  static constexpr std::size_t kMaxSegments = 4096;
-
   // Numbers every transmission. It orders them where RFC 8985 compares times, which tie within a turn.
   using Serial = std::uint64_t;
 
@@ -74,6 +71,8 @@ class Scoreboard {
     Status status = Status::kInFlight;
     bool resent = false;
     bool has_fin = false;
+    // Of a SACKed record: at least this many behind it are too. Or each ACK of a recovery would walk the whole window.
+    std::uint32_t sacked_behind = 0;
   };
 
   std::span<Record> live() { return std::span(records_).subspan(first_); }

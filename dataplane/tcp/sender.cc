@@ -20,7 +20,7 @@ void Sender::open(const Opening& opening, Time now) {
 }
 
 std::size_t Sender::write(std::string_view bytes, Loan* loan) {
-  const auto room = static_cast<std::size_t>(config_.send_buffer_bytes - buffered_bytes());
+  const auto room = static_cast<std::size_t>(std::max<std::int64_t>(capacity_.bytes() - buffered_bytes(), 0));
   const std::int64_t taken = buffer_.append(written_, bytes.substr(0, room), loan);
   written_ += taken;
   return static_cast<std::size_t>(taken);
@@ -75,7 +75,8 @@ std::optional<Transmission> Sender::plan_new_data(std::int64_t allowance, Time n
   if (unsent <= 0) {
     return finished_ && unsent == 0 ? std::optional(Transmission{{next_, next_}, true, false}) : std::nullopt;
   }
-  if (scoreboard_.segments() >= Scoreboard::kMaxSegments) {
+  // At this many segments in flight it waits, and what is written meanwhile goes in fuller ones.
+  if (scoreboard_.segments() >= static_cast<std::size_t>(std::max<std::int64_t>(4096, capacity_.bytes() / 1024))) {
     return std::nullopt;
   }
   const std::int64_t offload =

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "dataplane/tcp/buffer_size.h"
 #include "dataplane/tcp/congestion.h"
 #include "dataplane/tcp/counters.h"
 #include "dataplane/tcp/packet.h"
@@ -48,7 +49,7 @@ class Sender {
   enum class Alarm : std::uint8_t { kNone, kTimedOut, kProbeWindow, kGiveUp };
 
   Sender(const Config& config, PagePool& pool, Counters& counters)
-      : config_(config), counters_(counters), buffer_(pool) {}
+      : config_(config), counters_(counters), buffer_(pool), capacity_(config.send_buffer_bytes) {}
 
   void open(const Opening& opening, Time now);
   // Returns how many bytes the buffer took.
@@ -61,6 +62,11 @@ class Sender {
 
   // The position must not be beyond `next()`.
   void on_ack(const Acknowledgment& ack, Time now);
+
+  // Fits the buffer to the rate at which the peer acknowledges.
+  void resize(std::int64_t most_bytes, Time now) {
+    capacity_.on_progress(acknowledged_, round_trip_.minimum(), config_.send_buffer_bytes, most_bytes, now);
+  }
 
   // What the windows allow now. It counts as sent only after `on_sent`.
   std::optional<Transmission> plan(Time now);
@@ -80,6 +86,9 @@ class Sender {
   std::int64_t mss() const { return mss_; }
   Position written() const { return written_; }
   std::int64_t buffered_bytes() const { return std::max<std::int64_t>(written_ - acknowledged_, 0); }
+  std::int64_t capacity_bytes() const { return capacity_.bytes(); }
+  // 0 while it is not known.
+  Duration shortest_round_trip() const { return round_trip_.minimum(); }
   std::size_t page_bytes() const { return buffer_.page_bytes(); }
   std::size_t borrowed_bytes() const { return buffer_.borrowed_bytes(); }
   std::size_t heap_bytes() const { return scoreboard_.heap_bytes() + buffer_.heap_bytes(); }
@@ -104,6 +113,7 @@ class Sender {
   const Config& config_;
   Counters& counters_;
   SendBuffer buffer_;
+  BufferSize capacity_;
   Scoreboard scoreboard_;
   RoundTrip round_trip_;
   Congestion congestion_;

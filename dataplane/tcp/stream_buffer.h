@@ -21,6 +21,7 @@ class PagePool {
   explicit PagePool(std::size_t limit_bytes) : limit_(limit_bytes / kPageBytes) {}
 
   bool exhausted() const { return lent_ >= limit_; }
+  bool half_exhausted() const { return 2 * lent_ >= limit_; }
   std::size_t lent_bytes() const { return lent_ * kPageBytes; }
   std::unique_ptr<Page> take();
   void give_back(std::unique_ptr<Page> page);

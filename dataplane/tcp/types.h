@@ -78,8 +78,11 @@ struct Config {
   // The most payload to give the link at once, for it to cut into segments; 0 for one segment at a time.
   std::uint32_t segmentation_offload_bytes = 0;
 
+  // What a connection starts with, and never goes below.
   std::int64_t send_buffer_bytes = std::int64_t{512} << 10U;
   std::int64_t receive_buffer_bytes = std::int64_t{512} << 10U;
+  // What each may grow to on a long or fast path, within a quarter of the total.
+  std::int64_t max_buffer_bytes = std::int64_t{16} << 20U;
   // For all buffers together. Beyond it each buffer still gets two pages, so that every connection moves.
   std::size_t total_buffer_bytes = std::size_t{1} << 30U;
   // In any state. A SYN beyond it is reset.

@@ -71,6 +71,25 @@ TEST_F(Bulk, ANeedlessProbeCostsExtraAcksForAFewHundredSegmentsOnly) {
   EXPECT_EQ(in_burst(stream_frames(4, 51'601)), ". 1 ack 52001");
 }
 
+TEST_F(Bulk, AWindowFollowsTheReaderAndIsNeverTakenBack) {
+  config.receive_buffer_bytes = 2000;
+  accept();
+  Position at = 1;
+  const auto window_after = [&](int packets) {
+    const Position edge = at + last.window;
+    now += 10ms;
+    in_burst(stream_frames(packets, at));
+    wait(1ms);
+    at += 100L * packets;
+    EXPECT_GE(at + last.window, edge);
+    return last.window;
+  };
+  for (int round = 0; round < 3; ++round) window_after(20);
+  EXPECT_GT(window_after(20), 7000);
+  for (int round = 0; round < 60; ++round) window_after(1);
+  EXPECT_EQ(window_after(1), 2000);
+}
+
 TEST_F(Bulk, OnlyTheLastOfCutSegmentsEndsTheStream) {
   config.segmentation_offload_bytes = 60'000;
   accept();

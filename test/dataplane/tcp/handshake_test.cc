@@ -22,7 +22,7 @@ TEST_F(Handshake, AnswersEveryOptionThatWasOffered) {
   const SynOptions offer{.mss = 1460, .window_shift = 7, .sack_permitted = true};
   EXPECT_EQ(in({.flags = kSyn, .at = 0, .syn = offer, .timestamps = Timestamps{77, 0}}), "S. 0 ack 1");
   EXPECT_EQ(last.syn.mss, 1460);
-  EXPECT_EQ(last.syn.window_shift, 4);
+  EXPECT_EQ(last.syn.window_shift, 9);
   EXPECT_TRUE(last.syn.sack_permitted);
   EXPECT_EQ(last.timestamps.value().echo, 77U);
   EXPECT_EQ(last.window, 65535);
@@ -31,7 +31,7 @@ TEST_F(Handshake, AnswersEveryOptionThatWasOffered) {
   EXPECT_EQ(events(), "open");
   // The window is 20 << 7, and timestamps take 12 bytes of each segment.
   EXPECT_EQ(write(2560), ". 1:1449 ack 1 | P. 1449:2561 ack 1");
-  EXPECT_EQ(last.window << 4, 512 * 1024);
+  EXPECT_EQ(last.window << 9, 512 * 1024);
   EXPECT_EQ(write(1), "");
 }
 

@@ -234,6 +234,7 @@ TEST(Simulation, EveryByteArrivesOnceAndInOrderInAnyWeather) {
       config.mtu = pick({576, 1500, 9000});
       config.send_buffer_bytes = pick({3000, 50'000, 512 << 10});
       config.receive_buffer_bytes = pick({2000, 30'000, 512 << 10});
+      config.max_buffer_bytes = pick({0, 16 << 20});
       config.total_buffer_bytes = pick({0, 1 << 30, 1 << 30});
       config.max_half_open = pick({0, 16, 16});
       config.segmentation_offload_bytes = pick({0, 24'000, 60'000});
@@ -285,6 +286,37 @@ TEST(Simulation, ACleanPathSeesNoRetransmission) {
   EXPECT_EQ(world.server.received, 2'000'000);
   EXPECT_EQ(world.client.counters[Counter::kSegmentsRetransmitted], 0U);
   EXPECT_EQ(world.server.counters[Counter::kSegmentsRetransmitted], 0U);
+}
+
+// 20 ms at 2.3 Gb/s hold 5.8 MB. A fixed 512 KiB would take 0.9 s.
+TEST(Simulation, OneConnectionFillsALongPathAndRecoversOnIt) {
+  World world(3, {.delay = 10ms, .spacing = 5us});
+  world.client.unsent = 24'000'000;
+  world.run_until(1min, [&] { return world.server.received > 9'000'000; });
+  EXPECT_GT(world.client.stack.buffered_bytes(), 5'800'000U);
+  world.weather.loss = 0.002;
+  world.run_until(world.now + 10ms, [] { return false; });
+  world.weather.loss = 0;
+  world.run_until_done(1min);
+  EXPECT_EQ(world.server.received, 24'000'000);
+  EXPECT_LT(world.now, 500ms);
+  EXPECT_GT(world.client.counters[Counter::kSegmentsRetransmitted], 0U);
+  EXPECT_LT(world.client.counters[Counter::kSegmentsRetransmitted], 20U);
+}
+
+TEST(Simulation, ABufferGrowsOnlyAsFarAsThePathAndTheMemoryAllow) {
+  const auto largest_buffer = [](Duration delay, std::size_t total_buffer_bytes) {
+    World world(4, {.delay = delay}, {.total_buffer_bytes = total_buffer_bytes});
+    world.client.unsent = 6'000'000;
+    std::size_t largest = 0;
+    world.run_until(1min, [&] {
+      largest = std::max(largest, world.client.stack.buffered_bytes());
+      return world.client.done;
+    });
+    return static_cast<double>(largest);
+  };
+  EXPECT_NEAR(largest_buffer(10us, 1 << 30), 512 << 10, 2 * kPageBytes);
+  EXPECT_NEAR(largest_buffer(10ms, 4 << 20), 1 << 20, 2 * kPageBytes);
 }
 
 TEST(Simulation, OnePercentLossNeverWaitsForTheTimer) {
