@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "control/backend.h"
+#include "control/log/log.h"
 #include "dataplane/shard/shared_state.h"
 #include "dataplane/transport/dpdk/addressing.h"
 #include "dataplane/transport/dpdk/dpdk_transport.h"
@@ -45,6 +46,12 @@ tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options
   return dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway);
 }
 
+dpdk::PortPlan plan_of(std::uint16_t port, const DpdkOptions& options, const dataplane::Settings& settings) {
+  dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, options.mtu);
+  if (settings.busy_poll == dataplane::Duration::max()) plan.interrupts = false;
+  return plan;
+}
+
 class DpdkBackend final : public Backend {
  public:
   DpdkBackend(const ListenOptions& listen, const DpdkOptions& options, dataplane::SharedState& shared)
@@ -53,7 +60,8 @@ class DpdkBackend final : public Backend {
         listening_(choose_ports(listen, config_.address)),
         eal_(options.eal_arguments),
         port_id_(eal_.choose_port(options.port)),
-        port_(port_id_, dpdk::plan_port(dpdk::Port::capabilities(port_id_), listen.shards, options.mtu)),
+        port_(port_id_, plan_of(port_id_, options, shared.settings),
+              [](const std::string& news) { log::warning("{}", news); }),
         steering_(port_, listening_),
         counters_(listen.shards) {
     if (port_.plan().waits_for_link) port_.await_link(kLinkPatience);
@@ -85,6 +93,7 @@ class DpdkBackend final : public Backend {
     };
     const dpdk::PortStatistics port = port_.statistics();
     add("mx_dpdk_link_up", "Whether the port's link is up.", port_.link_is_up() ? 1 : 0);
+    add("mx_dpdk_resets_total", "Times that the port was reset at its driver's request.", port_.keeper().resets());
     add("mx_dpdk_free_buffers", "Packet buffers left in the pool.", port_.free_buffers());
     add("mx_dpdk_received_packets_total", "Packets that the port received.", port.received_packets);
     add("mx_dpdk_sent_packets_total", "Packets that the port sent.", port.sent_packets);
@@ -109,6 +118,8 @@ class DpdkBackend final : public Backend {
         [this](unsigned shard) { return steering_.dropped(shard); });
     add("mx_dpdk_refused_packets_total", "Packets dropped because the device would not take them.",
         [this](unsigned shard) { return counters_[shard].refused_by_device.get(); });
+    add("mx_dpdk_napping", "Whether the shard, when last idle, napped for want of an interrupt to rely on.",
+        [this](unsigned shard) { return counters_[shard].naps.get(); });
     add("mx_dpdk_sampled_packets_total", "Packets received in the turns whose cycles were counted.",
         [this](unsigned shard) { return counters_[shard].stages.received_packets.get(); });
     for (std::size_t stage = 0; stage < dpdk::kStageNames.size(); ++stage) {

@@ -158,9 +158,14 @@ Finding check_hugepages(const HostQuestion& host) {
 }
 
 Finding check_iommu(const HostQuestion& host) {
+  // That mode makes up groups of its own.
+  if (first_line_of(host.root / "sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y") {
+    return {"IOMMU", Verdict::kNote, "vfio may do without one, and a card can then reach all memory"};
+  }
   if (!entries_of(host.root / "sys/kernel/iommu_groups").empty()) return {"IOMMU", Verdict::kOk, "on"};
   return {"IOMMU", host.for_dpdk ? Verdict::kWarning : Verdict::kNote, "off; only DPDK's vfio-pci needs it",
-          "for DPDK: turn it on in the firmware, and boot with intel_iommu=on iommu=pt"};
+          "for DPDK: turn it on in the firmware, and boot with intel_iommu=on iommu=pt; in a virtual machine that has "
+          "none, load vfio with enable_unsafe_noiommu_mode=1"};
 }
 
 Finding check_nics(const HostQuestion& host) {

@@ -79,7 +79,7 @@ class Connection {
 
   // connection_handshake.cc
   void open_actively();
-  void open_passively(const Segment& syn);
+  void open_passively(const Segment& syn, std::optional<std::uint32_t> earlier_end);
   void open_from_cookie(const Segment& ack, const SynOptions& offer);
   void take_offer(const Segment& segment, std::uint32_t initial_sequence, const SynOptions& offer);
   void on_segment_in_syn_sent(const Segment& segment);
@@ -145,6 +145,9 @@ class Connection {
   std::uint32_t receive_initial_ = 0;
   std::uint32_t timestamp_offset_ = 0;
   bool syn_due_ = false;
+  // In TIME-WAIT: we answered a SYN that looked old, and its sender then reset the connection.
+  bool doubted_syn_ = false;
+  bool peer_forgot_ = false;
   int syns_sent_ = 0;
   int handshake_timeouts_ = 0;
   Time syn_sent_at_{};

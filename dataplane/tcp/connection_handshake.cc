@@ -29,9 +29,13 @@ void Connection::open_actively() {
 }
 
 // Data on a SYN is not acknowledged, so the peer sends it again.
-void Connection::open_passively(const Segment& syn) {
+void Connection::open_passively(const Segment& syn, std::optional<std::uint32_t> earlier_end) {
   take_offer(syn, syn.sequence, syn.syn);
   send_initial_ = initial_sequence(host_.config, flow_, host_.now);
+  // RFC 1122 4.2.2.13: above all that the flow's last connection used, which may have outrun the clock.
+  if (earlier_end && static_cast<std::int32_t>(send_initial_ - *earlier_end) <= 0) {
+    send_initial_ = *earlier_end + 1 + send_initial_ % 0x10000;
+  }
   syn_due_ = true;
   expires_at_ = host_.now + RoundTrip::kInitialTimeout;
   set_state(State::kSynReceived);
@@ -138,6 +142,9 @@ void Connection::on_handshake_timeout() {
 bool Connection::may_be_replaced_by(const Segment& segment) const {
   if (state_ != State::kTimeWait || !segment.has(kSyn) || segment.has(kAck | kRst)) {
     return false;
+  }
+  if (peer_forgot_) {
+    return true;
   }
   if (timestamps_ && segment.timestamps && segment.timestamps->value != recent_timestamp_) {
     return static_cast<std::int32_t>(segment.timestamps->value - recent_timestamp_) > 0;

@@ -40,8 +40,11 @@ void Connection::on_segment(const Segment& segment) {
     return;
   }
   if (segment.has(kRst)) {
-    // RFC 5961 3.2: only the exact number resets. RFC 1337: nothing cuts TIME-WAIT short.
-    if (start == receiver_.next() && state_ != State::kTimeWait) {
+    // RFC 5961 3.2: only the exact number resets. RFC 1337: it does not cut TIME-WAIT short, but lets a peer in
+    // that has just tried, as one behind NAT does when it is given the same port.
+    if (start == receiver_.next() && state_ == State::kTimeWait) {
+      peer_forgot_ = doubted_syn_;
+    } else if (start == receiver_.next()) {
       fail(synchronized() ? Failure::kReset : Failure::kRefused);
     } else if (start > receiver_.next() && start <= receiver_.edge()) {
       challenge();
@@ -49,6 +52,7 @@ void Connection::on_segment(const Segment& segment) {
     return;
   }
   if (segment.has(kSyn)) {  // RFC 5961 4.2
+    doubted_syn_ = state_ == State::kTimeWait;
     challenge();
     return;
   }

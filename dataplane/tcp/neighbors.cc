@@ -87,6 +87,11 @@ bool Neighbors::on_arp(const Arp& arp, Time now) {
   return true;
 }
 
+void Neighbors::announce() {
+  announcements_ = 0;
+  announce_at_ = config_.speaks_for_address ? Time{} : kNever;
+}
+
 // RFC 5227 2.3: hosts that knew another machine at this address learn of us without waiting for their entries to age.
 void Neighbors::on_timer(Time now) {
   if (announce_at_ <= now) {

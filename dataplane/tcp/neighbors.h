@@ -34,6 +34,8 @@ class Neighbors {
   bool on_arp(const Arp& arp, Time now);
 
   Time deadline() const { return announce_at_; }
+  // Starts the announcements of our address anew.
+  void announce();
   void on_timer(Time now);
   std::size_t size() const { return table_.size(); }
 

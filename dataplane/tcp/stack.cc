@@ -111,14 +111,16 @@ void Stack::on_other_packet(const Packet& packet) {
 Connection* Stack::on_segment(const Segment& segment) {
   host_.counters.add(Counter::kSegmentsReceived);
   Connection* connection = find(segment.flow);
+  std::optional<std::uint32_t> earlier_end;
   if (connection != nullptr && connection->may_be_replaced_by(segment) && listens_on(segment.flow.local_port)) {
+    earlier_end = to_sequence(connection->sender_.next(), connection->send_initial_);
     connection->reset();
     connection = nullptr;
   }
   if (connection != nullptr) {
     connection->on_segment(segment);
   } else if (listens_on(segment.flow.local_port)) {
-    on_segment_for_listener(segment);
+    on_segment_for_listener(segment, earlier_end);
   } else {
     host_.send_reset_for(segment);
   }
@@ -126,7 +128,7 @@ Connection* Stack::on_segment(const Segment& segment) {
 }
 
 // RFC 9293 3.10.7.2.
-void Stack::on_segment_for_listener(const Segment& segment) {
+void Stack::on_segment_for_listener(const Segment& segment, std::optional<std::uint32_t> earlier_end) {
   const std::uint8_t kind = segment.flags & (kSyn | kAck | kRst);
   std::optional<SynOptions> cookie;
   // Cookies are honoured only while some are out, so that nobody can guess at them at leisure.
@@ -146,7 +148,7 @@ void Stack::on_segment_for_listener(const Segment& segment) {
   } else if (host_.half_open >= host_.config.max_half_open) {
     send_cookie(segment);
   } else {
-    create(segment.flow).open_passively(segment);
+    create(segment.flow).open_passively(segment, earlier_end);
   }
 }
 

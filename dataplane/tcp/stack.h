@@ -22,6 +22,8 @@ class Stack {
       : host_(config, link, application, counters) {}
 
   void listen(std::uint16_t port) { listening_ports_.push_back(port); }
+  // Tells the network again where our address is, if this stack speaks for it.
+  void announce() { host_.neighbors.announce(); }
   // Refuses new connections from now on, and resets those still in their handshake.
   void stop_listening();
   // Starts a handshake, which ends in `on_open` or `on_failure`. Null when no port or table entry is free.
@@ -68,7 +70,7 @@ class Stack {
   // Returns how many of `next` it took as the continuation of `segment`, which came in `frame`.
   std::size_t take_train(Connection& connection, std::string_view frame, Segment& segment,
                          std::span<const IncomingFrame> next);
-  void on_segment_for_listener(const Segment& segment);
+  void on_segment_for_listener(const Segment& segment, std::optional<std::uint32_t> earlier_end);
   void send_cookie(const Segment& syn);
   void on_arp(const Arp& arp);
 

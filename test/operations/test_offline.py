@@ -200,6 +200,11 @@ class Doctor(OperationsTest):
             self.assertEqual([result, result], [found[check]["result"] for check in ("hugepages", "NIC binding")])
         self.assertEqual("2048 MiB free", found["hugepages"]["found"])
 
+    def test_a_machine_without_an_iommu_is_told_of_vfio_s_mode_for_it(self):
+        self.assertIn("enable_unsafe_noiommu_mode=1", self.check({}, "--dpdk", status=1)["IOMMU"]["advice"])
+        found = self.check({"sys/module/vfio/parameters/enable_unsafe_noiommu_mode": "Y"}, "--dpdk", status=1)
+        self.assertEqual("note", found["IOMMU"]["result"])
+
     def test_too_few_descriptors_fail(self):
         found = self.check({}, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
         self.assertIn("LimitNOFILE=300", found["open files"]["advice"])

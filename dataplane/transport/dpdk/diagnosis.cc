@@ -35,13 +35,21 @@ std::string link_target(const fs::path& link) {
   return fs::read_symlink(link, ignored).filename();
 }
 
-std::string explain_pci_device(const fs::path& root, const std::string& address) {
+constexpr const char* kNoRuntimeDirectory =
+    "DPDK cannot have its runtime directory: set RUNTIME_DIRECTORY to a folder that this user may write, and "
+    "give each DPDK process its own --file-prefix in --dpdk-args";
+
+std::string explain_pci_device(const Symptoms& symptoms, const std::string& address) {
+  const fs::path& root = symptoms.root;
   const fs::path device = root / "sys/bus/pci/devices" / address;
   if (std::error_code ignored; !fs::exists(device, ignored)) {
     return fmt::format("no DPDK port: there is no PCI device {}; `dpdk-devbind.py --status` lists them", address);
   }
   const std::string driver = link_target(device / "driver");
-  const std::string group = "dev/vfio/" + link_target(device / "iommu_group");
+  const std::string number = link_target(device / "iommu_group");
+  std::error_code ignored;
+  const bool has_no_iommu = fs::exists(root / ("dev/vfio/noiommu-" + number), ignored);
+  const std::string group = (has_no_iommu ? "dev/vfio/noiommu-" : "dev/vfio/") + number;
   if (driver == "vfio-pci" && access((root / group).c_str(), R_OK | W_OK) != 0) {
     return fmt::format("no permission to open /{} for {}: give that file to the broker's user", group, address);
   }
@@ -52,6 +60,10 @@ std::string explain_pci_device(const fs::path& root, const std::string& address)
         "`dpdk-devbind.py --bind vfio-pci {0}`",
         address, driver.empty() ? "nothing" : driver);
   }
+  if (mentions(symptoms, "Failed to load the DDP package")) {
+    return fmt::format("no DDP package for {}: put Intel's ice.pkg in /lib/firmware/intel/ice/ddp", address);
+  }
+  if (mentions(symptoms, "No DPDK runtime directory created")) return kNoRuntimeDirectory;
   return fmt::format(
       "no DPDK driver took {}: install the librte-net package for it, and lift the locked-memory limit (ulimit -l)",
       address);
@@ -70,11 +82,10 @@ std::string explain(const Symptoms& symptoms) {
            "--dpdk-args, and ask for no more memory than is free";
   }
   if (mentions(symptoms, "Cannot create runtime directory") || mentions(symptoms, "Cannot create lock")) {
-    return "DPDK cannot have its runtime directory: set RUNTIME_DIRECTORY to a folder that this user may write, and "
-           "give each DPDK process its own --file-prefix in --dpdk-args";
+    return kNoRuntimeDirectory;
   }
   if (symptoms.error == 0 && !symptoms.pci_devices.empty()) {
-    return explain_pci_device(symptoms.root, symptoms.pci_devices.front());
+    return explain_pci_device(symptoms, symptoms.pci_devices.front());
   }
   for (const std::string_view words :
        {"Permission denied", "Operation not permitted", "not open AF_PACKET socket", "Unable to open /dev/net/tun"}) {

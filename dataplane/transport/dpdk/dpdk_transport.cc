@@ -18,7 +18,8 @@
 namespace mx::dataplane::dpdk {
 namespace {
 
-// Without interrupts a shard naps, for a sixteenth of the time that it has been idle, within these bounds.
+// Without interrupts that it can rely on, a shard naps, for a sixteenth of the time that it has been idle, within these
+// bounds.
 constexpr Duration kShortestNap = std::chrono::microseconds(20);
 constexpr Duration kLongestNap = std::chrono::milliseconds(1);
 // The shared memory figure may lag by this much while the shard is busy, so that its cache line is seldom written.
@@ -34,7 +35,7 @@ class DpdkTransport final : public Source, tcp::Application {
         shard_(shard),
         bursts_per_poll_(std::max<std::size_t>(kReadBudgetBytes / config.mtu / kBurstPackets, 1)),
         largest_piece_bytes_(std::max<std::size_t>(port.plan().buffer_bytes, tcp::kPageBytes)),
-        has_wakeup_(port.wakeup() != Wakeup::kNone),
+        keeper_(port.keeper()),
         memory_(memory),
         counters_(counters),
         clock_(counters.stages),
@@ -80,6 +81,11 @@ class DpdkTransport final : public Source, tcp::Application {
       next_sweep_ = now_ + kOrphanSweepInterval;
       stack_.abort_orphans();
     }
+    queue_.attend();
+    if (keeper_.path_changes() != path_changes_ && queue_.has_device()) [[unlikely]] {
+      path_changes_ = keeper_.path_changes();
+      stack_.announce();
+    }
     // What the last turn owes, if it had nothing to send that would have carried it.
     flush();
     clock_.begin_turn();
@@ -101,12 +107,16 @@ class DpdkTransport final : public Source, tcp::Application {
   Duration begin_wait(Duration timeout, Watched watched) override {
     flush();
     publish(0);
-    if (stack_.needs_flush() || queue_.has_unsent()) {
+    if (!queue_.has_device()) {
+      timeout = std::min(timeout, kLongestNap);
+    } else if (stack_.needs_flush() || queue_.has_unsent()) {
       timeout = std::min(timeout, kShortestNap);  // No device says when it has room again.
     } else {
       timeout = std::min(timeout, stack_.next_deadline() - now_);
     }
-    if (!has_wakeup_) timeout = std::min(timeout, std::clamp((now_ - active_at_) / 16, kShortestNap, kLongestNap));
+    counters_.naps.set(queue_.wakes_reliably() ? 0 : 1);
+    if (!queue_.wakes_reliably())
+      timeout = std::min(timeout, std::clamp((now_ - active_at_) / 16, kShortestNap, kLongestNap));
     time_.will_sleep(timeout);
     return queue_.begin_wait(steering_.begin_wait(shard_, timeout, watched[0]), watched[1]);
   }
@@ -326,7 +336,8 @@ class DpdkTransport final : public Source, tcp::Application {
   const unsigned shard_;
   const std::size_t bursts_per_poll_;
   const std::size_t largest_piece_bytes_;  // that the stack hands over at once
-  const bool has_wakeup_;
+  const PortKeeper& keeper_;
+  std::uint64_t path_changes_ = 0;
   Budget& memory_;
   ShardCounters& counters_;
   StageClock clock_;

@@ -17,6 +17,7 @@ struct alignas(kCacheLineBytes) ShardCounters {
   tcp::Counters tcp;
   StageCounters stages;
   Counter refused_by_device;
+  Counter naps;  // 1 or 0
   Counter connections;
   Counter buffered_bytes;
 };

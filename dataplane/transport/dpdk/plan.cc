@@ -57,6 +57,14 @@ PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu) {
     plan.segmentation_bytes = std::min(chain_bytes, kMaxSegmentationBytes);
     plan.transmit_ip_checksums = device.computes_ip_checksums;
   }
+  // virtio hangs chains of up to 7 buffers on one descriptor, and frees none until it runs out of descriptors.
+  if (device.driver.starts_with("net_virtio")) {
+    plan.send_descriptors = 256;
+    plan.buffers_per_descriptor = 7;
+  }
+  // With its interrupt disabled, as it is while a shard polls, a queue of these may keep a lone packet back until more
+  // come: i40e does not ask for write-back on a timer, and iavf has it only from some physical functions.
+  plan.interrupts = device.driver != "net_i40e" && device.driver != "net_iavf";
   plan.waits_for_link = device.driver != "net_memif";
   return plan;
 }

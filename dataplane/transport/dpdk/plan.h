@@ -36,6 +36,11 @@ struct PortPlan {
   std::uint32_t segmentation_bytes = 0;
   // The most buffers to send one packet from.
   unsigned max_chain = 1;
+  std::uint16_t send_descriptors = 1024;
+  // The most that one of them can keep from the pool.
+  unsigned buffers_per_descriptor = 1;
+  // Whether to ask for receive interrupts.
+  bool interrupts = true;
   // False where the link is down until a peer attaches, which needs us to be running.
   bool waits_for_link = true;
 

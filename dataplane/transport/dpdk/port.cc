@@ -1,4 +1,4 @@
-// Configures and starts a port. Main thread, but for the statistics.
+// Configures and starts a port, on its keeper's thread, and tells how it is.
 #include "dataplane/transport/dpdk/port.h"
 
 #include <fmt/format.h>
@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -20,10 +21,10 @@
 namespace mx::dataplane::dpdk {
 namespace {
 
-constexpr std::uint16_t kRingDescriptors = 1024;
+constexpr std::uint16_t kReceiveDescriptors = 1024;
 constexpr unsigned kPoolCacheBuffers = 256;
-// Both rings, the hand-over, shared payloads, a thread's cache and its bursts.
-constexpr unsigned kBuffersPerShard = 2 * kRingDescriptors + Port::kHandOverPackets + Port::kSharedPayloadBuffers + 768;
+// Beside the transmit ring's: the receive ring, the hand-over, shared payloads, a thread's cache and its bursts.
+constexpr unsigned kBuffersPerShard = kReceiveDescriptors + Port::kHandOverPackets + Port::kSharedPayloadBuffers + 768;
 // What is cut in software at a time: with its copy it fits the first-level cache.
 constexpr std::uint32_t kSoftwareSegmentationBytes = 24 * 1024;
 
@@ -67,7 +68,11 @@ Capabilities Port::capabilities(std::uint16_t id) {
   Capabilities device;
   device.driver = info.driver_name;
   device.queue_pairs = std::min(info.max_rx_queues, info.max_tx_queues);
-  device.max_mtu = std::min<unsigned>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+  // As rte_eth_dev_configure() reckons: a driver that states both knows its overhead, which on gve has no CRC.
+  const bool states_both = info.max_mtu != UINT16_MAX && info.max_rx_pktlen > info.max_mtu;
+  device.max_mtu = states_both
+                       ? info.max_mtu
+                       : std::min<unsigned>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
   device.hashes_tcp_flows = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_TCP) != 0;
   device.redirection_table_size = info.reta_size;
   device.verifies_tcp_checksums = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TCP_CKSUM) != 0;
@@ -81,7 +86,7 @@ Capabilities Port::capabilities(std::uint16_t id) {
   return device;
 }
 
-Port::Port(std::uint16_t id, const PortPlan& plan)
+Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& report)
     : id_(id), plan_(plan), numa_node_(rte_eth_dev_socket_id(id)), pool_(nullptr, rte_mempool_free) {
   const rte_eth_dev_info info = device_info(id);
   std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
@@ -93,7 +98,7 @@ Port::Port(std::uint16_t id, const PortPlan& plan)
   // Memory that is not hugepages is all on one node, whichever the device is on.
   if (rte_eal_has_hugepages() == 0) numa_node_ = SOCKET_ID_ANY;
 
-  const unsigned buffers = plan.queue_pairs * kBuffersPerShard;
+  const unsigned buffers = plan.queue_pairs * (kBuffersPerShard + plan.send_descriptors * plan.buffers_per_descriptor);
   pool_.reset(rte_pktmbuf_pool_create(fmt::format("mx_packets_{}", id).c_str(), buffers, kPoolCacheBuffers, 0,
                                       RTE_PKTMBUF_HEADROOM + plan.buffer_bytes, numa_node_));
   if (!pool_) {
@@ -102,18 +107,42 @@ Port::Port(std::uint16_t id, const PortPlan& plan)
         std::size_t{buffers} * (plan.buffer_bytes + 320U) >> 20U, rte_strerror(rte_errno),
         numa_node_ < 0 ? "" : fmt::format(" on NUMA node {}", numa_node_)));
   }
-  // No capability tells whether a device has receive interrupts: one that lacks them may refuse to start.
-  if (start(true).empty()) {
-    wakeup_ = find_wakeup();
-  } else if (const std::string failure = start(false); !failure.empty()) {
+  try {
+    keeper_.emplace(
+        id_, [this] { return start(); },
+        [this, report](const std::string& news) {
+          if (report) report(name_ + ' ' + news);
+        });
+  } catch (const std::runtime_error& failure) {
     rte_eth_dev_close(id_);
-    throw std::runtime_error(fmt::format("{} failed to {}; check its arguments in --dpdk-args", name_, failure));
+    throw std::runtime_error(fmt::format("{} failed to {}; check its arguments in --dpdk-args", name_, failure.what()));
   }
 }
 
 Port::~Port() {
+  keeper_.reset();
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);
+}
+
+std::string Port::start() {
+  // No capability tells whether a device has receive interrupts: one that lacks them may refuse to start.
+  const bool has_interrupts = plan_.interrupts && start(true).empty();
+  if (std::string failure = has_interrupts ? "" : start(false); !failure.empty()) return failure;
+  wakeup_ = has_interrupts ? find_wakeup() : Wakeup::kNone;
+  return keep_address();
+}
+
+// A virtual function that was given no address makes up another at each reset.
+std::string Port::keep_address() {
+  rte_ether_addr address{};
+  rte_eth_macaddr_get(id_, &address);
+  const auto found = std::bit_cast<tcp::MacAddress>(address);
+  if (!mac_) mac_ = found;
+  if (found == *mac_) return "";
+  address = std::bit_cast<rte_ether_addr>(*mac_);
+  const int error = rte_eth_dev_default_mac_addr_set(id_, &address);
+  return error == 0 ? "" : fmt::format("take its MAC address back: {}", rte_strerror(-error));
 }
 
 std::string Port::start(bool interrupts) {
@@ -130,12 +159,17 @@ std::string Port::start(bool interrupts) {
       error != 0 && error != -ENOTSUP) {
     return failed("take its MTU", error);
   }
-  std::uint16_t receive_descriptors = kRingDescriptors;
-  std::uint16_t send_descriptors = kRingDescriptors;
+  std::uint16_t receive_descriptors = kReceiveDescriptors;
+  std::uint16_t send_descriptors = plan_.send_descriptors;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors, &send_descriptors);
+  rte_eth_dev_info info{};
+  if (const int error = rte_eth_dev_info_get(id_, &info); error != 0) return failed("describe itself", error);
+  rte_eth_rxconf receiving = info.default_rxconf;
+  if (queues > 1) receiving.rx_drop_en = 1;  // or on ixgbe one full queue stalls them all
   const auto node = static_cast<unsigned>(numa_node_);
   for (std::uint16_t queue = 0; queue < queues; ++queue) {
-    if (const int error = rte_eth_rx_queue_setup(id_, queue, receive_descriptors, node, nullptr, pool()); error != 0) {
+    if (const int error = rte_eth_rx_queue_setup(id_, queue, receive_descriptors, node, &receiving, pool());
+        error != 0) {
       return failed("set up a receive queue", error);
     }
     if (const int error = rte_eth_tx_queue_setup(id_, queue, send_descriptors, node, nullptr); error != 0) {
@@ -172,8 +206,11 @@ void Port::set_interrupt(std::uint16_t queue, bool enabled) const {
 
 bool Port::link_is_up() const {
   if (!interface_.empty()) return (interface_flags(interface_) & IFF_RUNNING) != 0;
+  if (!keeper_->gate().try_enter()) return false;
   rte_eth_link link{};
-  return rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+  const bool is_up = rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+  keeper_->gate().leave();
+  return is_up;
 }
 
 void Port::await_link(tcp::Duration patience) const {
@@ -193,9 +230,7 @@ void Port::await_link(tcp::Duration patience) const {
 }
 
 tcp::Config Port::complete(tcp::Config config) const {
-  rte_ether_addr mac{};
-  rte_eth_macaddr_get(id_, &mac);
-  std::copy_n(mac.addr_bytes, config.mac.size(), config.mac.begin());
+  config.mac = *mac_;
   config.mtu = plan_.mtu;
   config.segmentation_offload_bytes =
       plan_.segmentation_bytes > 0 ? plan_.segmentation_bytes : kSoftwareSegmentationBytes;
@@ -209,7 +244,10 @@ std::string Port::describe() const {
 
 PortStatistics Port::statistics() const {
   rte_eth_stats stats{};
-  rte_eth_stats_get(id_, &stats);
+  if (keeper_->gate().try_enter()) {
+    rte_eth_stats_get(id_, &stats);
+    keeper_->gate().leave();
+  }
   return {stats.ipackets, stats.opackets, stats.ibytes,  stats.obytes,
           stats.imissed,  stats.ierrors,  stats.oerrors, stats.rx_nombuf};
 }

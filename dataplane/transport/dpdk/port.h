@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "dataplane/tcp/types.h"
 #include "dataplane/transport/dpdk/plan.h"
+#include "dataplane/transport/dpdk/port_keeper.h"
 
 struct rte_mempool;
 
@@ -42,8 +44,8 @@ class Port {
 
   static Capabilities capabilities(std::uint16_t id);
 
-  // Throws std::runtime_error with a text that says what to do.
-  Port(std::uint16_t id, const PortPlan& plan);
+  // Throws std::runtime_error with a text that says what to do. `report` gets lines for the log, on another thread.
+  Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& report = {});
   Port(const Port&) = delete;
   Port& operator=(const Port&) = delete;
   ~Port();
@@ -60,17 +62,22 @@ class Port {
   const PortPlan& plan() const { return plan_; }
   rte_mempool* pool() const { return pool_.get(); }
   int numa_node() const { return numa_node_; }
+  const PortKeeper& keeper() const { return *keeper_; }
+
+  // Inside the keeper's gate.
   Wakeup wakeup() const { return wakeup_; }
   // Around a shard's sleep.
   void set_interrupt(std::uint16_t queue, bool enabled) const;
 
-  // One thread at a time.
+  // One thread at a time. During a reset the link is down and the statistics are 0.
   bool link_is_up() const;
   PortStatistics statistics() const;
   unsigned free_buffers() const;
 
  private:
-  // Returns the step that failed and why, or nothing.
+  // The keeper's thread. They return the step that failed and why, or nothing.
+  std::string start();
+  std::string keep_address();
   std::string start(bool interrupts);
   Wakeup find_wakeup() const;
 
@@ -81,8 +88,10 @@ class Port {
   std::string interface_;
   int numa_node_;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;
-  Wakeup wakeup_ = Wakeup::kNone;
+  std::atomic<Wakeup> wakeup_ = Wakeup::kNone;
   mutable std::mutex interrupt_mutex_;  // ixgbe, for one, keeps a single mask for all queues
+  std::optional<tcp::MacAddress> mac_;
+  std::optional<PortKeeper> keeper_;
 };
 
 }  // namespace mx::dataplane::dpdk

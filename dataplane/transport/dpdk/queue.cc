@@ -1,17 +1,10 @@
 // Moves frames between a TCP stack and a device's queues, in bursts. The stack's thread.
 #include "dataplane/transport/dpdk/queue.h"
 
-#include <fmt/core.h>
-#include <rte_epoll.h>
-#include <rte_errno.h>
 #include <rte_ethdev.h>
-#include <rte_interrupts.h>
 #include <rte_lcore.h>
-#include <sys/epoll.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
 
 namespace mx::dataplane::dpdk {
@@ -28,35 +21,33 @@ void register_thread() { rte_thread_register(); }
 
 Queue::Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock)
     : port_(port), index_(static_cast<std::uint16_t>(index)), refused_(refused), clock_(clock), builder_(port) {
-  if (port.wakeup() == Wakeup::kDescriptor) {
-    wakeup_descriptor_ = rte_eth_dev_rx_intr_ctl_q_get_fd(port.id(), index_);
-  } else if (port.wakeup() == Wakeup::kInterrupt) {
-    wakeup_descriptor_ = epoll_create1(EPOLL_CLOEXEC);
-    const int error = rte_eth_dev_rx_intr_ctl_q(port.id(), index_, wakeup_descriptor_, RTE_INTR_EVENT_ADD, nullptr);
-    if (error != 0) {
-      close(wakeup_descriptor_);
-      throw std::runtime_error(fmt::format("DPDK port {} has no interrupt for queue {} ({}): use fewer --threads",
-                                           port.id(), index, rte_strerror(-error)));
-    }
-  }
+  take_device();
 }
 
 Queue::~Queue() {
-  drop_unsent();
   rte_pktmbuf_free_bulk(received_.data(), early_count_);
-  if (port_.wakeup() == Wakeup::kInterrupt) {
-    rte_eth_dev_rx_intr_ctl_q(port_.id(), index_, wakeup_descriptor_, RTE_INTR_EVENT_DEL, nullptr);
-    close(wakeup_descriptor_);
-  }
+  if (has_device()) leave_device();
+}
+
+void Queue::take_device() {
+  if (port_.keeper().gate().try_enter()) wakeup_.emplace(port_, index_);
+}
+
+void Queue::leave_device() {
+  drop_unsent();
+  wakeup_.reset();
+  port_.keeper().gate().leave();
 }
 
 std::span<rte_mbuf*> Queue::receive() {
   if (early_count_ > 0) return {received_.data(), std::exchange(early_count_, 0)};
+  if (!has_device()) return {};
   const StageClock::Scope scope(clock_, Stage::kDeviceReceive);
   return {received_.data(), rte_eth_rx_burst(port_.id(), index_, received_.data(), kBurstPackets)};
 }
 
 bool Queue::send(const tcp::OutgoingFrame& frame) {
+  if (!has_device()) return false;
   const std::span<rte_mbuf*> room = std::span(unsent_).subspan(unsent_count_);
   const std::size_t built = builder_.build(frame, room);
   if (built == 0) return false;
@@ -99,25 +90,20 @@ void Queue::drop_unsent() {
 }
 
 tcp::Duration Queue::begin_wait(tcp::Duration timeout, pollfd& watched) {
-  if (port_.wakeup() == Wakeup::kInterrupt) {
-    // A packet that came before the interrupt was enabled raises none.
-    port_.set_interrupt(index_, true);
-    early_count_ = receive().size();
-  }
+  if (!has_device()) return timeout;
+  wakeup_->arm();
+  // A packet that came before the interrupt was enabled raises none.
+  if (wakeup_->is_interrupt()) early_count_ = receive().size();
   if (early_count_ > 0) return {};
-  // A tap that is down reports an error at once, every time.
-  if (wakeup_failed_) return std::min<tcp::Duration>(timeout, std::chrono::milliseconds(1));
-  watched = {wakeup_descriptor_, POLLIN, 0};
+  watched = wakeup_->watched();
   return timeout;
 }
 
 void Queue::end_wait(const pollfd& watched) {
-  wakeup_failed_ = (watched.revents & POLLERR) != 0;
-  if (port_.wakeup() == Wakeup::kInterrupt) {
-    rte_epoll_event event{};
-    rte_epoll_wait(wakeup_descriptor_, &event, 1, 0);  // Clears the interrupt.
-    port_.set_interrupt(index_, false);
-  }
+  if (!has_device()) return;
+  const bool looks = wakeup_->is_interrupt() && early_count_ == 0;
+  if (looks) early_count_ = receive().size();
+  wakeup_->disarm(watched, looks && early_count_ > 0);
 }
 
 }  // namespace mx::dataplane::dpdk

@@ -4,12 +4,14 @@
 #include <poll.h>
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "dataplane/counter.h"
 #include "dataplane/tcp/link.h"
 #include "dataplane/transport/dpdk/packet_builder.h"
 #include "dataplane/transport/dpdk/port.h"
+#include "dataplane/transport/dpdk/queue_wakeup.h"
 #include "dataplane/transport/dpdk/stage_clock.h"
 
 struct rte_mbuf;
@@ -27,6 +29,14 @@ class Queue final : public tcp::Link {
   Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock);
   ~Queue() override;
 
+  // Once a poll. It lets go of a device that is to be reset, and until that is over receives nothing and has no room.
+  void attend() {
+    if (has_device() != port_.keeper().gate().is_open()) [[unlikely]] {
+      has_device() ? leave_device() : take_device();
+    }
+  }
+  bool has_device() const { return wakeup_.has_value(); }
+
   // Up to a burst, which the caller must free. The span is valid until the next call.
   std::span<rte_mbuf*> receive();
 
@@ -37,10 +47,13 @@ class Queue final : public tcp::Link {
   bool has_unsent() const { return unsent_count_ > 0; }
 
   // Around a sleep, as a Source has them. `watched` becomes ready when a packet comes, if the port can tell.
+  bool wakes_reliably() const { return has_device() && wakeup_->is_reliable(); }
   tcp::Duration begin_wait(tcp::Duration timeout, pollfd& watched);
   void end_wait(const pollfd& watched);
 
  private:
+  void take_device();
+  void leave_device();
   void transmit();
   void drop_unsent();
 
@@ -48,12 +61,10 @@ class Queue final : public tcp::Link {
   const std::uint16_t index_;
   Counter& refused_;
   StageClock& clock_;
-  // Readable when the device has something to say; -1 for none. Ours to close only with interrupts.
-  int wakeup_descriptor_ = -1;
-  bool wakeup_failed_ = false;
+  std::optional<QueueWakeup> wakeup_;
 
   std::array<rte_mbuf*, kBurstPackets> received_{};
-  // How many of them `begin_wait` found, for the next `receive`.
+  // How many of them were found around a sleep, for the next `receive`.
   std::size_t early_count_ = 0;
 
   PacketBuilder builder_;

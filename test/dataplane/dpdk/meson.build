@@ -1,5 +1,6 @@
 dpdk_tests = executable(
   'dpdk_tests',
+  'driver_test.cc',
   'output_test.cc',
   'setup_test.cc',
   'transport_test.cc',

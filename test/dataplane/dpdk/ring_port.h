@@ -56,7 +56,8 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
     static int ports = 0;
     const auto id = static_cast<std::uint16_t>(
         rte_eth_from_rings(std::to_string(++ports).c_str(), rings_.data(), kShards, &rings_[kShards], kShards, 0));
-    port.emplace(id, plan_port(Port::capabilities(id), kShards, 1500));
+    port.emplace(id, plan_port(Port::capabilities(id), kShards, 1500),
+                 [this](const std::string& line) { news += line + '\n'; });
     const_cast<PortPlan&>(port->plan()) = plan_port(pretended, kShards, 1500);
     buffers_ = port->free_buffers();
     steering.emplace(*port, kListening);
@@ -139,6 +140,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
 
   BlockPool pool;
   Budget memory{32 << 20};
+  std::string news;  // written by the port's keeper
   std::optional<Port> port;
   std::optional<Steering> steering;
   std::array<ShardCounters, kShards> counters;
@@ -150,6 +152,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
   // Of the packets to the port, and of those from it.
   std::function<bool()> loses = [] { return false; };
   std::function<bool()> drops_output = [] { return false; };
+  std::function<void(std::string& frame)> on_output;
   unsigned arrival_queue = 0;
   unsigned owner = 0;
   StreamId stream = 0;
@@ -174,6 +177,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
         }
         const bool offloaded = (packet->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM) != 0;
         if (offloaded) complete_offloads(*packet, bytes);
+        if (on_output) on_output(bytes);
         if (!drops_output()) client.receive(bytes, now, offloaded);
         rte_pktmbuf_free(packet);
       }

@@ -79,6 +79,9 @@ TEST(Plan, KnownDriversGetTheirExceptions) {
   Capabilities device = full_nic();
   device.driver = "net_tap";
   EXPECT_EQ(plan_port(device, 1, 1500).segmentation_bytes, 0U);
+  EXPECT_TRUE(plan_port(full_nic(), 1, 1500).interrupts);
+  for (const char* driver : {"net_i40e", "net_iavf"}) EXPECT_FALSE(plan_port({.driver = driver}, 1, 1500).interrupts);
+  EXPECT_EQ(plan_port({.driver = "net_virtio"}, 1, 1500).buffers_per_descriptor, 7U);
   EXPECT_FALSE(plan_port({.driver = "net_memif"}, 1, 1500).waits_for_link);
   EXPECT_SAYS(refusal([] { plan_port({.driver = "net_af_packet", .queue_pairs = 4}, 2, 1500); }), "add qpairs=2");
 }
@@ -154,8 +157,16 @@ TEST_F(Diagnosis, FollowsANicFromAbsentToBound) {
   std::filesystem::create_symlink("../drivers/vfio-pci", place(device + "driver"));
   std::filesystem::create_symlink("../iommu_groups/17", place(device + "iommu_group"));
   EXPECT_SAYS(diagnose(symptoms), "no permission to open /dev/vfio/17");
+  for (const char* file : {"dev/vfio/17", "dev/vfio/noiommu-17"}) {
+    std::ofstream(place(file)) << "";
+    EXPECT_SAYS(diagnose(symptoms), "install the librte-net package");
+    place(file);
+  }
   std::ofstream(place("dev/vfio/17")) << "";
-  EXPECT_SAYS(diagnose(symptoms), "install the librte-net package");
+  symptoms.log = "EAL: No DPDK runtime directory created\n";
+  EXPECT_SAYS(diagnose(symptoms), "set RUNTIME_DIRECTORY");
+  symptoms.log += "ice_dev_init(): Failed to load the DDP package,Use safe-mode-support=1 to enter Safe Mode\n";
+  EXPECT_SAYS(diagnose(symptoms), "no DDP package for 0000:3b:00.0");
 }
 
 TEST_F(Diagnosis, QuotesTheLogOnOneLine) {

@@ -64,6 +64,20 @@ TEST_F(Closing, ANewerSynEndsTimeWaitAndAnOldOneDoesNot) {
   EXPECT_EQ(stack().connections(), 1U);
 }
 
+TEST_F(Closing, APeerThatResetsOurAnswerToItsSynGetsInAboveTheOldSequenceNumbers) {
+  accept();
+  write(9000);  // more than the clock of the initial numbers gains meanwhile
+  connection->close();
+  turn();
+  in({.flags = kAck | kFin, .ack = 9002});
+  const std::uint32_t old_end = our_initial + 9002;
+  peer_initial -= 5000;
+  EXPECT_EQ(in({.flags = kSyn, .at = 0}), ". 9002 ack 5002");
+  in({.flags = kRst, .at = 5002});
+  accept();
+  EXPECT_GT(static_cast<std::int32_t>(our_initial - old_end), 0);
+}
+
 TEST_F(Closing, TimeWaitIsBounded) {
   config.max_time_wait = 2;
   for (peer_port = 1; peer_port <= 5; ++peer_port) {

@@ -1,0 +1,48 @@
+// The thread that starts a port, runs its driver's timers, and resets it when the driver asks.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "dataplane/counter.h"
+#include "dataplane/transport/dpdk/device_gate.h"
+
+namespace mx::dataplane::dpdk {
+
+// A driver asks after a host's maintenance, a reset of the physical function, or a missed keep-alive (ena, iavf,
+// ixgbevf). The shards' TCP stacks stay as they are, so connections see only a pause.
+class PortKeeper {
+ public:
+  // Both are called on the keeper's thread. The first returns the step that failed and why, or nothing.
+  using Start = std::function<std::string()>;
+  using Report = std::function<void(const std::string& news)>;
+
+  // Waits for the first start, and throws std::runtime_error with its text if it fails.
+  PortKeeper(std::uint16_t port, Start start, Report report);
+  PortKeeper(const PortKeeper&) = delete;
+  ~PortKeeper();
+
+  // Any thread.
+  DeviceGate& gate() const { return gate_; }
+  std::uint64_t resets() const { return resets_.get(); }
+  // Counts the times after which the network may no longer know the way to us.
+  std::uint64_t path_changes() const { return path_changes_.get(); }
+
+ private:
+  void keep(const std::stop_token& stop);
+  void reset(const std::stop_token& stop);
+  std::string restart();
+
+  const std::uint16_t port_;
+  const Start start_;
+  const Report report_;
+  std::atomic<bool> reset_wanted_{false};
+  mutable DeviceGate gate_;
+  Counter resets_;
+  Counter path_changes_;
+  std::jthread thread_;
+};
+
+}  // namespace mx::dataplane::dpdk
