@@ -31,6 +31,7 @@ struct DpdkOptions {
   unsigned prefix_length = 24;
   std::string gateway;  // empty for none
   unsigned mtu = 1500;
+  std::uint16_t vlan = 0;  // 0 for none
 };
 
 // One series on /metrics. Series of one name stand together.

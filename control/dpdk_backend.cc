@@ -47,7 +47,7 @@ tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options
 }
 
 dpdk::PortPlan plan_of(std::uint16_t port, const DpdkOptions& options, const dataplane::Settings& settings) {
-  dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, options.mtu);
+  dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, options.mtu, options.vlan);
   if (settings.busy_poll == dataplane::Duration::max()) plan.interrupts = false;
   return plan;
 }
@@ -117,7 +117,9 @@ class DpdkBackend final : public Backend {
     add("mx_dpdk_hand_over_drops_total", "Packets dropped because another shard had too many waiting.",
         [this](unsigned shard) { return steering_.dropped(shard); });
     add("mx_dpdk_refused_packets_total", "Packets dropped because the device would not take them.",
-        [this](unsigned shard) { return counters_[shard].refused_by_device.get(); });
+        [this](unsigned shard) { return counters_[shard].queue.refused.get(); });
+    add("mx_dpdk_other_vlan_packets_total", "Packets dropped because they lacked the tag of --dpdk-vlan.",
+        [this](unsigned shard) { return counters_[shard].queue.other_vlan.get(); });
     add("mx_dpdk_napping", "Whether the shard, when last idle, napped for want of an interrupt to rely on.",
         [this](unsigned shard) { return counters_[shard].naps.get(); });
     add("mx_dpdk_sampled_packets_total", "Packets received in the turns whose cycles were counted.",

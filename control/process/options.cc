@@ -242,6 +242,7 @@ class Parser {
         count("--dpdk-prefix-length", "Of the network that --address is on (24)", dpdk_.prefix_length, 0, 32),
         text("--dpdk-gateway", "ADDRESS", "The router to other networks", dpdk_.gateway),
         count("--dpdk-mtu", "The largest IP packet (1500)", dpdk_.mtu, 576, 65'535),
+        count("--dpdk-vlan", "Send and receive in this 802.1Q VLAN (untagged)", dpdk_.vlan, 1, 4094),
         address("--kernel-address", "Also listen through the kernel, beside DPDK", options_.kernel_address,
                 kDefaultPort),
     };

@@ -39,7 +39,7 @@ class DpdkTransport final : public Source, tcp::Application {
         memory_(memory),
         counters_(counters),
         clock_(counters.stages),
-        queue_(port, shard, counters.refused_by_device, clock_),
+        queue_(port, shard, counters.queue, clock_),
         loans_(pool, std::min(config.total_buffer_bytes / 2, kMaxLentBytes)),
         stack_(config, queue_, *this, counters.tcp),
         input_(

@@ -16,7 +16,7 @@ namespace mx::dataplane::dpdk {
 struct alignas(kCacheLineBytes) ShardCounters {
   tcp::Counters tcp;
   StageCounters stages;
-  Counter refused_by_device;
+  QueueCounters queue;
   Counter naps;  // 1 or 0
   Counter connections;
   Counter buffered_bytes;

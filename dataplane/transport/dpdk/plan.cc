@@ -34,7 +34,7 @@ void check_queues(const Capabilities& device, unsigned shards) {
 
 }  // namespace
 
-PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu) {
+PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu, std::uint16_t vlan) {
   check_queues(device, shards);
   if (const unsigned most = std::min(device.max_mtu, kMaxMtu); mtu < kMinMtu || mtu > most) {
     throw std::runtime_error(
@@ -43,6 +43,8 @@ PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu) {
   PortPlan plan;
   plan.queue_pairs = shards;
   plan.mtu = static_cast<std::uint16_t>(mtu);
+  plan.vlan = vlan;
+  plan.vlan_filter = vlan != 0 && device.filters_vlans;
   plan.buffer_bytes = static_cast<std::uint16_t>(
       std::max(2U, (mtu + kFrameOverheadBytes + kBufferUnitBytes - 1) / kBufferUnitBytes) * kBufferUnitBytes);
   // net_tap lists hash types, but has no table that would apply them.
@@ -73,8 +75,9 @@ std::string PortPlan::describe() const {
   const auto by = [](bool device) { return device ? "device" : "software"; };
   const std::string steering =
       queue_pairs == 1 ? "1 queue" : fmt::format("{} queues steered by {}", queue_pairs, rss ? "RSS" : "software");
-  return fmt::format("{}, MTU {}, checksums in by {} and out by {}, segmentation by {}", steering, mtu,
-                     by(receive_checksums), by(transmit_checksums), by(segmentation_bytes > 0));
+  return fmt::format("{}, {}MTU {}, checksums in by {} and out by {}, segmentation by {}", steering,
+                     vlan == 0 ? "" : fmt::format("VLAN {}, ", vlan), mtu, by(receive_checksums),
+                     by(transmit_checksums), by(segmentation_bytes > 0));
 }
 
 }  // namespace mx::dataplane::dpdk

@@ -13,6 +13,7 @@ struct Capabilities {
   unsigned max_mtu = 1500;
   bool hashes_tcp_flows = false;
   unsigned redirection_table_size = 0;
+  bool filters_vlans = false;
   bool verifies_tcp_checksums = false;
   bool computes_ip_checksums = false;
   bool computes_tcp_checksums = false;
@@ -24,6 +25,10 @@ struct Capabilities {
 struct PortPlan {
   unsigned queue_pairs = 1;
   std::uint16_t mtu = 1500;
+  // 0 for untagged frames. Tags are added and taken off in software.
+  std::uint16_t vlan = 0;
+  // The device is told of it, without which a virtual function gets no tagged frame.
+  bool vlan_filter = false;
   // What one packet buffer holds, which is at least a whole frame.
   std::uint16_t buffer_bytes = 0;
   // The device keeps each flow on one queue. Otherwise the shards pass packets on to their owners.
@@ -49,6 +54,6 @@ struct PortPlan {
 };
 
 // Throws std::runtime_error when the device cannot serve this many shards or this MTU.
-PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu);
+PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu, std::uint16_t vlan = 0);
 
 }  // namespace mx::dataplane::dpdk

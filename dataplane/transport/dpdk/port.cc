@@ -44,6 +44,7 @@ rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts) {
     conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     conf.rx_adv_conf.rss_conf.rss_hf = RTE_ETH_RSS_NONFRAG_IPV4_TCP;
   }
+  if (plan.vlan_filter) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
   if (plan.receive_checksums) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
   if (plan.transmit_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
   if (plan.transmit_ip_checksums) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
@@ -75,6 +76,7 @@ Capabilities Port::capabilities(std::uint16_t id) {
                        : std::min<unsigned>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
   device.hashes_tcp_flows = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_TCP) != 0;
   device.redirection_table_size = info.reta_size;
+  device.filters_vlans = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0;
   device.verifies_tcp_checksums = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TCP_CKSUM) != 0;
   device.computes_ip_checksums = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) != 0;
   device.computes_tcp_checksums = (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM) != 0;
@@ -130,6 +132,10 @@ std::string Port::start() {
   const bool has_interrupts = plan_.interrupts && start(true).empty();
   if (std::string failure = has_interrupts ? "" : start(false); !failure.empty()) return failure;
   wakeup_ = has_interrupts ? find_wakeup() : Wakeup::kNone;
+  if (const int error = plan_.vlan_filter ? rte_eth_dev_vlan_filter(id_, plan_.vlan, 1) : 0;
+      error != 0 && error != -ENOTSUP) {
+    return fmt::format("join VLAN {}: {}", plan_.vlan, rte_strerror(-error));
+  }
   return keep_address();
 }
 

@@ -19,8 +19,8 @@ constexpr std::size_t kTransmitFromPackets = 16;
 // It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
 void register_thread() { rte_thread_register(); }
 
-Queue::Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock)
-    : port_(port), index_(static_cast<std::uint16_t>(index)), refused_(refused), clock_(clock), builder_(port) {
+Queue::Queue(const Port& port, unsigned index, QueueCounters& counters, StageClock& clock)
+    : port_(port), index_(static_cast<std::uint16_t>(index)), counters_(counters), clock_(clock), builder_(port) {
   take_device();
 }
 
@@ -43,7 +43,30 @@ std::span<rte_mbuf*> Queue::receive() {
   if (early_count_ > 0) return {received_.data(), std::exchange(early_count_, 0)};
   if (!has_device()) return {};
   const StageClock::Scope scope(clock_, Stage::kDeviceReceive);
-  return {received_.data(), rte_eth_rx_burst(port_.id(), index_, received_.data(), kBurstPackets)};
+  // Finding nothing lets the shard sleep, so it looks behind other VLANs' packets, as far as a ring reaches.
+  constexpr int kMostBursts = 32;
+  for (int burst = 1;; ++burst) {
+    const std::span packets(received_.data(), rte_eth_rx_burst(port_.id(), index_, received_.data(), kBurstPackets));
+    const std::size_t kept = port_.plan().vlan == 0 ? packets.size() : keep_own_vlan(packets);
+    if (kept > 0 || packets.empty() || burst == kMostBursts) return packets.first(kept);
+  }
+}
+
+// Takes their tags off, moves them to the front and returns their number.
+std::size_t Queue::keep_own_vlan(std::span<rte_mbuf*> packets) {
+  constexpr std::uint16_t kIdentifierBits = 0xfff;
+  std::size_t kept = 0;
+  for (rte_mbuf* packet : packets) {
+    const bool was_tagged = (packet->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ||
+                            (packet->data_len >= RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN && rte_vlan_strip(packet) == 0);
+    if (was_tagged && (packet->vlan_tci & kIdentifierBits) == port_.plan().vlan) {
+      packets[kept++] = packet;
+    } else {
+      rte_pktmbuf_free(packet);
+      counters_.other_vlan.add();
+    }
+  }
+  return kept;
 }
 
 bool Queue::send(const tcp::OutgoingFrame& frame) {
@@ -51,13 +74,17 @@ bool Queue::send(const tcp::OutgoingFrame& frame) {
   const std::span<rte_mbuf*> room = std::span(unsent_).subspan(unsent_count_);
   const std::size_t built = builder_.build(frame, room);
   if (built == 0) return false;
+  for (std::size_t index = 0; port_.plan().vlan != 0 && index < built; ++index) {
+    room[index]->vlan_tci = port_.plan().vlan;
+    rte_vlan_insert(&room[index]);  // It cannot fail on a fresh buffer, which has headroom.
+  }
   // The driver adjusts the headers to what its hardware expects.
   const std::size_t ready = frame.needs_checksum && port_.plan().transmit_checksums
                                 ? rte_eth_tx_prepare(port_.id(), index_, room.data(), built)
                                 : built;
   if (ready < built) {
     rte_pktmbuf_free_bulk(&room[ready], built - ready);
-    refused_.add(built - ready);
+    counters_.refused.add(built - ready);
   }
   unsent_count_ += ready;
   if (unsent_count_ >= kTransmitFromPackets) transmit();
@@ -84,7 +111,7 @@ void Queue::flush(tcp::Time now) {
 }
 
 void Queue::drop_unsent() {
-  refused_.add(unsent_count_);
+  counters_.refused.add(unsent_count_);
   rte_pktmbuf_free_bulk(unsent_.data(), std::exchange(unsent_count_, 0));
   stalled_since_ = tcp::kNever;
 }

@@ -23,10 +23,15 @@ inline constexpr std::size_t kBurstPackets = 32;
 // Gives the calling thread its own cache of packet buffers.
 void register_thread();
 
+struct QueueCounters {
+  // Packets that the device would not take, and those that came outside the port's VLAN.
+  Counter refused;
+  Counter other_vlan;
+};
+
 class Queue final : public tcp::Link {
  public:
-  // `refused` counts packets that the device would not take.
-  Queue(const Port& port, unsigned index, Counter& refused, StageClock& clock);
+  Queue(const Port& port, unsigned index, QueueCounters& counters, StageClock& clock);
   ~Queue() override;
 
   // Once a poll. It lets go of a device that is to be reset, and until that is over receives nothing and has no room.
@@ -54,12 +59,13 @@ class Queue final : public tcp::Link {
  private:
   void take_device();
   void leave_device();
+  std::size_t keep_own_vlan(std::span<rte_mbuf*> packets);
   void transmit();
   void drop_unsent();
 
   const Port& port_;
   const std::uint16_t index_;
-  Counter& refused_;
+  QueueCounters& counters_;
   StageClock& clock_;
   std::optional<QueueWakeup> wakeup_;
 

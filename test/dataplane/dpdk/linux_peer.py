@@ -30,6 +30,23 @@ class LinuxPeer(BrokerTest):
         with self.assertRaises(ConnectionRefusedError):
             socket.create_connection((HOST, 9), timeout=PATIENCE)
 
+    def test_in_a_vlan_only_its_tag_is_answered(self):
+        """By hand, since a kernel may lack VLAN devices."""
+        self.start("--dpdk-vlan", "7")
+        mac, every_protocol, sol_packet, packet_auxdata = bytes.fromhex("020000000001"), 3, 263, 8
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as wire:
+            wire.settimeout(PATIENCE)
+            wire.setsockopt(sol_packet, packet_auxdata, 1)
+            wire.bind((os.environ["MX_KERNEL_DEVICE"], every_protocol))
+            for asker, tag in ("198.18.0.11", ""), ("198.18.0.12", "81000008"), ("198.18.0.13", "81000007"):
+                wire.send(b"\xff" * 6 + mac + bytes.fromhex(tag + "0806 0001 0800 0604 0001") + mac
+                          + socket.inet_aton(asker) + bytes(6) + socket.inet_aton(HOST))
+            while (answer := wire.recvmsg(2000, 100))[0][:6] != mac:
+                pass
+        self.assertEqual("198.18.0.13", socket.inet_ntoa(answer[0][38:42]))
+        self.assertEqual(7, struct.unpack_from("=H", answer[1][0][2], 16)[0])  # tp_vlan_tci
+        eventually(lambda: self.metric("mx_dpdk_other_vlan_packets_total") >= 2, "the others to be counted")
+
     def test_a_stalled_reader_closes_both_windows_and_loses_nothing(self):
         self.set_sysctl("tcp_rmem", "4096 65536 262144")
         self.set_sysctl("tcp_wmem", "4096 65536 262144")

@@ -56,6 +56,31 @@ TEST_P(Output, BlocksThatAreUsedAgainArriveWholeThroughLoss) {
   EXPECT_LE(longest_chain, GetParam().max_chain);
 }
 
+TEST_P(Output, InAVlanEveryFrameIsTaggedAndOnlyItsOwnAreHeard) {
+  open(GetParam(), 0x123);
+  std::string tag("\x81\x00\xa1\x23", 4);  // with a priority
+  on_input = [&](std::string& frame) { frame.insert(12, tag); };
+  on_output = [](std::string& frame) {
+    EXPECT_EQ(frame.substr(12, 4), std::string("\x81\x00\x01\x23", 4));
+    frame.erase(12, 4);
+  };
+  tcp::Connection& connection = connect();
+  write(numbered(100'000));
+  connection.send(numbered(100'000));
+  run(100);
+  EXPECT_TRUE(received == numbered(100'000) && events[owner].data[stream] == received);
+  for (const std::string& other : {std::string("\x81\x00\x01\x24", 4), std::string()}) {
+    tag = other;
+    client.connect({0xc0000202, *kListening.plain}, now);
+    run();
+  }
+  EXPECT_EQ(events[0].opened.size() + events[1].opened.size(), 1U);
+  EXPECT_EQ(counters[0].queue.other_vlan.get(), 2U);
+  for (int count = 0; count < 100; ++count) client.connect({0xc0000202, *kListening.plain}, now);
+  run(1);
+  EXPECT_EQ(counters[0].queue.other_vlan.get(), 102U);
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Devices, Output,
     ::testing::Values(Capabilities{.driver = "plain", .queue_pairs = kShards},

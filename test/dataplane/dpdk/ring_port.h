@@ -49,7 +49,7 @@ struct Events : StreamEvents {
 class RingPort : public ::testing::Test, public tcp::Link, public tcp::Application {
  protected:
   // A ring port has no offloads, so those of `pretended` are carried out, and checked, by `take_from_device`.
-  void open(const Capabilities& pretended = {.queue_pairs = kShards}) {
+  void open(const Capabilities& pretended = {.queue_pairs = kShards}, std::uint16_t vlan = 0) {
     for (unsigned index = 0; index < rings_.size(); ++index) {
       rings_[index] = rte_ring_create(("ring" + std::to_string(index)).c_str(), 4096, SOCKET_ID_ANY, 0);
     }
@@ -58,7 +58,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
         rte_eth_from_rings(std::to_string(++ports).c_str(), rings_.data(), kShards, &rings_[kShards], kShards, 0));
     port.emplace(id, plan_port(Port::capabilities(id), kShards, 1500),
                  [this](const std::string& line) { news += line + '\n'; });
-    const_cast<PortPlan&>(port->plan()) = plan_port(pretended, kShards, 1500);
+    const_cast<PortPlan&>(port->plan()) = plan_port(pretended, kShards, 1500, vlan);
     buffers_ = port->free_buffers();
     steering.emplace(*port, kListening);
     for (unsigned shard = 0; shard < kShards; ++shard) {
@@ -123,7 +123,8 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
 
   bool send(const tcp::OutgoingFrame& frame) override {
     if (loses()) return true;
-    const std::string bytes = tcp::FrameCutter(frame).take_frame();
+    std::string bytes = tcp::FrameCutter(frame).take_frame();
+    if (on_input) on_input(bytes);
     rte_mbuf* packet = rte_pktmbuf_alloc(port->pool());
     bytes.copy(rte_pktmbuf_append(packet, bytes.size()), bytes.size());
     return rte_ring_enqueue(rings_[arrival_queue], packet) == 0;
@@ -152,6 +153,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
   // Of the packets to the port, and of those from it.
   std::function<bool()> loses = [] { return false; };
   std::function<bool()> drops_output = [] { return false; };
+  std::function<void(std::string& frame)> on_input;
   std::function<void(std::string& frame)> on_output;
   unsigned arrival_queue = 0;
   unsigned owner = 0;
@@ -193,7 +195,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
     EXPECT_EQ(rte_validate_tx_offload(&packet), 0);
     EXPECT_EQ(packet.l4_len + 0U, (header.data_off >> 4U) * 4U);
     EXPECT_EQ(header.cksum + 0, rte_ipv4_phdr_cksum(&ip, packet.ol_flags));
-    EXPECT_EQ((packet.ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0, bytes.size() > RTE_ETHER_HDR_LEN + 1500);
+    EXPECT_EQ((packet.ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0, bytes.size() > packet.l2_len + 1500U);
     if ((packet.ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0) {
       EXPECT_EQ(packet.l3_len + packet.l4_len + packet.tso_segsz, 1500);
       ip.hdr_checksum = rte_ipv4_cksum(&ip);

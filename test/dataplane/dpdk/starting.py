@@ -49,6 +49,7 @@ class Starting(BrokerTest):
         self.assert_refused('"net_tap0", which belongs to no option', f"{EAL} net_tap0")
         self.assert_refused("add qpairs=1", f"{AF_PACKET},qpairs=2")
         self.assert_refused("--dpdk-mtu from 576 to 1500", AF_PACKET, "--dpdk-mtu", "9000")
+        self.assert_refused("--dpdk-vlan", AF_PACKET, "--dpdk-vlan", "4095")
 
     def test_ipv6(self):
         self.assert_refused("is IPv6", AF_PACKET, address="[2001:db8::1]:1980")
