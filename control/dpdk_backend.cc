@@ -93,6 +93,9 @@ class DpdkBackend final : public Backend {
     };
     const dpdk::PortStatistics port = port_.statistics();
     add("mx_dpdk_link_up", "Whether the port's link is up.", port_.link_is_up() ? 1 : 0);
+    if (!port_.plan().members.empty()) {
+      add("mx_dpdk_bond_members_up", "Members of the bond whose link is up.", port_.keeper().members_up());
+    }
     add("mx_dpdk_resets_total", "Times that the port was reset at its driver's request.", port_.keeper().resets());
     add("mx_dpdk_free_buffers", "Packet buffers left in the pool.", port_.free_buffers());
     add("mx_dpdk_received_packets_total", "Packets that the port received.", port.received_packets);

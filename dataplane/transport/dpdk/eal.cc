@@ -17,6 +17,7 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "dataplane/transport/dpdk/bond.h"
 #include "proto/text.h"
 
 namespace mx::dataplane::dpdk {
@@ -131,7 +132,7 @@ std::uint16_t Eal::choose_port(std::optional<std::uint16_t> wanted) const {
   std::string ports;
   std::uint16_t port = 0;
   RTE_ETH_FOREACH_DEV(port) {
-    if (wanted ? port == *wanted : rte_eth_dev_count_avail() == 1) return port;
+    if (wanted ? port == *wanted : rte_eth_dev_count_avail() == 1 || is_bond(port)) return port;
     std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
     rte_eth_dev_get_name_by_port(port, name.data());
     ports += fmt::format("{}{} ({})", ports.empty() ? "" : ", ", port, proto::printable(name.data()));

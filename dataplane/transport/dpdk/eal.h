@@ -21,7 +21,7 @@ class Eal {
   Eal& operator=(const Eal&) = delete;
   ~Eal();
 
-  // The wanted port, or else the only one. Throws likewise.
+  // The wanted port, or else the first bond or the only port. Throws likewise.
   std::uint16_t choose_port(std::optional<std::uint16_t> wanted) const;
 
  private:

@@ -2,6 +2,7 @@ dpdk_transport_lib = static_library(
   'mx_dpdk',
   'addressing.cc',
   'block_loans.cc',
+  'bond.cc',
   'diagnosis.cc',
   'dpdk_transport.cc',
   'eal.cc',

@@ -67,6 +67,8 @@ PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu, st
   // With its interrupt disabled, as it is while a shard polls, a queue of these may keep a lone packet back until more
   // come: i40e does not ask for write-back on a timer, and iavf has it only from some physical functions.
   plan.interrupts = device.driver != "net_i40e" && device.driver != "net_iavf";
+  plan.interrupts = plan.interrupts && device.members.empty();  // a bond has none
+  plan.members = device.members;
   plan.waits_for_link = device.driver != "net_memif";
   return plan;
 }

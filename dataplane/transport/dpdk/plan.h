@@ -3,11 +3,12 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace mx::dataplane::dpdk {
 
 struct Capabilities {
-  // DPDK's name for it, such as "net_ice".
+  // DPDK's name for it, such as "net_ice". For a bond, that of its first member.
   std::string driver;
   unsigned queue_pairs = 1;
   unsigned max_mtu = 1500;
@@ -20,6 +21,8 @@ struct Capabilities {
   bool segments_tcp = false;
   // The most buffers that one packet may be sent from; 1 when it takes no chains.
   unsigned max_chain = 1;
+  // Of a bond.
+  std::vector<std::uint16_t> members;
 };
 
 struct PortPlan {
@@ -48,6 +51,7 @@ struct PortPlan {
   bool interrupts = true;
   // False where the link is down until a peer attaches, which needs us to be running.
   bool waits_for_link = true;
+  std::vector<std::uint16_t> members;
 
   // For the log.
   std::string describe() const;

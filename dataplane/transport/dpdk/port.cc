@@ -16,6 +16,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "dataplane/transport/dpdk/bond.h"
 #include "proto/text.h"
 
 namespace mx::dataplane::dpdk {
@@ -65,9 +66,10 @@ unsigned interface_flags(const std::string& name) {
 }  // namespace
 
 Capabilities Port::capabilities(std::uint16_t id) {
-  const rte_eth_dev_info info = device_info(id);
   Capabilities device;
-  device.driver = info.driver_name;
+  if (is_bond(id)) device.members = assemble_bond(id);
+  const rte_eth_dev_info info = device_info(id);
+  device.driver = device_info(device.members.empty() ? id : device.members.front()).driver_name;
   device.queue_pairs = std::min(info.max_rx_queues, info.max_tx_queues);
   // As rte_eth_dev_configure() reckons: a driver that states both knows its overhead, which on gve has no CRC.
   const bool states_both = info.max_mtu != UINT16_MAX && info.max_rx_pktlen > info.max_mtu;
@@ -111,7 +113,7 @@ Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& rep
   }
   try {
     keeper_.emplace(
-        id_, [this] { return start(); },
+        id_, plan_.members, [this] { return start(); },
         [this, report](const std::string& news) {
           if (report) report(name_ + ' ' + news);
         });

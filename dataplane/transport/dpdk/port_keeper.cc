@@ -7,8 +7,12 @@
 #include <rte_lcore.h>
 #include <rte_timer.h>
 
+#include <bit>
 #include <future>
 #include <stdexcept>
+#include <utility>
+
+#include "dataplane/transport/dpdk/bond.h"
 
 namespace mx::dataplane::dpdk {
 namespace {
@@ -38,8 +42,8 @@ void stop_hearing_reset_requests(std::uint16_t port, std::atomic<bool>& wanted) 
 
 }  // namespace
 
-PortKeeper::PortKeeper(std::uint16_t port, Start start, Report report)
-    : port_(port), start_(std::move(start)), report_(std::move(report)) {
+PortKeeper::PortKeeper(std::uint16_t port, std::vector<std::uint16_t> members, Start start, Report report)
+    : port_(port), members_(std::move(members)), start_(std::move(start)), report_(std::move(report)) {
   rte_eth_dev_callback_register(port_, RTE_ETH_EVENT_INTR_RESET, on_reset_request, &reset_wanted_);
   std::promise<std::string> started;
   std::future<std::string> result = started.get_future();
@@ -60,9 +64,25 @@ PortKeeper::PortKeeper(std::uint16_t port, Start start, Report report)
 PortKeeper::~PortKeeper() { stop_hearing_reset_requests(port_, reset_wanted_); }
 
 void PortKeeper::keep(const std::stop_token& stop) {
+  member_links_ = links_of(members_);
   while (rest(stop, kKeeperTick)) {
+    watch_members();
     if (rte_lcore_id() != LCORE_ID_ANY) rte_timer_manage();  // it does nothing unless a driver has set timers up
     if (reset_wanted_) reset(stop);
+  }
+}
+
+// The driver changes over by itself and tells nobody, the switches included. The path counts as changed a tick later,
+// by when the driver has seen it too.
+void PortKeeper::watch_members() {
+  const std::uint64_t links = links_of(members_);
+  const std::uint64_t changed = links ^ std::exchange(member_links_, links);
+  if (std::exchange(members_changed_, changed != 0)) path_changes_.add();
+  members_up_.set(std::popcount(links));
+  for (std::size_t index = 0; index < members_.size(); ++index) {
+    if ((changed >> index & 1U) == 0) continue;
+    report_(fmt::format("has the link of its member, port {}, {}", members_[index],
+                        (links >> index & 1U) != 0 ? "up" : "down"));
   }
 }
 

@@ -1,10 +1,11 @@
-// The thread that starts a port, runs its driver's timers, and resets it when the driver asks.
+// The thread that starts a port, runs its driver's timers, resets it when the driver asks, and watches a bond.
 #pragma once
 
 #include <atomic>
 #include <functional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "dataplane/counter.h"
 #include "dataplane/transport/dpdk/device_gate.h"
@@ -20,12 +21,13 @@ class PortKeeper {
   using Report = std::function<void(const std::string& news)>;
 
   // Waits for the first start, and throws std::runtime_error with its text if it fails.
-  PortKeeper(std::uint16_t port, Start start, Report report);
+  PortKeeper(std::uint16_t port, std::vector<std::uint16_t> members, Start start, Report report);
   PortKeeper(const PortKeeper&) = delete;
   ~PortKeeper();
 
   // Any thread.
   DeviceGate& gate() const { return gate_; }
+  unsigned members_up() const { return static_cast<unsigned>(members_up_.get()); }
   std::uint64_t resets() const { return resets_.get(); }
   // Counts the times after which the network may no longer know the way to us.
   std::uint64_t path_changes() const { return path_changes_.get(); }
@@ -34,13 +36,18 @@ class PortKeeper {
   void keep(const std::stop_token& stop);
   void reset(const std::stop_token& stop);
   std::string restart();
+  void watch_members();
 
   const std::uint16_t port_;
+  const std::vector<std::uint16_t> members_;
   const Start start_;
   const Report report_;
   std::atomic<bool> reset_wanted_{false};
   mutable DeviceGate gate_;
+  std::uint64_t member_links_ = 0;
+  bool members_changed_ = false;
   Counter resets_;
+  Counter members_up_;
   Counter path_changes_;
   std::jthread thread_;
 };

@@ -15,6 +15,7 @@ foreach name, run : {
   'dpdk_af_packet': ['linux_peer', ['--shards', '2']],
   'dpdk_tap': ['linux_peer', ['--device', 'tap', '--shards', '2']],
   'dpdk_loss': ['lossy_link', ['--loss', '2']],
+  'dpdk_bond': ['bond', []],
   'dpdk_start': ['starting', []],
   'dpdk_echo': ['echo', []],
 }

@@ -51,6 +51,12 @@ class Starting(BrokerTest):
         self.assert_refused("--dpdk-mtu from 576 to 1500", AF_PACKET, "--dpdk-mtu", "9000")
         self.assert_refused("--dpdk-vlan", AF_PACKET, "--dpdk-vlan", "4095")
 
+    def test_a_bad_bond(self):
+        bond = f"{EAL} --vdev net_null0 --vdev net_bonding0"
+        self.assert_refused("is not active-backup", f"{bond},mode=0,slave=net_null0")
+        self.assert_refused("cannot take its members", f"{bond},mode=1,slave=net_null0,slave=net_absent0")
+        self.assert_refused("cannot take its members", f"{bond},mode=1")
+
     def test_ipv6(self):
         self.assert_refused("is IPv6", AF_PACKET, address="[2001:db8::1]:1980")
 

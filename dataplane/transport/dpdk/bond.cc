@@ -1,0 +1,62 @@
+#include "dataplane/transport/dpdk/bond.h"
+
+#include <fmt/core.h>
+#include <rte_dev.h>
+#include <rte_devargs.h>
+#include <rte_ethdev.h>
+#include <rte_kvargs.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+
+namespace mx::dataplane::dpdk {
+
+bool is_bond(std::uint16_t port) {
+  rte_eth_dev_info info{};
+  return rte_eth_dev_info_get(port, &info) == 0 && std::string_view(info.driver_name) == "net_bonding";
+}
+
+std::vector<std::uint16_t> assemble_bond(std::uint16_t port) {
+  rte_eth_dev_info info{};
+  rte_eth_dev_info_get(port, &info);
+  const char* const name = rte_dev_name(info.device);
+  const std::unique_ptr<rte_kvargs, void (*)(rte_kvargs*)> arguments(
+      rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free);
+  // The others spread a flow over members, or need calls at a pace that a sleeping shard does not keep.
+  if (const char* mode = rte_kvargs_get(arguments.get(), "mode"); mode == nullptr || std::string_view(mode) != "1") {
+    throw std::runtime_error(fmt::format("the bond {} is not active-backup: give its --vdev mode=1", name));
+  }
+  std::uint16_t other = 0;
+  RTE_ETH_FOREACH_DEV(other) {
+    // net_tap claims to report its link, and never does. Without the claim the bond asks it every 10 ms.
+    if (rte_eth_dev_info_get(other, &info) == 0 && std::string_view(info.driver_name) == "net_tap") {
+      *const_cast<std::uint32_t*>(info.dev_flags) &= ~RTE_ETH_DEV_INTR_LSC;
+    }
+  }
+  const rte_eth_conf plain{};
+  const int error = rte_eth_dev_configure(port, 1, 1, &plain);
+  std::vector<std::uint16_t> members;
+  RTE_ETH_FOREACH_DEV(other) {
+    if (rte_eth_dev_info_get(other, &info) == 0 && (*info.dev_flags & RTE_ETH_DEV_BONDED_SLAVE) != 0)
+      members.push_back(other);
+  }
+  if (error != 0 || members.empty() || members.size() < rte_kvargs_count(arguments.get(), "slave")) {
+    throw std::runtime_error(fmt::format(
+        "the bond {} cannot take its members: name each once, as slave=PORT, and give it an -a or --vdev of its own",
+        name));
+  }
+  return members;
+}
+
+std::uint64_t links_of(const std::vector<std::uint16_t>& members) {
+  std::uint64_t links = 0;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    rte_eth_link link{};
+    const bool is_up = rte_eth_link_get_nowait(members[index], &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+    links |= std::uint64_t{is_up} << index;
+  }
+  return links;
+}
+
+}  // namespace mx::dataplane::dpdk
