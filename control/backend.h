@@ -26,6 +26,8 @@ struct ListenOptions {
 };
 
 struct DpdkOptions {
+  // For --transport xdp, which has none of the others.
+  std::optional<std::string> interface;
   std::string eal_arguments;
   std::optional<std::uint16_t> port;
   unsigned prefix_length = 24;

@@ -1,4 +1,5 @@
-// The backend of --transport dpdk: starts DPDK and its port, and reports their counters. Main and control threads.
+// The backend of --transport dpdk and xdp: starts DPDK and its port, and reports their counters. Main and control
+// threads.
 #include <endian.h>
 #include <fmt/core.h>
 
@@ -11,6 +12,7 @@
 #include "dataplane/transport/dpdk/addressing.h"
 #include "dataplane/transport/dpdk/dpdk_transport.h"
 #include "dataplane/transport/dpdk/eal.h"
+#include "dataplane/transport/dpdk/xdp_interface.h"
 
 namespace mx::control {
 namespace {
@@ -29,11 +31,15 @@ std::uint16_t given_or_picked(std::uint16_t port, std::uint16_t taken) {
   return port;
 }
 
-dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address address) {
+dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address address,
+                                  std::optional<dpdk::XdpInterface>& xdp) {
+  const auto choose = [&](std::uint16_t port, std::uint16_t taken) {
+    return xdp ? xdp->reserve_port(port) : given_or_picked(port, taken);
+  };
   dpdk::ListeningPorts ports;
-  ports.plain = given_or_picked(listen.plain.second, listen.tls ? listen.tls->second : 0);
+  ports.plain = choose(listen.plain.second, listen.tls ? listen.tls->second : 0);
   if (listen.tls) {
-    ports.tls = given_or_picked(listen.tls->second, *ports.plain);
+    ports.tls = choose(listen.tls->second, *ports.plain);
     if (dpdk::parse_host_address(listen.tls->first, "--tls-address") != address || ports.tls == ports.plain) {
       throw std::runtime_error(
           "the DPDK transport owns one address: give --tls-address the host of --address and another port");
@@ -43,11 +49,22 @@ dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address 
 }
 
 tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options) {
-  return dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway);
+  if (!options.interface)
+    return dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway);
+  // ARP stays with the kernel. With no network and no gateway, answers go to the MAC address that a SYN came from.
+  tcp::Config config = dpdk::make_stack_config(listen.plain.first, "--address", 32, "");
+  config.speaks_for_address = false;
+  return config;
 }
 
-dpdk::PortPlan plan_of(std::uint16_t port, const DpdkOptions& options, const dataplane::Settings& settings) {
-  dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, options.mtu, options.vlan);
+std::optional<dpdk::XdpInterface> interface_of(const ListenOptions& listen, const DpdkOptions& options,
+                                               tcp::Ipv4Address address) {
+  if (!options.interface) return std::nullopt;
+  return std::make_optional<dpdk::XdpInterface>(*options.interface, address, listen.shards);
+}
+
+dpdk::PortPlan plan_of(std::uint16_t port, unsigned mtu, std::uint16_t vlan, const dataplane::Settings& settings) {
+  dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, mtu, vlan);
   if (settings.busy_poll == dataplane::Duration::max()) plan.interrupts = false;
   return plan;
 }
@@ -57,13 +74,15 @@ class DpdkBackend final : public Backend {
   DpdkBackend(const ListenOptions& listen, const DpdkOptions& options, dataplane::SharedState& shared)
       : shared_(shared),
         config_(stack_config(listen, options)),
-        listening_(choose_ports(listen, config_.address)),
-        eal_(options.eal_arguments),
+        xdp_(interface_of(listen, options, config_.address)),
+        listening_(choose_ports(listen, config_.address, xdp_)),
+        eal_(xdp_ ? xdp_->eal_arguments() : options.eal_arguments),
         port_id_(eal_.choose_port(options.port)),
-        port_(port_id_, plan_of(port_id_, options, shared.settings),
+        port_(port_id_, plan_of(port_id_, xdp_ ? xdp_->mtu() : options.mtu, options.vlan, shared.settings),
               [](const std::string& news) { log::warning("{}", news); }),
         steering_(port_, listening_),
         counters_(listen.shards) {
+    if (xdp_) diversion_ = xdp_->divert(listening_);
     if (port_.plan().waits_for_link) port_.await_link(kLinkPatience);
   }
 
@@ -150,10 +169,12 @@ class DpdkBackend final : public Backend {
   dataplane::SharedState& shared_;
   // The flags are checked before DPDK starts.
   const tcp::Config config_;
+  std::optional<dpdk::XdpInterface> xdp_;
   const dpdk::ListeningPorts listening_;
   dpdk::Eal eal_;
   const std::uint16_t port_id_;
   dpdk::Port port_;
+  Descriptor diversion_;
   dpdk::Steering steering_;
   std::vector<dpdk::ShardCounters> counters_;
 };
@@ -161,7 +182,8 @@ class DpdkBackend final : public Backend {
 }  // namespace
 
 void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options) {
-  choose_ports(listen, stack_config(listen, options).address);
+  std::optional<dpdk::XdpInterface> untouched;
+  choose_ports(listen, stack_config(listen, options).address, untouched);
   dpdk::split_arguments(options.eal_arguments);
 }
 

@@ -61,7 +61,7 @@ if dpdk_dep.found()
   dpdk_backend_lib = static_library('mx_dpdk_backend', 'dpdk_backend.cc', dependencies: dpdk_transport_dep)
   mxd_dependencies += declare_dependency(
     link_with: dpdk_backend_lib,
-    dependencies: dpdk_transport_dep,
+    dependencies: [dpdk_transport_dep, xdp_dep],
     compile_args: '-DMX_HAVE_DPDK',
   )
 endif

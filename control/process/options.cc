@@ -167,13 +167,15 @@ class Parser {
     flag("--cpus", "LIST", "Pin the shards to these CPUs in turn, such as 2-5,8", [this](Text text) {
       options_.cpus = parse_cpus(text);
     })->join(',');
-    flag("--transport", "NAME", "auto, io_uring, epoll or dpdk (auto)", [this](Text name) {
+    flag("--transport", "NAME", "auto, io_uring, epoll, dpdk or xdp (auto)", [this](Text name) {
+      uses_dpdk_ = name == "dpdk";
+      uses_xdp_ = name == "xdp";
       if (name == "io_uring") {
         options_.kernel_transport = KernelTransport::kUring;
       } else if (name == "epoll") {
         options_.kernel_transport = KernelTransport::kEpoll;
-      } else if (!(uses_dpdk_ = name == "dpdk") && name != "auto") {
-        throw std::invalid_argument("expected auto, io_uring, epoll or dpdk");
+      } else if (!uses_dpdk_ && !uses_xdp_ && name != "auto") {
+        throw std::invalid_argument("expected auto, io_uring, epoll, dpdk or xdp");
       }
     });
     options_.settings.busy_poll = kDefaultBusyPoll;
@@ -243,9 +245,11 @@ class Parser {
         text("--dpdk-gateway", "ADDRESS", "The router to other networks", dpdk_.gateway),
         count("--dpdk-mtu", "The largest IP packet (1500)", dpdk_.mtu, 576, 65'535),
         count("--dpdk-vlan", "Send and receive in this 802.1Q VLAN (untagged)", dpdk_.vlan, 1, 4094),
-        address("--kernel-address", "Also listen through the kernel, beside DPDK", options_.kernel_address,
-                kDefaultPort),
     };
+    address("--kernel-address", "Also listen through the kernel, beside DPDK or XDP", options_.kernel_address,
+            kDefaultPort);
+    group_ = "With --transport xdp";
+    text("--interface", "NAME", "The network interface that has --address", dpdk_.interface);
   }
 
   void complete() {
@@ -257,7 +261,12 @@ class Parser {
     if (interval > dataplane::Duration::zero() && interval < std::chrono::milliseconds(1)) {
       throw std::runtime_error("--rules-check-interval is 0.001 or more, or 0 for never");
     }
-    if (uses_dpdk_) options_.dpdk = dpdk_;
+    if (uses_dpdk_ || uses_xdp_) options_.dpdk = dpdk_;
+    if (uses_xdp_ != dpdk_.interface.has_value()) {
+      throw std::runtime_error(uses_xdp_ ? "--transport xdp needs --interface" : "--interface needs --transport xdp");
+    }
+    if (options_.kernel_address && !options_.dpdk)
+      throw std::runtime_error("--kernel-address needs --transport dpdk or xdp");
     for (const CLI::Option* const option : dpdk_flags_) {
       if (!uses_dpdk_ && !option->empty()) throw std::runtime_error(option->get_name() + " needs --transport dpdk");
     }
@@ -284,6 +293,7 @@ class Parser {
   Options options_;
   unsigned threads_ = 0;
   bool uses_dpdk_ = false;
+  bool uses_xdp_ = false;
   DpdkOptions dpdk_;
   std::vector<CLI::Option*> dpdk_flags_;
   std::vector<CLI::Option*> tls_flags_;

@@ -370,7 +370,7 @@ class DpdkTransport final : public Source, tcp::Application {
 std::unique_ptr<Source> make_transport(const Port& port, Steering& steering, unsigned shard, tcp::Config config,
                                        BlockPool& pool, Budget& memory, ShardCounters& counters) {
   const unsigned shards = port.plan().queue_pairs;
-  config.speaks_for_address = shard == 0;
+  config.speaks_for_address = config.speaks_for_address && shard == 0;
   config.port_modulus = shards;
   config.port_remainder = shard;
   config.total_buffer_bytes = std::min<std::size_t>(config.total_buffer_bytes, memory.limit_bytes() / 8 / shards);

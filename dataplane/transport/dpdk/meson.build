@@ -1,3 +1,31 @@
+bpf_dep = dependency('libbpf', version: '>=1.0')
+multiarch = run_command(cpp.cmd_array(), '-print-multiarch', check: true).stdout().strip()
+xdp_filter = custom_target(
+  input: 'xdp_filter.bpf.c',
+  output: 'xdp_filter.bpf.o',
+  depend_files: 'xdp_filter.h',
+  # The maps are described by the debug information.
+  command: [
+    find_program('clang-14', 'clang'), '-target', 'bpf', '-O2', '-g', '-fdebug-compilation-dir=.', '-Wall', '-Werror',
+    '-idirafter', '/usr/include' / multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@',
+  ],
+)
+xdp_filter_header = custom_target(
+  input: xdp_filter,
+  output: 'xdp_filter_object.h',
+  command: [python, files('embed.py'), '@INPUT@', 'kXdpFilterObject', '@OUTPUT@'],
+)
+
+# Apart from the rest, which mxbench links too.
+xdp_lib = static_library(
+  'mx_xdp',
+  'xdp_interface.cc',
+  xdp_filter_header,
+  implicit_include_directories: false,
+  dependencies: [bpf_dep, tcp_dep, wire_dep, fmt_dep],
+)
+xdp_dep = declare_dependency(link_with: xdp_lib, dependencies: bpf_dep)
+
 dpdk_transport_lib = static_library(
   'mx_dpdk',
   'addressing.cc',

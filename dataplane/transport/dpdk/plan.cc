@@ -68,6 +68,12 @@ PortPlan plan_port(const Capabilities& device, unsigned shards, unsigned mtu, st
   // come: i40e does not ask for write-back on a timer, and iavf has it only from some physical functions.
   plan.interrupts = device.driver != "net_i40e" && device.driver != "net_iavf";
   plan.interrupts = plan.interrupts && device.members.empty();  // a bond has none
+  // It takes the pool for one stretch of memory. Its fill and completion rings have 2,048 entries each.
+  if (device.driver == "net_af_xdp") {
+    plan.dense_pool = true;
+    plan.buffers_per_descriptor = 4;
+    plan.interrupts = false;
+  }
   plan.members = device.members;
   plan.waits_for_link = device.driver != "net_memif";
   return plan;

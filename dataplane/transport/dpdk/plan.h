@@ -47,6 +47,8 @@ struct PortPlan {
   std::uint16_t send_descriptors = 1024;
   // The most that one of them can keep from the pool.
   unsigned buffers_per_descriptor = 1;
+  // The buffers lie end to end, across the bounds of pages.
+  bool dense_pool = false;
   // Whether to ask for receive interrupts.
   bool interrupts = true;
   // False where the link is down until a peer attaches, which needs us to be running.

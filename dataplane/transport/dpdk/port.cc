@@ -54,6 +54,15 @@ rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts) {
   return conf;
 }
 
+rte_mempool* create_pool(const std::string& name, unsigned buffers, const PortPlan& plan, int numa_node) {
+  const auto room_bytes = static_cast<std::uint16_t>(RTE_PKTMBUF_HEADROOM + plan.buffer_bytes);
+  if (!plan.dense_pool)
+    return rte_pktmbuf_pool_create(name.c_str(), buffers, kPoolCacheBuffers, 0, room_bytes, numa_node);
+  return rte_mempool_create(name.c_str(), buffers, sizeof(rte_mbuf) + room_bytes, kPoolCacheBuffers,
+                            sizeof(rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, nullptr, rte_pktmbuf_init, nullptr,
+                            numa_node, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+}
+
 unsigned interface_flags(const std::string& name) {
   ifreq request{};
   name.copy(request.ifr_name, IFNAMSIZ - 1);
@@ -96,15 +105,15 @@ Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& rep
   std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
   rte_eth_dev_get_name_by_port(id, name.data());
   name_ = fmt::format("DPDK port {} ({})", id, proto::printable(name.data()));
-  if (std::string_view(info.driver_name) == "net_af_packet" && if_indextoname(info.if_index, name.data()) != nullptr) {
+  const std::string_view driver = info.driver_name;
+  if ((driver == "net_af_packet" || driver == "net_af_xdp") && if_indextoname(info.if_index, name.data()) != nullptr) {
     interface_ = name.data();
   }
   // Memory that is not hugepages is all on one node, whichever the device is on.
   if (rte_eal_has_hugepages() == 0) numa_node_ = SOCKET_ID_ANY;
 
   const unsigned buffers = plan.queue_pairs * (kBuffersPerShard + plan.send_descriptors * plan.buffers_per_descriptor);
-  pool_.reset(rte_pktmbuf_pool_create(fmt::format("mx_packets_{}", id).c_str(), buffers, kPoolCacheBuffers, 0,
-                                      RTE_PKTMBUF_HEADROOM + plan.buffer_bytes, numa_node_));
+  pool_.reset(create_pool(fmt::format("mx_packets_{}", id), buffers, plan, numa_node_));
   if (!pool_) {
     throw std::runtime_error(fmt::format(
         "{} cannot have its {} MiB of packet buffers ({}): reserve more hugepages{}, or raise -m in --dpdk-args", name_,

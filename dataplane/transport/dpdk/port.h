@@ -84,7 +84,7 @@ class Port {
   std::uint16_t id_;
   PortPlan plan_;
   std::string name_;
-  // The kernel's interface behind a net_af_packet port, whose driver calls the link up whatever that says.
+  // The kernel's interface behind net_af_packet or net_af_xdp, which call the link up whatever that says.
   std::string interface_;
   int numa_node_;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;

@@ -96,13 +96,13 @@ class BrokerTest(unittest.TestCase):
         self.rules.write_text(shell(shlex.join([str(BIN / "mxbench"), "rules"])) + RULES)
         self.peers = 0
 
-    def start(self, *flags, device=FLAGS):
+    def start(self, *flags, device=FLAGS, prefix=()):
         self.log = self.folder / "log"
         port, monitor = self.folder / "port", self.folder / "monitor"
         port.unlink(missing_ok=True)
         with self.log.open("wb") as log:
             self.broker = subprocess.Popen(
-                [MXD, *device, "--rules", self.rules, "--address", f"{HOST}:0", "--port-file", port,
+                [*prefix, MXD, *device, "--rules", self.rules, "--address", f"{HOST}:0", "--port-file", port,
                  "--monitor-address", "127.0.0.1:0", "--monitor-port-file", monitor, *flags], stderr=log)
         self.addCleanup(self.broker.wait)
         self.addCleanup(self.broker.kill)

@@ -16,6 +16,7 @@ foreach name, run : {
   'dpdk_tap': ['linux_peer', ['--device', 'tap', '--shards', '2']],
   'dpdk_loss': ['lossy_link', ['--loss', '2']],
   'dpdk_bond': ['bond', []],
+  'dpdk_xdp': ['xdp', []],
   'dpdk_start': ['starting', []],
   'dpdk_echo': ['echo', []],
 }
