@@ -101,8 +101,7 @@ CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::str
   command.add_option("--monitor-address", flags.monitor_address, "Report busy time from this mxd monitor, HOST:PORT");
   command.add_option("--tls-ca", flags.tls_ca, "Speak TLS and trust this PEM file")->excludes(library);
   command.add_option("--transport", flags.transport, "The generator's own TCP (kernel)")
-      ->check(CLI::IsMember({"kernel", "dpdk"}))
-      ->excludes(library);
+      ->check(CLI::IsMember({"kernel", "dpdk"}));
   command.add_option("--dpdk-args", flags.dpdk.eal_arguments, "EAL arguments");
   command.add_option("--dpdk-address", flags.dpdk.local_address, "The IPv4 address that the generator's stack owns");
   command.add_option("--dpdk-prefix-length", flags.dpdk.prefix_length, "Of its subnet (24)")->check(CLI::Range(0, 32));
@@ -196,6 +195,17 @@ std::unique_ptr<Link> make_plain_link(const Flags& flags) {
 #endif
 }
 
+PolledClientMaker clients_on_dpdk(const Flags& flags) {
+  if (flags.workload.client != SdkClient::kPolled) {
+    throw std::runtime_error("--library over --transport dpdk needs --client polled");
+  }
+#ifdef MXBENCH_DPDK
+  return make_dpdk_clients(flags.dpdk);
+#else
+  throw std::runtime_error("this mxbench was built without DPDK");
+#endif
+}
+
 Result run_workload(const Flags& flags) {
   const Workload& workload = flags.workload;
   if ((workload.patterns > 0 || workload.whom == Whom::kOwner) && !workload.keyed()) {
@@ -210,6 +220,9 @@ Result run_workload(const Flags& flags) {
     monitor = to_address(flags.monitor_address, endpoint.second);
   }
   Meter meter(flags.broker_pid, monitor);
+  if (workload.library && flags.transport == "dpdk") {
+    return run_through_library(workload, meter, clients_on_dpdk(flags));
+  }
   if (workload.library) {
     return run_through_library(workload, meter);
   }

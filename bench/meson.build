@@ -44,10 +44,10 @@ if dpdk_dep.found()
     'mxbench_dpdk',
     'dpdk_link.cc',
     'memif_forwarder.cc',
-    dependencies: [dpdk_transport_dep, dpdk_dep],
+    dependencies: [client_dpdk_dep, dpdk_transport_dep, dpdk_dep],
     implicit_include_directories: false,
   )
-  mxbench_deps += declare_dependency(link_with: mxbench_dpdk_lib, dependencies: dpdk_transport_dep)
+  mxbench_deps += declare_dependency(link_with: mxbench_dpdk_lib, dependencies: [client_dpdk_dep, dpdk_transport_dep])
   mxbench_args += '-DMXBENCH_DPDK'
 endif
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <ctime>
 
+#include "bench/libraries/library.h"
 #include "bench/link.h"
 #include "bench/meter.h"
 #include "bench/workload.h"
@@ -15,7 +16,7 @@ Result run_stream(const Workload& workload, Link& link, Meter& meter);
 Result run_round_trips(const Workload& workload, Link& link, Meter& meter);
 Result run_mixed(const Workload& workload, Link& link, Meter& meter);
 // A stream or round trips, through the system's client library.
-Result run_through_library(const Workload& workload, Meter& meter);
+Result run_through_library(const Workload& workload, Meter& meter, const PolledClientMaker& make_polled = {});
 
 // The most messages that a stream keeps in flight. It depends on the payload alone, so it is equal for all systems.
 inline std::uint32_t window_of(const Workload& workload) {

@@ -67,7 +67,8 @@ class Arrivals {
 
 class LibraryRun {
  public:
-  explicit LibraryRun(const Workload& workload) : workload_(workload), payloads_(workload.payload_bytes) {
+  LibraryRun(const Workload& workload, const PolledClientMaker& make_polled)
+      : workload_(workload), payloads_(workload.payload_bytes) {
     const bool polls = workload.client != SdkClient::kThreaded;
     if (polls &&
         (workload.system != System::kMxd || workload.senders != 1 || workload.whole_messages || workload.confirm)) {
@@ -82,7 +83,8 @@ class LibraryRun {
       senders_[from < senders_.size() ? from : 0]->arrivals.add(payload);
     };
     if (workload.system == System::kMxd) {
-      library_ = polls ? make_polling_mxd_library(workload, on_event) : make_mxd_library(workload, on_event);
+      library_ =
+          polls ? make_polling_mxd_library(workload, on_event, make_polled) : make_mxd_library(workload, on_event);
     } else if (workload.system == System::kNats) {
       library_ = make_nats_library(workload, on_event);
     } else {
@@ -162,8 +164,8 @@ class LibraryRun {
 
 }  // namespace
 
-Result run_through_library(const Workload& workload, Meter& meter) {
-  LibraryRun run(workload);
+Result run_through_library(const Workload& workload, Meter& meter, const PolledClientMaker& make_polled) {
+  LibraryRun run(workload, make_polled);
   Result result;
   warm_up_and_measure(workload, meter, result, [&](Seconds duration, Result& into) { run.run_phase(duration, into); });
   return result;

@@ -7,9 +7,10 @@ abseil_dep = [
 re2_dep = dependency('re2')
 uring_dep = dependency('liburing', version: '>=2.3')
 
+memory_lib = static_library('mx_memory', 'memory/block_pool.cc', dependencies: wire_dep, cpp_args: hot_path_arguments)
+
 shard_lib = static_library(
   'mx_shard',
-  'memory/block_pool.cc',
   'memory/heap.cc',
   'queue/output_queue.cc',
   'routing/key_cache.cc',
@@ -46,7 +47,7 @@ shard_lib = static_library(
   dependencies: [wire_dep, abseil_dep, re2_dep],
   cpp_args: hot_path_arguments,
 )
-shard_dep = declare_dependency(link_with: shard_lib, dependencies: [wire_dep, abseil_dep, re2_dep])
+shard_dep = declare_dependency(link_with: [shard_lib, memory_lib], dependencies: [wire_dep, abseil_dep, re2_dep])
 
 kernel_transport_lib = static_library(
   'mx_kernel_transport',

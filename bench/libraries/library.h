@@ -9,6 +9,10 @@
 
 #include "bench/workload.h"
 
+namespace multiplexer {
+class PolledClient;
+}
+
 namespace mxbench {
 
 // Connected, and known to the broker, once constructed. Failures are exceptions.
@@ -31,8 +35,14 @@ class Library {
   virtual std::string request(std::string_view payload) = 0;
 };
 
+using PolledClientMaker = std::function<multiplexer::PolledClient(std::uint32_t peer_type)>;
+// Defined only in builds with DPDK.
+PolledClientMaker make_dpdk_clients(const DpdkOptions& options);
+
 std::unique_ptr<Library> make_mxd_library(const Workload& workload, Library::EventHandler on_event);
-std::unique_ptr<Library> make_polling_mxd_library(const Workload& workload, Library::EventHandler on_event);
+// `make_polled` is empty for clients on the kernel's sockets.
+std::unique_ptr<Library> make_polling_mxd_library(const Workload& workload, Library::EventHandler on_event,
+                                                  const PolledClientMaker& make_polled);
 std::unique_ptr<Library> make_nats_library(const Workload& workload, Library::EventHandler on_event);
 
 }  // namespace mxbench

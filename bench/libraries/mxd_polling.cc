@@ -18,17 +18,19 @@ namespace {
 using multiplexer::Event;
 using multiplexer::MessageView;
 
-multiplexer::ClientOptions options_for(const Workload& workload) { return {.shared_memory = workload.shared_memory}; }
+template <typename Client>
+auto on_sockets(const Workload& workload) {
+  return [&workload](std::uint32_t peer_type) { return Client(peer_type, {.shared_memory = workload.shared_memory}); };
+}
 
 template <typename Client>
 class PollingLibrary : public Library {
  protected:
-  PollingLibrary(const Workload& workload, EventHandler on_event)
+  PollingLibrary(const Workload& workload, EventHandler on_event, const std::function<Client(std::uint32_t)>& make)
       : patience_(workload.patience),
         on_event_(std::move(on_event)),
-        sender_(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker, options_for(workload)),
-        receiver_(workload.shape == Shape::kStream ? peer_type::kConsumer : peer_type::kAnswerer,
-                  options_for(workload)) {
+        sender_(make(workload.shape == Shape::kStream ? peer_type::kProducer : peer_type::kAsker)),
+        receiver_(make(workload.shape == Shape::kStream ? peer_type::kConsumer : peer_type::kAnswerer)) {
     if (workload.batch) sender_.set_delivery(message_type::kToAny, multiplexer::Delivery{.batch = true});
     sender_.connect(workload.address.host, workload.address.port);
     receiver_.connect(workload.consumer_address.host, workload.consumer_address.port);
@@ -56,11 +58,12 @@ class PollingLibrary : public Library {
 
 class PolledLibrary final : public PollingLibrary<multiplexer::PolledClient> {
  public:
-  PolledLibrary(const Workload& workload, EventHandler on_event) : PollingLibrary(workload, std::move(on_event)) {
+  PolledLibrary(const Workload& workload, EventHandler on_event, const PolledClientMaker& make)
+      : PollingLibrary(workload, std::move(on_event), make) {
     await_connections();
     idle_.reserve(workload.idle);
     while (idle_.size() < workload.idle) {
-      multiplexer::PolledClient& client = idle_.emplace_back(peer_type::kIdle, options_for(workload));
+      multiplexer::PolledClient& client = idle_.emplace_back(make(peer_type::kIdle));
       client.connect(workload.address.host, workload.address.port);
       repeat_until("an idle connection", [&] { return poll_once(client), client.connections_count() == 1; });
     }
@@ -124,7 +127,8 @@ class PolledLibrary final : public PollingLibrary<multiplexer::PolledClient> {
 // Its query() would wait, on the thread that must answer it. So a request is a send, and its reply a receive.
 class SyncLibrary final : public PollingLibrary<multiplexer::SyncClient> {
  public:
-  SyncLibrary(const Workload& workload, EventHandler on_event) : PollingLibrary(workload, std::move(on_event)) {
+  SyncLibrary(const Workload& workload, EventHandler on_event)
+      : PollingLibrary(workload, std::move(on_event), on_sockets<multiplexer::SyncClient>(workload)) {
     await_connections();
   }
 
@@ -166,9 +170,11 @@ class SyncLibrary final : public PollingLibrary<multiplexer::SyncClient> {
 
 }  // namespace
 
-std::unique_ptr<Library> make_polling_mxd_library(const Workload& workload, Library::EventHandler on_event) {
+std::unique_ptr<Library> make_polling_mxd_library(const Workload& workload, Library::EventHandler on_event,
+                                                  const PolledClientMaker& make_polled) {
   if (workload.client == SdkClient::kSync) return std::make_unique<SyncLibrary>(workload, std::move(on_event));
-  return std::make_unique<PolledLibrary>(workload, std::move(on_event));
+  return std::make_unique<PolledLibrary>(workload, std::move(on_event),
+                                         make_polled ? make_polled : on_sockets<multiplexer::PolledClient>(workload));
 }
 
 }  // namespace mxbench

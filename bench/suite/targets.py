@@ -80,6 +80,7 @@ TARGETS = (
     Target("Recording allowed but off: CPU against not allowed", "watched", "recording-off", "plain", CPU, None),
     Target("`OWNER`: CPU against `ANY`", "owner", "owner", "any", CPU, 1.2),
     Target("DPDK over memif: round trip p50 against io_uring, polling", "dpdk-round-trip", "dpdk", "kernel", P50, 0.15),
+    Target("SDK over memif: query p50 against the raw generator", "dpdk-round-trip", "sdk", "dpdk", P50, 1.3),
     Target("DPDK over memif: busy time for 100 B against io_uring", "dpdk-stream", "dpdk", "kernel", BUSY, 0.9),
     Target("DPDK over memif: busy time for 1 KiB against io_uring", "dpdk-stream-1k", "dpdk", "kernel", BUSY, 1),
     Target("DPDK over memif: busy time for 100 B against a veth", "dpdk-stream", "dpdk", "veth", BUSY, 1 / 3),

@@ -21,3 +21,13 @@ foreach name, source : example_sources
   )
 endforeach
 programs += echo_programs
+
+if dpdk_dep.found()
+  programs += executable(
+    'example-dpdk-client',
+    'dpdk/client.cc',
+    echo_constants,
+    dependencies: client_dpdk_dep,
+    cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
+  )
+endif

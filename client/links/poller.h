@@ -7,16 +7,10 @@
 #include <cstdint>
 #include <span>
 
-#include "client/core/link.h"
-#include "client/core/time.h"
+#include "client/links/host.h"
 #include "client/links/ring_set.h"
 
 namespace multiplexer::links {
-
-class SystemClock final : public core::Clock {
- public:
-  core::Time now() const override { return std::chrono::steady_clock::now(); }
-};
 
 // Every descriptor that a client has open, in a form that a forked child can read whatever the parent was doing.
 class Descriptors {

@@ -2,12 +2,8 @@
 #include "client/links/socket_network.h"
 
 #include <netdb.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <climits>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
@@ -95,12 +91,6 @@ void SocketNetwork::await_resolver() {
     std::unique_lock lock(search->mutex);
     search->finished.wait(lock, [&] { return search->done.load(); });
   }
-}
-
-core::Process SocketNetwork::process() const {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return {program_invocation_short_name, host.data(), static_cast<std::uint32_t>(getpid())};
 }
 
 std::unique_ptr<core::Lookup> SocketNetwork::look_up(const core::HostAndPort& target) {

@@ -16,7 +16,7 @@ class SocketNetwork final : public core::Network {
   ~SocketNetwork() override;
 
   Poller& poller() { return poller_; }
-  core::Process process() const override;
+  core::Process process() const override { return this_process(); }
   std::unique_ptr<core::Lookup> look_up(const core::HostAndPort& target) override;
   std::unique_ptr<core::Link> connect(const core::SocketAddress& address, const std::string& host,
                                       core::LinkId id) override;

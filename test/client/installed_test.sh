@@ -88,6 +88,12 @@ for example in device/example/sink stream/example/ticker; do
     "-Wl,-rpath,$libraries" -o example
   ./example --help | grep -e --count
 done
+if pkg-config --exists multiplexer-dpdk; then
+  read -ra flags < <(pkg-config --cflags --libs multiplexer-dpdk)
+  c++ -std=c++20 -I. -DMULTIPLEXER_LEAN_HEADERS "$MX_SOURCE/client/examples/dpdk/client.cc" "${flags[@]}" \
+    "-Wl,-rpath,$libraries" -o example
+  { ./example 2>&1 || true; } | grep usage:
+fi
 
 echo "== CMake"
 unset PKG_CONFIG_PATH

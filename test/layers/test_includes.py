@@ -36,7 +36,10 @@ LAYERS = {
     **library("stream", FLOW),
     "client/testing/include/": PUBLIC,
     "client/testing/": [*PUBLIC, "proto/", "client/testing/include/"],
-    "client/examples/": [*PUBLIC, *LIBRARIES],
+    "client/dpdk/include/": PUBLIC,
+    "client/dpdk/": [*PUBLIC, "proto/", "client/core/", "client/links/", "client/api/", "client/dpdk/include/",
+                     *DATAPLANE[:-1]],
+    "client/examples/": [*PUBLIC, *LIBRARIES, "client/dpdk/include/"],
     "control/": [*PUBLIC, *LIBRARIES, "proto/", *DATAPLANE],
 }
 LAYERS["bench/"] = [layer for layer in LAYERS if layer != "control/"]

@@ -51,7 +51,9 @@ class Packages(Installed):
         runtime, = [name for name in packages if re.fullmatch(r"libmultiplexer[\d.]+", name)]
         needs = {"mxd": "liburing", "mxd-tools": "libprotobuf", runtime: "libprotobuf",
                  "libmultiplexer-dev": f"libssl-dev.*{runtime}"}
-        self.assertEqual(set(needs), set(packages) - {"mxd-bench"})
+        self.assertEqual(set(needs), set(packages) - {"mxd-bench", "libmultiplexer-dpdk-dev"})
+        for name in (runtime, "libmultiplexer-dev"):
+            self.assertNotRegex(self.execute("dpkg-deb", "-f", packages[name], "Depends").out, "dpdk|librte")
         for name, pattern in needs.items():
             self.assertRegex(self.execute("dpkg-deb", "-f", packages[name], "Depends").out, pattern)
             self.execute("dpkg-deb", "--extract", packages[name], "root")

@@ -19,6 +19,7 @@ foreach name, run : {
   'dpdk_xdp': ['xdp', []],
   'dpdk_start': ['starting', []],
   'dpdk_echo': ['echo', []],
+  'dpdk_client': ['sdk_client', []],
 }
   test(
     name,

@@ -71,7 +71,7 @@ class Starting(BrokerTest):
             return ["--transport", "dpdk",
                     f"--dpdk-args={EAL} --vdev net_memif0,role={role},socket={self.folder}/memif"]
 
-        for load in "stream --size 5000 --consumers 2", "round-trip --idle 20":
+        for load in "stream --size 5000 --consumers 2", "round-trip --idle 20", "round-trip --library --client polled":
             self.start("--threads", "1", device=memif("server"))
             self.bench(load, *memif("client"), "--dpdk-address", "198.18.0.3")
             self.broker.kill()
