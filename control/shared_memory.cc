@@ -44,7 +44,7 @@ void SharedMemory::check_path(const std::string& path) {
 }
 
 SharedMemory::SharedMemory(const std::string& path, dataplane::SharedState& shared)
-    : allowance_(most_ring_peers(shared.settings), shared.memory) {
+    : allowance_(most_ring_peers(shared.settings), shared.settings.shards, shared.memory) {
   const std::string base = path.empty() ? '\0' + fmt::format("mxd-{}", shared.settings.broker_id) : path;
   for (unsigned shard = 0; shard < shared.settings.shards; ++shard)
     listen_at(shard == 0 ? base : base + '.' + std::to_string(shard));

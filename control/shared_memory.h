@@ -22,6 +22,9 @@ class SharedMemory {
   std::unique_ptr<dataplane::Transport> wrap(unsigned shard, std::unique_ptr<dataplane::Transport> transport,
                                              dataplane::SocketTransport& kernel);
 
+  // For the peers that have rings, and those that ask.
+  std::size_t most_descriptors() const { return 2 * allowance_.most_peers() + names_.size(); }
+
   // Any thread.
   void add_metrics(std::vector<BackendMetric>& metrics) const;
 

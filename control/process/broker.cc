@@ -38,9 +38,10 @@ void exit_within(Duration time) {
   alarm(1);
 }
 
-Policy with_descriptor_limit(Policy policy, const Options& options) {
+Policy with_descriptor_limit(Policy policy, const Options& options, const Network& network) {
   const std::uint64_t limit = raise_descriptor_limit();
-  const std::uint64_t own_use = 48 + 3 * options.settings.shards;  // its io_uring, doorbell and Unix socket
+  // A shard has its io_uring, its doorbell and its Unix socket.
+  const std::uint64_t own_use = 48 + 3 * options.settings.shards + network.other_descriptors();
   if (!options.dpdk) policy.crowded_from_connections = std::max(limit / 2, limit - std::min(limit, own_use));
   return policy;
 }
@@ -51,8 +52,8 @@ class Broker {
       : options_(options),
         shared_(options.settings, clock_),
         network_(options, shared_),
-        controller_(shared_, loop_, with_descriptor_limit(options.policy, options), rules, proto::read_rules_bytes,
-                    [] { exit_within(kTimeToExit); }) {
+        controller_(shared_, loop_, with_descriptor_limit(options.policy, options, network_), rules,
+                    proto::read_rules_bytes, [] { exit_within(kTimeToExit); }) {
     for (unsigned index = 0; index < options.settings.shards; ++index) {
       shards_.emplace_back(shared_, index, network_.transport(index), rules->table);
     }

@@ -23,6 +23,9 @@ class Network {
   // Null without --tls-address, which is on the first backend.
   TlsKeeper* tls() { return tls_.get(); }
 
+  // Those that shared memory may take, beside the connections' own.
+  std::size_t other_descriptors() const { return shared_memory_ ? shared_memory_->most_descriptors() : 0; }
+
   // The monitor's thread.
   NetworkFigures figures() const;
 

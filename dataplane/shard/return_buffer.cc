@@ -35,11 +35,13 @@ ReturnBuffer::ReturnBuffer(ShardContext& context, Connections& connections, Mail
       most_bytes_(std::min(kMostBytes, context.settings.max_memory_bytes / 8) / context.settings.shards) {}
 
 bool ReturnBuffer::holds(Connection& sender) {
-  const auto is_being_replayed = [&] {
-    const auto first = first_kept_.find(sender.peer_id);
-    return first != first_kept_.end() && first->second < replays_.back().end;
+  const auto may_have_some = [&](const Replay& replay) {
+    return std::ranges::any_of(std::array{replay.type, kAllPeerTypes}, [&](PeerTypeIndex type) {
+      const auto first = first_kept_.find({sender.peer_id, type});
+      return first != first_kept_.end() && first->second < replay.end;
+    });
   };
-  if (bytes_ < most_bytes_ && (replays_.empty() || !is_being_replayed())) return false;
+  if (bytes_ < most_bytes_ && std::ranges::none_of(replays_, may_have_some)) return false;
   held_.push_back(connections_.hold(sender));
   return true;
 }
@@ -75,7 +77,8 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
   for (const Rule& rule : rules) wanted_types_.insert(rule.peer_type_index);
   if (rules_.empty() || rules_.back() != context_.rules) rules_.push_back(context_.rules);
   kept.frame = store(frame.bytes);
-  first_kept_.try_emplace(sender.peer_id, kept_.size());
+  if (message.to != 0) first_kept_.try_emplace({sender.peer_id, kAllPeerTypes}, kept_.size());
+  for (const Rule& rule : rules) first_kept_.try_emplace({sender.peer_id, rule.peer_type_index}, kept_.size());
   kept_.push_back(kept);
   return decision_;
 }
@@ -104,6 +107,7 @@ void ReturnBuffer::note_newcomer(const Peer& peer) {
   if (wanted_types_.contains(peer.type) || wanted_types_.contains(kAllPeerTypes) || wanted_ids_.contains(peer.id))
     replays_.push_back({.id = peer.id,
                         .connection = peer.connection,
+                        .type = peer.type,
                         .is_first_visit = is_first_visit,
                         .end = kept_.size(),
                         .moved_at = context_.now});
@@ -111,9 +115,15 @@ void ReturnBuffer::note_newcomer(const Peer& peer) {
 
 bool ReturnBuffer::work() {
   if (!replays_.empty()) {
-    const auto ready = std::ranges::find_if(replays_, [&](const Replay& one) { return !must_wait(one); });
+    // None passes another of its type, or two peers would get the messages of one OWNER key side by side.
+    TypeSet waiting;
+    const auto ready = std::ranges::find_if(replays_, [&](const Replay& one) {
+      return !waiting.contains(one.type) && (!must_wait(one) || (waiting.insert(one.type), false));
+    });
     if (ready == replays_.end()) return false;
-    if (replay(*ready)) replays_.erase(ready);
+    if (!replay(*ready)) return true;
+    replays_.erase(ready);
+    connections_.release_all(held_);
     return true;
   }
   if (stage_ == Stage::kOpen && context_.now >= ends_at_) stage_ = Stage::kReporting;

@@ -54,6 +54,7 @@ class ReturnBuffer {
   struct Replay {
     std::uint64_t id;
     ConnectionHandle connection;
+    PeerTypeIndex type;
     bool is_first_visit;  // or else it may have had some of the messages
     std::size_t end;      // what was kept later was routed with it there
     std::size_t next = 0;
@@ -89,8 +90,9 @@ class ReturnBuffer {
   TypeSet wanted_types_;                                  // of peers
   absl::flat_hash_set<std::uint64_t> wanted_ids_;
   absl::flat_hash_set<std::uint64_t> visitors_;
-  absl::flat_hash_map<std::uint64_t, std::size_t> first_kept_;  // by the peer that sent it
-  std::deque<Replay> replays_;                                  // the oldest first
+  // By the peer that sent it, and the peer type that it is for: kAllPeerTypes for one with `to`.
+  absl::flat_hash_map<std::pair<std::uint64_t, PeerTypeIndex>, std::size_t> first_kept_;
+  std::deque<Replay> replays_;  // the oldest first
   std::vector<ConnectionHandle> held_;
   Decision decision_;
 };

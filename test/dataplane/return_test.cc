@@ -91,15 +91,15 @@ TEST_P(Returning, AConfirmedBatchThatFoundNobodyIsLeftToItsProducer) {
 
 // The peers in these two take nothing of their replays for now.
 TEST_P(Returning, AReplayThatWaitsHoldsUpNoOtherReplayAndNoOtherSender) {
+  Client& other = rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"});
   producer.send_many(kToAllWaiters, 100, 10'000);
-  const Ids feed = producer.send_many(kToAllReaders, 3);
+  const Ids feed = other.send_many(kToAllReaders, 3);
   rig.settle();
   rig.knock(kWaiter).stop_reading();
   rig.settle();
   EXPECT_EQ(come_back(kReader), feed);
   Client& reader = *last;
-  const Ids others =
-      rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"}).send_many(kToAllReaders, 3);
+  const Ids others = other.send_many(kToAllReaders, 3);
   rig.settle();
   EXPECT_EQ(reader.take_ids(), others);
 }

@@ -86,10 +86,15 @@ class Traffic(SharedMemoryTest):
         broker = self.broker()
         source, sink = self.moved(broker, SOURCE), self.moved(broker, SINK)
         self.assert_carries(source, sink, mixed_payloads(100))
-        source.send(EVENT, b"x" * 20_000)
-        for peer in (source, sink):
-            support.eventually(lambda: os.fstat(peer.socket.file).st_blocks * 512 <= 64 * 1024, "pages to go")
-        self.assertEqual([b"x" * 20_000], sink.payloads(1))
+        source.send(EVENT, b"x" * 200_000)
+
+        def await_pages(peer, most_bytes):
+            support.eventually(lambda: os.fstat(peer.socket.file).st_blocks * 512 <= most_bytes, "pages to go")
+
+        await_pages(source, 64 * 1024)
+        await_pages(sink, 256 * 1024)
+        self.assertEqual([b"x" * 200_000], sink.payloads(1))
+        await_pages(sink, 64 * 1024)
         self.assert_carries(source, sink)
 
 
@@ -167,6 +172,22 @@ class Misuse(SharedMemoryTest):
         self.await_metric(broker, "mx_connections_closed_total", 3, reason="bad_ring")
         source.send(EVENT, b"still")
         self.assertEqual([b"still"], sink.payloads(1))
+
+    def test_what_is_written_after_the_end_of_the_connection_is_not_read(self):
+        broker = self.broker()
+        source, sink = self.moved(broker, SOURCE), self.peer(broker, SINK)
+        sent = 0
+        while broker.metric("mx_held_senders") == 0:
+            source.send(EVENT, bytes(100_000))
+            sent += 1
+        source.send(EVENT, *[bytes(50_000)] * 4)
+        source.socket.connection.shutdown(socket.SHUT_WR)
+        self.peer(broker, SOURCE), self.peer(broker, SOURCE)  # each shard has turned since
+        source.send(EVENT, b"late")
+        sink.payloads(sent + 4)
+        self.assertIsNone(source.receive())
+        self.peer(broker, SOURCE).send(EVENT, b"next")
+        self.assertEqual([b"next"], sink.payloads(1))
 
     def test_nobody_receives_what_was_scribbled_into_a_ring_while_it_was_read(self):
         broker = self.broker()

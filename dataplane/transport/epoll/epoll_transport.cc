@@ -139,7 +139,11 @@ class EpollTransport final : public SocketTransport {
 
   void serve(StreamId stream, std::uint32_t events) {
     if (streams_[stream].connecting) return finish_connect(stream);
-    if (streams_[stream].blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0) events_->on_writable(stream);
+    if (streams_[stream].blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0) {
+      streams_[stream].blocked = false;
+      watch(stream);
+      events_->on_writable(stream);
+    }
     if (streams_[stream].paused || streams_[stream].ended || (events & ~EPOLLOUT) == 0) return;
     const ssize_t result = read_and_deliver(stream);
     if (result > 0 || result == -EAGAIN || result == -EINTR) return;

@@ -23,12 +23,13 @@ void remove_free_pages(proto::RingData& data, std::uint64_t written, std::size_t
 
 // A peer that ignores the lock loses its own bytes.
 bool PeerRings::give_up_pages() {
-  remove_free_pages(memory_->to_peer_data, output.position(), output.room().value_or(0));
+  const std::size_t output_room = output.room().value_or(0);
+  remove_free_pages(memory_->to_peer_data, output.position(), output_room);
   proto::RingHeader& header = memory_->to_broker;
   if (header.pages_lock.exchange(1) != 0) return false;
-  if (const std::optional<std::size_t> unread = input.unread())
-    remove_free_pages(memory_->to_broker_data, input.position() + *unread, proto::kRingBytes - *unread);
-  moved_when_trimmed_ = moved_bytes();
+  const std::size_t unread = input.unread().value_or(proto::kRingBytes);
+  remove_free_pages(memory_->to_broker_data, input.position() + unread, proto::kRingBytes - unread);
+  if (proto::kRingBytes - output_room + unread < kKeptBytes) moved_when_trimmed_ = moved_bytes();
   header.pages_lock.store(0);
   return proto::take_flag(header.writer_waits);
 }

@@ -20,7 +20,6 @@ constexpr Duration kQuietBeforeTrim = std::chrono::seconds(1);
 constexpr std::size_t kQuietBytes = 4096;
 // For those that have connected to the local listener, and shown no secret yet.
 constexpr Duration kSecretPatience = std::chrono::seconds(5);
-constexpr std::size_t kMostCallers = 1024;
 
 constexpr StreamId kNoStream = UINT32_MAX;
 
@@ -38,11 +37,13 @@ class SharedMemoryTransport final : public Transport, StreamEvents {
     now_ = time_.advance(now);
     bool worked = inner_->poll(now);
     worked |= serve_watched();
-    while (!callers_.empty() && (now_ >= callers_.front().due || callers_.size() > kMostCallers))
+    while (!callers_.empty() &&
+           (now_ >= callers_.front().due || callers_.size() > allowance_.most_callers_of_a_shard()))
       dismiss_oldest_caller();
     if (!trims_.empty() && now_ >= trims_.front().due) trim_oldest();
-    if (!to_wake_.empty()) send({});
-    return worked;
+    if (to_wake_.empty()) return worked;
+    send({});
+    return true;  // that may have collected input
   }
 
   void wait(Duration timeout) override {
@@ -126,6 +127,7 @@ class SharedMemoryTransport final : public Transport, StreamEvents {
     PeerRings rings;
     StreamId bell;                                    // none once it has ended
     std::optional<std::uint64_t> input_starts_after;  // once the peer has said so
+    std::optional<std::uint64_t> input_ends_at;       // what is written after the end is not read
     bool writes_ring = false;
     bool is_faulty = false;
     bool end_is_told = false;
@@ -273,7 +275,7 @@ class SharedMemoryTransport final : public Transport, StreamEvents {
     return worked;
   }
 
-  // Returns whether it did something. An event may close the stream, so nothing is touched after one.
+  // Returns whether it did something. An event may close the stream, and so end the upgrade.
   bool serve(StreamId id, Stream& stream, Upgrade& upgrade) {
     if (upgrade.is_faulty) return events_->on_bad_ring(id), true;
     if (!upgrade.input_starts_after) return await_start(id, stream, upgrade);
@@ -284,8 +286,16 @@ class SharedMemoryTransport final : public Transport, StreamEvents {
     }
     if (awaits_room(stream) && (upgrade.bell == kNoStream || upgrade.rings.output.is_worth_trying())) {
       stream.is_blocked = false;
-      return events_->on_writable(id), true;
+      events_->on_writable(id);
+      if (stream.upgrade != nullptr) serve_input(id, stream, upgrade);
+      return true;
     }
+    return serve_input(id, stream, upgrade);
+  }
+
+  bool serve_input(StreamId id, Stream& stream, Upgrade& upgrade) {
+    if (!upgrade.input_ends_at && (stream.inner_failed || upgrade.bell == kNoStream))
+      upgrade.input_ends_at = upgrade.rings.input.position() + upgrade.rings.input.unread().value_or(0);
     if (stream.received_bytes > *upgrade.input_starts_after) return upgrade.is_faulty = true;
     if (stream.received_bytes < *upgrade.input_starts_after) return stream.inner_failed && tell_end(id, true);
     return reads_ring(stream) && read_ring(id, stream, upgrade);
@@ -310,13 +320,12 @@ class SharedMemoryTransport final : public Transport, StreamEvents {
   bool read_ring(StreamId id, Stream& stream, Upgrade& upgrade) {
     const std::optional<std::size_t> unread = upgrade.rings.input.unread();
     if (!unread) return upgrade.is_faulty = true;
-    if (*unread == 0) {
-      const bool has_ended = stream.inner_failed || upgrade.bell == kNoStream;
-      return has_ended && tell_end(id, stream.inner_failed.value_or(false));
-    }
+    const std::uint64_t left_bytes = upgrade.input_ends_at.value_or(UINT64_MAX) - upgrade.rings.input.position();
+    if (*unread == 0 || left_bytes == 0)
+      return upgrade.input_ends_at && tell_end(id, stream.inner_failed.value_or(false));
     const std::span<char> space = events_->input_space(id);
-    const std::size_t size =
-        upgrade.rings.input.read(space.first(std::min({space.size(), read_limit_bytes_, kReadBudgetBytes})));
+    const std::size_t size = upgrade.rings.input.read(
+        space.first(std::min({space.size(), read_limit_bytes_, kReadBudgetBytes, left_bytes})));
     if (upgrade.rings.input.take_waiter()) wake_peer(id);
     note_moved(id, upgrade);
     events_->on_data(id, {space.data(), size});
