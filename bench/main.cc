@@ -254,6 +254,9 @@ int run_command_line(int argc, char** argv) {
   auto& round_trip = add_run_command(app, "round-trip", "Send requests to one answerer and time the replies", flags);
   add_count(round_trip, "--askers", flags.workload.askers, "Each keeps one request in flight (1)", 1, 10'000)
       ->excludes("--library");
+  round_trip.add_option("--rate", flags.workload.rate, "Ask this many times a second")
+      ->check(between(1, 1e9))
+      ->needs("--library");
   auto& mixed =
       add_run_command(app, "mixed", "Send a feed of many types, sizes and keys to filtering consumers", flags);
   for (const char* unused : {"--size", "--library"}) {

@@ -144,15 +144,21 @@ class LibraryRun {
   }
 
   void ask_until(Clock::time_point end, Histogram& latency_ns) {
-    auto now = Clock::now();
-    do {
+    const auto start = Clock::now();
+    auto now = start;
+    for (double asked = 0; asked == 0 || now < end; ++asked) {
+      // At a fixed rate a request counts from when it was due, so that a stall shows in all that it delays.
+      if (workload_.rate > 0) {
+        now = start + std::chrono::duration_cast<Clock::duration>(Seconds(asked / workload_.rate));
+        while (Clock::now() < now) library_->poll();
+      }
       const std::string reply = library_->request(payloads_.make({Mark::kRequest, sent_}));
       if (payloads_.verify(reply).number != sent_++) {
         throw std::runtime_error("a request got the reply to another");
       }
       const auto asked_at = std::exchange(now, Clock::now());
       latency_ns.add(to_nanoseconds(now - asked_at));
-    } while (now < end);
+    }
   }
 
   const Workload& workload_;

@@ -206,6 +206,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
              MEMORY_STREAMS),
     Workload("memory-round-trip", "Round trip, library to library on one host", "round-trip --library", PERCENTILES, (
         Case("polled", "`PolledClient`, shared memory", load="--client polled", baseline=True),
+        Case("paced", "the same, at 25,000 a second", load="--client polled --rate 25000"),
         Case("crowd", "the same, beside 1,000 idle peers", load="--client polled --idle 1000"),
         Case("mxd", "`ThreadedClient`, shared memory"),
         costed("sleeping", "the same, `--busy-poll 0`"),

@@ -60,7 +60,8 @@ class OnANic:
         self.assertIn(until, log)
 
         def stop():
-            output = self.guest.run("cd /run/mxd; kill $(cat pid); until [ -s status ]; do sleep 0.2; done; cat log status")
+            output = self.guest.run("cd /run/mxd; kill $(cat pid)\n"
+                                    "until [ -s status ]; do sleep 0.2; done; cat log status")
             self.assertTrue(output.endswith("\n0\n"), output)
             return output
 
@@ -72,7 +73,7 @@ class OnANic:
         return self.in_guest(f"{command} {flags}", "is serving")
 
     def metric(self, name):
-        text = self.guest.run("exec 3<>/dev/tcp/127.0.0.1/1981; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3")
+        text = self.guest.run(r"exec 3<>/dev/tcp/127.0.0.1/1981; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3")
         values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.M)
         self.assertTrue(values, f"no metric {name}")
         return [float(value) for value in values]
@@ -102,7 +103,8 @@ class OnANic:
         pings = run(f"ping -q -c 10 -i 0.23 -w {PATIENCE} {BROKER}")
         print(f"\n{pings.splitlines()[-1]}", flush=True)
         self.assertEqual(self.has_interrupts, 0 in self.metric("mx_dpdk_napping"))
-        stream = self.enterContext(subprocess.Popen(self.bench("stream --size 3000", 8).split(), stdout=subprocess.PIPE))
+        command = self.bench("stream --size 3000", 8).split()
+        stream = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE))
         self.addCleanup(stream.kill)
         eventually(lambda: sum(self.metric("mx_messages_received_total")) > 100, "the stream")
         for is_up in (False, True):
@@ -112,12 +114,12 @@ class OnANic:
         stop()
 
     def test_the_sdk_bypasses_the_kernel(self):
-        for command in (["mxd", "--rules", SOURCE / "client/examples/echo/echo.rules", "--address", f"{OWN_ADDRESS}:1980"],
-                        ["example-echo-backend", f"{OWN_ADDRESS}:1980"]):
+        rules, address = SOURCE / "client/examples/echo/echo.rules", f"{OWN_ADDRESS}:1980"
+        for command in (["mxd", "--rules", rules, "--address", address], ["example-echo-backend", address]):
             process = self.enterContext(subprocess.Popen([BIN / command[0], *command[1:]], stdout=subprocess.DEVNULL,
                                                          stderr=subprocess.DEVNULL))
             self.addCleanup(process.kill)
-        self.in_guest(f"example-dpdk-client '{EAL}' {BROKER} {OWN_ADDRESS}:1980", "HELLO")()
+        self.in_guest(f"example-dpdk-client '{EAL}' {BROKER} {address}", "HELLO")()
 
     @unittest.skipUnless(CONFORMANCE.exists(), "the conformance checks are not beside the checkout")
     def test_conformance(self):

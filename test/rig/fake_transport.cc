@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "proto/ring_memory.h"
+
 namespace mx::rig {
 namespace {
 
@@ -66,7 +68,8 @@ void FakeTransport::accept(Socket& socket) {
   const StreamId stream = std::find(streams_.begin(), streams_.end(), nullptr) - streams_.begin();
   if (stream == streams_.size()) streams_.emplace_back();
   streams_[stream] = &socket;
-  events_->on_open(stream, socket.remote, dataplane::Listener::kPlain);
+  events_->on_open(stream, socket.remote,
+                   socket.local_descriptor < 0 ? dataplane::Listener::kPlain : dataplane::Listener::kLocal);
 }
 
 void FakeTransport::serve(StreamId stream, Socket& socket) {
@@ -113,6 +116,10 @@ void FakeTransport::close(StreamId stream) {
   const std::uint64_t discarded_bytes = counters_.discarded_input_bytes.get();
   socket.discarded_bytes = discarded_bytes - std::exchange(discarded_bytes_, discarded_bytes);
   streams_[stream] = nullptr;
+}
+
+bool FakeTransport::send_descriptor(StreamId stream, std::string_view bytes, int descriptor) {
+  return proto::send_with_descriptor(open_socket(stream).local_descriptor, bytes, descriptor);
 }
 
 bool FakeTransport::is_dead(StreamId stream) {

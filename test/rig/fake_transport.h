@@ -25,6 +25,7 @@ struct Socket {
   std::size_t room_bytes = SIZE_MAX;  // what it will still take
   bool tells_writable = true;
   std::size_t unacknowledged_bytes = 0;
+  int local_descriptor = -1;  // of the real socket, if it came by a LocalListener
 
   // Set by the transport.
   std::string output;
@@ -72,6 +73,7 @@ class FakeTransport final : public dataplane::Transport {
     return open_socket(stream).unacknowledged_bytes;
   }
   bool is_dead(dataplane::StreamId stream) override;
+  bool send_descriptor(dataplane::StreamId stream, std::string_view bytes, int descriptor) override;
   void stop_accepting() override { accepting_ = false; }
   std::uint64_t accept_failures() const override { return 0; }
 

@@ -3,10 +3,11 @@ rig_lib = static_library(
   'mx_rig',
   'client.cc',
   'fake_transport.cc',
+  'local_listener.cc',
   'rig.cc',
-  dependencies: controller_dep,
+  dependencies: [controller_dep, kernel_transport_dep],
 )
-rig_dep = declare_dependency(link_with: rig_lib, dependencies: controller_dep)
+rig_dep = declare_dependency(link_with: rig_lib, dependencies: [controller_dep, kernel_transport_dep])
 
 site_lib = static_library(
   'mx_site',

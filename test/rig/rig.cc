@@ -1,5 +1,6 @@
 #include "test/rig/rig.h"
 
+#include "dataplane/transport/shared_memory/shared_memory_transport.h"
 #include "proto/reserved.h"
 
 namespace mx::rig {
@@ -12,7 +13,8 @@ dataplane::Settings with_broker_id(dataplane::Settings settings) {
 
 }  // namespace
 
-Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy& policy, Duration clock_ahead)
+Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy& policy, Duration clock_ahead,
+         bool offers_rings)
     : rules_file(std::move(rules)),
       clock(clock_ahead),
       shared(with_broker_id(settings), clock),
@@ -21,16 +23,23 @@ Rig::Rig(std::string rules, dataplane::Settings settings, const control::Policy&
           [this](const std::string&) { return rules_file; }, [] {}) {
   shared.control_doorbell.connect([this] { control_sleeps_ = false; });
   for (unsigned shard = 0; shard < settings.shards; ++shard) {
-    FakeTransport& transport = transports_.emplace_back(weather, shared.shards[shard].counters);
-    shards_.emplace_back(shared, shard, transport, controller.context().rules->table).start();
+    auto fake = std::make_unique<FakeTransport>(weather, shared.shards[shard].counters);
+    transports_.push_back(fake.get());
+    std::unique_ptr<dataplane::Transport>& whole = whole_transports_.emplace_back(std::move(fake));
+    if (offers_rings)
+      whole = dataplane::with_shared_memory(std::move(whole), local_listeners_.emplace_back(*transports_.back()).name(),
+                                            rings);
+    shards_.emplace_back(shared, shard, *whole, controller.context().rules->table).start();
   }
 }
+
+bool Rig::pump_bells() { return std::ranges::count_if(local_listeners_, &LocalListener::pump) != 0; }
 
 bool Rig::can_step(unsigned actor) const {
   if (states_[actor].frozen || states_[actor].stepping) return false;
   if (actor > control_thread()) return scheduler.has_work(actor - control_thread() - 1);
   if (actor == control_thread()) return !control_sleeps_ || scheduler.has_due_task();
-  const FakeTransport& transport = transports_[actor];
+  const FakeTransport& transport = *transports_[actor];
   return !shards_[actor].has_quit() &&
          (!transport.waits_until || transport.woken || clock.time >= *transport.waits_until || transport.has_events());
 }
@@ -51,7 +60,7 @@ void Rig::step(unsigned actor) {
 
 // Going to sleep is a step of its own, so that mail can arrive between the last turn and it.
 void Rig::step_shard(unsigned shard) {
-  FakeTransport& transport = transports_[shard];
+  FakeTransport& transport = *transports_[shard];
   dataplane::Doorbell& doorbell = shared.shards[shard].doorbell;
   if (std::exchange(states_[shard].idle, false)) {
     shards_[shard].sleep();
@@ -71,7 +80,7 @@ void Rig::step_control() {
 void Rig::check_sleepers() const {
   require(!control_sleeps_ || shared.notices.empty(), "the control thread sleeps while notices wait");
   for (unsigned shard = 0; shard < control_thread(); ++shard) {
-    if (!transports_[shard].waits_until || transports_[shard].woken) continue;
+    if (!transports_[shard]->waits_until || transports_[shard]->woken) continue;
     const dataplane::PerShard& sleeper = shared.shards[shard];
     require(sleeper.commands.empty(), "a shard sleeps while commands wait");
     for (const auto& mailbox : sleeper.mailboxes) require(mailbox.empty(), "a shard sleeps while mail waits");
@@ -98,7 +107,7 @@ void Rig::advance(Duration time) {
     Instant next = end;
     const auto consider = [&](Instant due) { next = due > clock.time ? std::min(next, due) : next; };
     consider(scheduler.next_due());
-    for (const FakeTransport& transport : transports_) consider(transport.waits_until.value_or(end));
+    for (const FakeTransport* transport : transports_) consider(transport->waits_until.value_or(end));
     clock.time = next;
   }
 }
@@ -107,7 +116,7 @@ Client& Rig::connect(const Joining& joining) {
   const std::uint64_t id = joining.id != 0 ? joining.id : 1000 + clients_.size();
   Client& client = clients_.emplace_back(id, joining.dialect, last_message_id_);
   client.socket.remote = {proto::IpAddress::parse(joining.from).value(), 40'000};
-  transports_.at(joining.shard).connect(client.socket);
+  transports_.at(joining.shard)->connect(client.socket);
   return client;
 }
 

@@ -3,8 +3,10 @@
 
 #include "control/core/controller.h"
 #include "dataplane/shard/shard.h"
+#include "dataplane/transport/shared_memory/ring_allowance.h"
 #include "test/rig/client.h"
 #include "test/rig/fake_time.h"
+#include "test/rig/local_listener.h"
 
 namespace mx::rig {
 
@@ -26,7 +28,7 @@ struct Joining {
 class Rig {
  public:
   Rig(std::string rules, dataplane::Settings settings = {}, const control::Policy& policy = {},
-      Duration clock_ahead = {});
+      Duration clock_ahead = {}, bool offers_rings = false);
 
   unsigned actors() const { return worker(control::Lane{}) + control::kLanes; }
   unsigned control_thread() const { return shared.settings.shards; }
@@ -39,6 +41,8 @@ class Rig {
   void settle();
   // Moves the clock on, and settles whenever a timer is due.
   void advance(Duration time);
+  // As LocalListener::pump(), where it offers rings.
+  bool pump_bells();
   // As if it got no processor time.
   void freeze(unsigned actor) { states_[actor].frozen = true; }
   void thaw(unsigned actor) { states_[actor].frozen = false; }
@@ -68,6 +72,7 @@ class Rig {
   dataplane::SharedState shared;
   FakeScheduler scheduler{clock};
   control::Controller controller;
+  dataplane::RingAllowance rings{100, 1, shared.memory};
 
  private:
   struct ActorState {
@@ -81,7 +86,9 @@ class Rig {
   void check_sleepers() const;
 
   std::deque<Client> clients_;
-  std::deque<FakeTransport> transports_;
+  std::deque<LocalListener> local_listeners_;
+  std::vector<std::unique_ptr<dataplane::Transport>> whole_transports_;
+  std::vector<FakeTransport*> transports_;  // at the bottom of those
   std::deque<dataplane::Shard> shards_;
   std::vector<ActorState> states_{actors()};
   bool control_sleeps_ = false;

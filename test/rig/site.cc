@@ -1,8 +1,10 @@
 #include "test/rig/site.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 
 #include "client/api/platform.h"
+#include "client/links/ring_link.h"
 #include "proto/frame.h"
 
 namespace mx::rig {
@@ -102,12 +104,14 @@ bool is_ready(const Wire& wire) {
 class SitePlatform final : public multiplexer::detail::Platform, core::Clock, core::Network {
  public:
   SitePlatform(Site& site, Peer& peer, const multiplexer::ClientOptions& options, std::uint64_t seed)
-      : site_(site), peer_(peer), resolver_(options.resolver), seed_(seed) {}
+      : site_(site), peer_(peer), resolver_(options.resolver), seed_(seed) {
+    if (site.offers_rings && options.shared_memory) descriptor_ = poller_.emplace().descriptor();
+  }
 
   const core::Clock& clock() override { return *this; }
   core::Network& network() override { return *this; }
   std::uint64_t seed() override { return seed_; }
-  int descriptor() override { return -1; }
+  int descriptor() override { return descriptor_; }
   void close_inherited() override {}
 
   std::span<const core::Readiness> poll(core::Time, core::Time) override {
@@ -120,6 +124,8 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
       wire->blocked = wire->blocked && !told.writable;
       wire->told_end = has_ended(*wire);
     }
+    if (multiplexer::links::Poller::Ready storage; poller_)
+      std::ranges::copy(poller_->wait(storage, false), std::back_inserter(ready_));
     return ready_;
   }
 
@@ -150,7 +156,8 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
       wire->socket->room_bytes = Site::kBufferBytes;
     }
     peer_.wires.push_back(wire);
-    return std::make_unique<WireLink>(site_, wire, closes || wire->socket != nullptr);
+    std::unique_ptr<core::Link> link = std::make_unique<WireLink>(site_, wire, closes || wire->socket != nullptr);
+    return poller_ ? multiplexer::links::with_rings(*poller_, std::move(link), id) : std::move(link);
   }
 
   Site& site_;
@@ -158,6 +165,8 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
   decltype(multiplexer::ClientOptions::resolver) resolver_;
   std::uint64_t seed_;
   std::vector<core::Readiness> ready_;
+  std::optional<multiplexer::links::Poller> poller_;  // for its bells
+  int descriptor_ = -1;
 };
 
 }  // namespace
@@ -212,7 +221,9 @@ std::vector<Event::Kind> Peer::ends_of(std::uint64_t token) const {
 
 Instant Peer::next_step() const {
   if (client_.ended()) return Instant::max();
-  const bool ready = std::ranges::any_of(wires, [](const auto& wire) { return is_ready(*wire); });
+  pollfd bells{client_.descriptor(), POLLIN, 0};
+  const bool ready = std::ranges::any_of(wires, [](const auto& wire) { return is_ready(*wire); }) ||
+                     (bells.fd >= 0 && ::poll(&bells, 1, 0) > 0);
   return std::max(busy_until_, ready ? site_.now() : client_.next_deadline() - clock_ahead_);
 }
 
@@ -232,8 +243,8 @@ bool Peer::step() {
   return true;
 }
 
-Site::Site(std::string rules, std::size_t brokers, unsigned shards)
-    : rules_(std::move(rules)), shards_(shards), brokers_(brokers) {
+Site::Site(std::string rules, std::size_t brokers, unsigned shards, bool offers_rings)
+    : offers_rings(offers_rings), rules_(std::move(rules)), shards_(shards), brokers_(brokers) {
   for (std::size_t index = 0; index < brokers; ++index) start(index);
 }
 
@@ -243,7 +254,7 @@ void Site::start(std::size_t index) {
   require(!is_up(index), "that broker is up");
   brokers_[index] =
       std::make_unique<Rig>(rules_, dataplane::Settings{.broker_id = kBrokerId + starts_++, .shards = shards_},
-                            control::Policy(), std::chrono::hours(index));
+                            control::Policy(), std::chrono::hours(index), offers_rings);
 }
 
 void Site::kill(std::size_t index) {
@@ -297,7 +308,9 @@ void Site::settle() {
       });
     }
     for (const std::unique_ptr<Rig>& rig : brokers_) {
-      if (rig != nullptr) rig->settle();
+      if (rig == nullptr) continue;
+      moved = rig->pump_bells() || moved;
+      rig->settle();
     }
     quiet_rounds = moved ? 0 : quiet_rounds + 1;
   }

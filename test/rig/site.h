@@ -82,7 +82,7 @@ class Site {
  public:
   static constexpr std::size_t kBufferBytes = 64 * 1024;  // of each kernel, each way
 
-  explicit Site(std::string rules, std::size_t brokers = 1, unsigned shards = 1);
+  explicit Site(std::string rules, std::size_t brokers = 1, unsigned shards = 1, bool offers_rings = false);
   ~Site();
 
   // Any host's port of this number is that broker.
@@ -111,6 +111,7 @@ class Site {
   // How much of what a link could move the next call moves: 1 at least.
   std::function<std::size_t(std::size_t possible_bytes)> transfer_size = std::identity();
   std::uint64_t seed = 1;
+  const bool offers_rings;
   // As another Multiplexer broker would, the welcomes offer no extension.
   bool hides_flow_control = false;
   // Hosts that accept a connection and close it.

@@ -1,5 +1,5 @@
 // The promises of docs/delivery.md, each with a checker, in whole systems under seeded faults: two or three brokers and
-// real cores on one thread, on fake clocks that are far apart.
+// real cores on one thread, on fake clocks that are far apart. For every fifth seed the peers move to shared memory.
 #include <map>
 #include <set>
 
@@ -18,11 +18,12 @@ enum class Faults { kPlannedRestarts, kFreezes, kConsumersLinks, kAll };
 class Market {
  public:
   Market(std::uint64_t seed, Faults faults)
-      : dice_(seed), faults_(faults), brokers_(2 + seed % 3 / 2), site_(kRules, brokers_, 1 + seed % 2) {
+      : dice_(seed), faults_(faults), brokers_(2 + seed % 3 / 2), site_(kRules, brokers_, 1 + seed % 2, seed % 5 == 0) {
     site_.seed = seed;
     site_.transfer_size = [this](std::size_t most) { return dice_.one_in(4) ? 1 + dice_.below(most) : most; };
     for (int count = 0; count < 2; ++count) {
-      Peer& listener = *listeners_.emplace_back(&site_.join(kListener));
+      Peer& listener =
+          *listeners_.emplace_back(&site_.join(kListener, {.shared_memory = count == 0 || seed % 10 == 0}));
       listener.events_a_poll = 1 + dice_.below(100);
       listener.time_a_message = std::chrono::microseconds(dice_.one_of({0, 50, 500}));
       listener.on_event = [this, &listener](const Event& event) {
@@ -41,6 +42,7 @@ class Market {
       }
       add_backend();
     }
+    EXPECT_EQ(site_.broker(0).rings.peers(), seed % 10 == 0 ? 6U : site_.offers_rings ? 5U : 0U);
   }
 
   void run() {
@@ -323,7 +325,7 @@ void run_markets(Faults faults) {
 // at any time within 3.5 s.
 void restart_the_only_broker(std::uint64_t seed) {
   mx::sim::Dice dice(seed);
-  Site site(kRules, 1, 1 + seed % 3);
+  Site site(kRules, 1, 1 + seed % 3, seed % 5 == 0);
   site.seed = seed;
   Peer& producer = site.join(kClient);
   if (dice.one_in(2)) producer->set_delivery(kFill, Delivery{.batch = true});

@@ -48,7 +48,7 @@ class Client(BrokerTest):
         client.terminate()
         self.assertEqual(0, client.wait(PATIENCE))
         self.assertNotIn("no reply", client_log.read_text())
-        eventually(lambda: "(ECHO_CLIENT) name=\"example-dpdk-client\": peer_closed" in first_log.read_text(), "its close")
+        eventually(lambda: 'name="example-dpdk-client": peer_closed' in first_log.read_text(), "its close")
 
     def test_a_stream_of_large_frames_loses_nothing(self):
         _, log = self.run_in_background("broker", MXD, "--rules", self.rules, "--address", f"{KERNEL}:1980")
