@@ -17,7 +17,8 @@ class alignas(kCacheLineBytes) Budget {
 
   void add(std::int64_t bytes) { used_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
   bool exceeded() const { return used_bytes() > limit_bytes_; }
-  std::int64_t used_bytes() const { return used_bytes_.load(std::memory_order_relaxed); }
+  // One thread may have told of freeing what another has not yet told of taking.
+  std::int64_t used_bytes() const { return std::max<std::int64_t>(used_bytes_.load(std::memory_order_relaxed), 0); }
   std::int64_t limit_bytes() const { return limit_bytes_; }
 
   // Counts `bytes` for as long as the result lives, which must not be longer than the budget does.

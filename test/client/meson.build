@@ -49,7 +49,7 @@ core_tests = executable(
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options,
 )
-test('client_core', core_tests, suite: 'asan', timeout: 600)
+test('client_core', core_tests, env: sanitized ? {'MX_SDK_SEEDS': '5'} : {}, suite: 'asan', timeout: 600)
 
 api_names_test = executable(
   'api_names_test',

@@ -147,6 +147,7 @@ class Admission(SharedMemoryTest):
         self.assertEqual((0, []), (broker.stop(), list(folder.iterdir())))
 
     @unittest.skipUnless(os.geteuid() == 0, "only root can run the SDK as another user")
+    @unittest.skipUnless(support.MXCONTROL.exists(), "a sanitizer's build has no mxcontrol")
     def test_the_sdk_of_another_user_moves_by_itself(self):
         broker = support.Broker(self)
         program = self.enterContext(open(support.MXCONTROL, "rb"))
