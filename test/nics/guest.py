@@ -17,7 +17,7 @@ KERNEL = SOURCE / "build/guest-kernel"
 OWN_ADDRESS, GUEST_ADDRESS = "192.0.2.1", "192.0.2.2"
 NIC, NIC_NAME = "0000:00:08.0", "tested0"
 SHELL_PORT = 2323
-PATIENCE = 300  # seconds; software emulation is slow
+PATIENCE = 120  # seconds; software emulation is slow
 MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay")
 
 INIT = """#!/busybox sh
@@ -27,8 +27,8 @@ for module in /modules/*; do insmod "$module"; done
 mount -t 9p -o ro,version=9p2000.L,cache=loose,msize=512000 host /host
 mount -t tmpfs writes /writes && mkdir /writes/upper /writes/work
 mount -t overlay -o lowerdir=/host,upperdir=/writes/upper,workdir=/writes/work guest /guest
-cp /busybox /guest/.busybox && cp /start /guest/.start
-exec switch_root /guest /.busybox sh /.start
+cp /start /guest/.start
+exec switch_root /guest /bin/bash /.start
 """
 
 START = f"""set -e
@@ -40,7 +40,7 @@ name_of() {{ basename "$(find -H "/sys/bus/pci/devices/$1" -path '*/net/*' -prun
 ip link set "$(name_of {NIC})" name {NIC_NAME}
 ip link set "$(name_of 0000:00:07.0)" name kernel0
 ip link set lo up; ip link set kernel0 up; ip address add {GUEST_ADDRESS}/24 dev kernel0
-exec /.busybox nc -ll -p {SHELL_PORT} -e bash
+exec busybox nc -ll -p {SHELL_PORT} -e bash
 """
 
 
