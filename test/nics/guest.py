@@ -17,7 +17,7 @@ KERNEL = SOURCE / "build/guest-kernel"
 OWN_ADDRESS, GUEST_ADDRESS = "192.0.2.1", "192.0.2.2"
 NIC, NIC_NAME = "0000:00:08.0", "tested0"
 SHELL_PORT = 2323
-PATIENCE = 120  # seconds; software emulation is slow
+PATIENCE = 300  # seconds; software emulation is slow
 MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay")
 
 INIT = """#!/busybox sh

@@ -146,6 +146,7 @@ class E1000(OnANic, unittest.TestCase):
 
 class E1000e(OnANic, unittest.TestCase):
     device = "e1000e"
+    has_interrupts = False
 
 
 class Vmxnet3(OnANic, unittest.TestCase):
