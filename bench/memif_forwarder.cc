@@ -14,6 +14,7 @@
 #include "bench/runs.h"
 #include "dataplane/transport/dpdk/eal.h"
 #include "dataplane/transport/dpdk/queue.h"
+#include "dataplane/transport/dpdk/threads.h"
 
 namespace mxbench {
 namespace {

@@ -34,6 +34,7 @@ struct DpdkOptions {
   std::string gateway;  // empty for none
   unsigned mtu = 1500;
   std::uint16_t vlan = 0;  // 0 for none
+  bool capture = false;
 };
 
 // One series on /metrics. Series of one name stand together.

@@ -76,7 +76,7 @@ class DpdkBackend final : public Backend {
         config_(stack_config(listen, options)),
         xdp_(interface_of(listen, options, config_.address)),
         listening_(choose_ports(listen, config_.address, xdp_)),
-        eal_(xdp_ ? xdp_->eal_arguments() : options.eal_arguments),
+        eal_(xdp_ ? xdp_->eal_arguments() : options.eal_arguments, options.capture),
         port_id_(eal_.choose_port(options.port)),
         port_(port_id_, plan_of(port_id_, xdp_ ? xdp_->mtu() : options.mtu, options.vlan, shared.settings),
               [](const std::string& news) { log::warning("{}", news); }),
@@ -184,7 +184,8 @@ class DpdkBackend final : public Backend {
 void check_dpdk_options(const ListenOptions& listen, const DpdkOptions& options) {
   std::optional<dpdk::XdpInterface> untouched;
   choose_ports(listen, stack_config(listen, options).address, untouched);
-  dpdk::split_arguments(options.eal_arguments);
+  const std::vector<std::string> words = dpdk::split_arguments(options.eal_arguments);
+  if (options.capture) dpdk::check_for_capture(words);
 }
 
 std::unique_ptr<Backend> make_dpdk_backend(const ListenOptions& listen, const DpdkOptions& options,

@@ -245,6 +245,7 @@ class Parser {
         text("--dpdk-gateway", "ADDRESS", "The router to other networks", dpdk_.gateway),
         count("--dpdk-mtu", "The largest IP packet (1500)", dpdk_.mtu, 576, 65'535),
         count("--dpdk-vlan", "Send and receive in this 802.1Q VLAN (untagged)", dpdk_.vlan, 1, 4094),
+        app_.add_flag("--dpdk-capture", dpdk_.capture, "Let dpdk-dumpcap attach, at some cost in speed")->group(group_),
     };
     address("--kernel-address", "Also listen through the kernel, beside DPDK or XDP", options_.kernel_address,
             kDefaultPort);

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -131,6 +132,19 @@ class OnANic:
 
 class Virtio(OnANic, unittest.TestCase):
     device = VIRTIO
+
+    def test_dumpcap_sees_both_directions(self):
+        stop = self.start_broker(f"--dpdk-capture --dpdk-args '-a {NIC}'")
+        pings = self.enterContext(subprocess.Popen(["ping", "-q", "-i", "0.2", "-w", str(PATIENCE), BROKER],
+                                                   stdout=subprocess.DEVNULL))
+        self.addCleanup(pings.kill)
+        captured = self.guest.run(f"dpdk-dumpcap -q -i {NIC} -c 20 -w /run/mxd/capture >/dev/null\n"
+                                  "od -An -v -tx1 /run/mxd/capture | tr -d ' \\n'")
+        own, brokers = (socket.inet_aton(address).hex() for address in (OWN_ADDRESS, BROKER))
+        for addresses in (own + brokers, brokers + own):
+            self.assertIn(addresses, captured)
+        run(self.bench("stream"))
+        stop()
 
 
 class VirtioWithRss(OnANic, unittest.TestCase):

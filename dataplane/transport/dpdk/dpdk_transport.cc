@@ -12,6 +12,7 @@
 #include "dataplane/transport/dpdk/block_loans.h"
 #include "dataplane/transport/dpdk/flow_sorter.h"
 #include "dataplane/transport/dpdk/input_gatherer.h"
+#include "dataplane/transport/dpdk/threads.h"
 #include "dataplane/transport/running_time.h"
 #include "proto/invariant.h"
 

@@ -18,6 +18,7 @@
 #include <stdexcept>
 
 #include "dataplane/transport/dpdk/bond.h"
+#include "dataplane/transport/dpdk/threads.h"
 #include "proto/text.h"
 
 namespace mx::dataplane::dpdk {
@@ -92,7 +93,15 @@ std::vector<std::string> split_arguments(std::string text) {
   return words;
 }
 
-Eal::Eal(const std::string& arguments) : words_(split_arguments(arguments)) {
+void check_for_capture(const std::vector<std::string>& words) {
+  for (const char* const option : {"--in-memory", "--no-shconf", "--no-huge"}) {
+    if (has_option(words, {option}))
+      throw std::runtime_error(
+          fmt::format("--dpdk-capture shares DPDK's hugepages: take {} out of --dpdk-args", option));
+  }
+}
+
+Eal::Eal(const std::string& arguments, bool for_capture) : words_(split_arguments(arguments)) {
   cpu_set_t affinity;
   sched_getaffinity(0, sizeof affinity, &affinity);
   // The shards are our own threads. Left to itself the EAL would start an idle one for each core.
@@ -117,6 +126,7 @@ Eal::Eal(const std::string& arguments) : words_(split_arguments(arguments)) {
     rte_eal_cleanup();
     throw std::runtime_error(fmt::format("--dpdk-args holds {}, which belongs to no option", proto::in_quotes(stray)));
   }
+  if (for_capture) allow_capture();
   note_named_devices(symptoms_);
   if (rte_eth_dev_count_avail() > 0) {
     std::fputs(symptoms_.log.c_str(), stderr);

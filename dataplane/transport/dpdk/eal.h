@@ -13,10 +13,13 @@ namespace mx::dataplane::dpdk {
 // Splits as a shell would, quotes included. Throws std::runtime_error.
 std::vector<std::string> split_arguments(std::string text);
 
+// Throws likewise for arguments with which no other process can attach.
+void check_for_capture(const std::vector<std::string>& words);
+
 class Eal {
  public:
   // Leaves the thread's CPU affinity as it was. Throws std::runtime_error with a text that says what to do.
-  explicit Eal(const std::string& arguments);
+  explicit Eal(const std::string& arguments, bool for_capture = false);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();

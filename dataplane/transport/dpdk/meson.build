@@ -44,6 +44,7 @@ dpdk_transport_lib = static_library(
   'queue_wakeup.cc',
   'stage_clock.cc',
   'steering.cc',
+  'threads.cc',
   implicit_include_directories: false,
   dependencies: [dpdk_dep, shard_dep, tcp_dep, wire_dep, fmt_dep],
   cpp_args: hot_path_arguments,

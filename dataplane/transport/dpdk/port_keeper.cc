@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "dataplane/transport/dpdk/bond.h"
+#include "dataplane/transport/dpdk/threads.h"
 
 namespace mx::dataplane::dpdk {
 namespace {
@@ -49,7 +50,7 @@ PortKeeper::PortKeeper(std::uint16_t port, std::vector<std::uint16_t> members, S
   std::future<std::string> result = started.get_future();
   thread_ = std::jthread([this, started = std::move(started)](const std::stop_token& stop) mutable {
     pthread_setname_np(pthread_self(), "mx-port");
-    rte_thread_register();  // ena puts its watchdog on the timers of the thread that starts it
+    register_thread();  // ena puts its watchdog on the timers of the thread that starts it
     const std::string failure = start_();
     started.set_value(failure);
     if (failure.empty()) keep(stop);

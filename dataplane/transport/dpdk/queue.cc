@@ -2,7 +2,6 @@
 #include "dataplane/transport/dpdk/queue.h"
 
 #include <rte_ethdev.h>
-#include <rte_lcore.h>
 
 #include <algorithm>
 #include <utility>
@@ -17,8 +16,6 @@ constexpr std::size_t kTransmitFromPackets = 16;
 }  // namespace
 
 // It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
-void register_thread() { rte_thread_register(); }
-
 Queue::Queue(const Port& port, unsigned index, QueueCounters& counters, StageClock& clock)
     : port_(port), index_(static_cast<std::uint16_t>(index)), counters_(counters), clock_(clock), builder_(port) {
   take_device();

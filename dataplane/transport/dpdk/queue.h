@@ -20,9 +20,6 @@ namespace mx::dataplane::dpdk {
 
 inline constexpr std::size_t kBurstPackets = 32;
 
-// Gives the calling thread its own cache of packet buffers.
-void register_thread();
-
 struct QueueCounters {
   // Packets that the device would not take, and those that came outside the port's VLAN.
   Counter refused;

@@ -20,6 +20,9 @@ class Starting(BrokerTest):
         self.assert_refused("no DPDK port: bind a NIC", EAL)
         self.assert_refused('"net_af_packet0" could not be set up', f"{EAL} --vdev net_af_packet0,iface=absent0")
 
+    def test_a_capture_that_nothing_could_attach_to(self):
+        self.assert_refused("take --no-shconf out of --dpdk-args", AF_PACKET, "--dpdk-capture")
+
     def test_the_wrong_port_or_several(self):
         self.assert_refused("no DPDK port 7: set --dpdk-port to one of 0 (net_af_packet0)", AF_PACKET,
                             "--dpdk-port", "7")
