@@ -65,8 +65,8 @@ mxbench_main_lib = static_library(
 programs += executable(
   'mxbench',
   mxbench_sources,
-  link_whole: mxbench_main_lib,
-  dependencies: mxbench_deps,
+  # Last, so that the linker takes the optimised copy of each template.
+  dependencies: [mxbench_deps, declare_dependency(link_with: mxbench_main_lib)],
   implicit_include_directories: false,
   install: true,
 )
