@@ -109,7 +109,7 @@ def with_and_without_dpdk(name: str, title: str, load: str, forwarded: str, figu
     return Workload(name, title, load, figures, (
         replace(MXD_POLLING, name="kernel", label="io_uring on loopback, polling", baseline=True),
         replace(MXD_POLLING, name="veth", label="io_uring over a veth, no offloads, polling", veth=True, baseline=True),
-        replace(MXD_POLLING, name="dpdk", label="DPDK over memif, polling", memif=True),
+        replace(MXD_POLLING, name="dpdk", label="DPDK over memif, polling", memif=True, baseline=True),
         replace(MXD_POLLING, name="sdk", label="the same, with `PolledClient`s", load="--library --client polled",
                 memif=True),
         Case("forwarder", "bare memif forwarder", "relay", forwarded, memif=True),

@@ -7,6 +7,8 @@
 #include "client/core/ids.h"
 #include "client/dpdk/stack.h"
 #include "client/links/host.h"
+#include "lib/fork.h"
+#include "lib/thread.h"
 
 namespace multiplexer {
 namespace detail {
@@ -54,14 +56,19 @@ class DpdkPlatform final : public Platform, core::Network {
 }  // namespace
 }  // namespace detail
 
-dpdk::Port::Port(const PortOptions& options) {
+dpdk::Port::Port(const PortOptions& options) : fork_generation_(mx::fork_generation()) {
   if (options.prefix_length > 32) throw std::runtime_error("the port's prefix length is 32 at most");
   if (options.vlan > 4094) throw std::runtime_error("the port's VLAN is 4094 at most");
   if (options.mtu < 576) throw std::runtime_error("the port's MTU is 576 at least");
-  stack_ = std::make_shared<detail::DpdkStack>(options);
+  const mx::SignalsBlocked blocked;  // for DPDK's threads
+  // Never freed in a forked child, where that would stop the parent's device.
+  stack_.reset(new detail::DpdkStack(options), [generation = fork_generation_](const detail::DpdkStack* stack) {
+    if (generation == mx::fork_generation()) delete stack;
+  });
 }
 
 PolledClient dpdk::Port::make_client(std::uint32_t peer_type, const ClientOptions& options) {
+  if (fork_generation_ != mx::fork_generation()) throw UsedAfterFork();
   if (options.tls) throw std::invalid_argument("a client on DPDK has no TLS");
   ClientOptions own = options;
   own.shared_memory = false;

@@ -43,8 +43,7 @@ class DpdkStack::StreamLink final : public core::Link {
 
   void end_output() override { source_.shutdown_output(stream_); }
   std::size_t unacknowledged_bytes() override { return is_open_ ? source_.unacknowledged_bytes(stream_) : 0; }
-  // What is reported as given up may still arrive, for as long as another client keeps the port going.
-  void abort() override {}
+  void abort() override { source_.discard_at_close(stream_); }
 
   void note_open() {
     is_open_ = true;

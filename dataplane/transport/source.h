@@ -16,6 +16,9 @@ class Source : public Transport {
   // only be closed. Throws std::system_error when it cannot even start.
   virtual StreamId connect(const proto::SocketAddress& remote) = 0;
 
+  // Makes the stream's close() discard what was taken and is not acknowledged, where the stack is our own.
+  virtual void discard_at_close(StreamId /*stream*/) {}
+
   // The two halves of wait(), for a caller that sleeps between them. The first fills in the descriptors that become
   // ready when poll() has work or wake() is called, and returns how much of `timeout` may be slept, which can be none.
   virtual Duration begin_wait(Duration timeout, Watched watched) = 0;

@@ -37,7 +37,7 @@ def eventually(condition, what):
 class OnANic:
     device: str
     shards = 1
-    offloads = ()  # words that the log must have
+    offloads = ("in by device and out by device", "segmentation by device")  # words that the log must have
     has_interrupts = True
 
     @classmethod
@@ -150,17 +150,17 @@ class Virtio(OnANic, unittest.TestCase):
 class VirtioWithRss(OnANic, unittest.TestCase):
     device = f"{VIRTIO},mq=on,vectors=6,rss=on,hash=on"
     shards = 2
-    offloads = ("RSS", "segmentation by device")
+    offloads = (*OnANic.offloads, "RSS")
 
 
 class E1000(OnANic, unittest.TestCase):
     device = "e1000"
+    offloads = OnANic.offloads[:1]
     has_interrupts = False
 
 
-class E1000e(OnANic, unittest.TestCase):
+class E1000e(E1000):
     device = "e1000e"
-    has_interrupts = False
 
 
 class Vmxnet3(OnANic, unittest.TestCase):

@@ -160,10 +160,13 @@ class DpdkTransport final : public Source, tcp::Application {
   void limit_reads(std::size_t max_bytes) override { read_budget_bytes_ = std::min(max_bytes, kReadBudgetBytes); }
   void shutdown_output(StreamId stream) override { at(stream).shutdown(); }
 
+  void discard_at_close(StreamId stream) override { streams_[stream].discards = true; }
+
   // With no memory left, a stream that is closed to make room must not live on in the stack.
   void close(StreamId stream) override {
     tcp::Connection& connection = at(stream);
-    memory_.exceeded() && connection.unacknowledged_bytes() > 0 ? connection.abort() : connection.close();
+    (streams_[stream].discards || memory_.exceeded()) && connection.unacknowledged_bytes() > 0 ? connection.abort()
+                                                                                               : connection.close();
     input_.discard(stream);
     streams_[stream] = {};
     free_streams_.push_back(stream);
@@ -187,6 +190,7 @@ class DpdkTransport final : public Source, tcp::Application {
     bool throttled = false;  // paused by us, since it has had its input for this poll
     bool writable = false;   // and not yet told
     bool ended = false;
+    bool discards = false;
   };
 
   tcp::Connection& at(StreamId stream) {

@@ -6,6 +6,7 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_log.h>
+#include <rte_random.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -37,13 +38,26 @@ rte_eth_dev_info device_info(std::uint16_t id) {
   return info;
 }
 
-rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts) {
+// Left to itself iavf draws another at each start, and after a reset most flows would reach a shard that does not know
+// them.
+std::uint8_t* lasting_rss_key() {
+  static std::array<std::uint8_t, UINT8_MAX> key = [] {
+    std::array<std::uint8_t, UINT8_MAX> drawn{};
+    std::ranges::generate(drawn, rte_rand);
+    return drawn;
+  }();
+  return key.data();
+}
+
+rte_eth_conf device_configuration(const PortPlan& plan, bool interrupts, std::uint8_t rss_key_bytes) {
   rte_eth_conf conf{};
   conf.rxmode.mtu = plan.mtu;
   conf.intr_conf.rxq = interrupts ? 1 : 0;
   if (plan.rss) {
     conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     conf.rx_adv_conf.rss_conf.rss_hf = RTE_ETH_RSS_NONFRAG_IPV4_TCP;
+    conf.rx_adv_conf.rss_conf.rss_key = rss_key_bytes != 0 ? lasting_rss_key() : nullptr;
+    conf.rx_adv_conf.rss_conf.rss_key_len = rss_key_bytes;
   }
   if (plan.vlan_filter) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
   if (plan.receive_checksums) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
@@ -105,6 +119,7 @@ Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& rep
   std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
   rte_eth_dev_get_name_by_port(id, name.data());
   name_ = fmt::format("DPDK port {} ({})", id, proto::printable(name.data()));
+  rss_key_bytes_ = info.hash_key_size;
   const std::string_view driver = info.driver_name;
   if ((driver == "net_af_packet" || driver == "net_af_xdp") && if_indextoname(info.if_index, name.data()) != nullptr) {
     interface_ = name.data();
@@ -128,6 +143,11 @@ Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& rep
         });
   } catch (const std::runtime_error& failure) {
     rte_eth_dev_close(id_);
+    if (driver == "net_af_xdp") {
+      throw std::runtime_error(
+          fmt::format("--interface {} failed to {}: its driver may take no XDP program, or none at this MTU",
+                      proto::printable(interface_), failure.what()));
+    }
     throw std::runtime_error(fmt::format("{} failed to {}; check its arguments in --dpdk-args", name_, failure.what()));
   }
 }
@@ -166,7 +186,7 @@ std::string Port::start(bool interrupts) {
   const auto failed = [](std::string_view step, int error) {
     return fmt::format("{}: {}", step, rte_strerror(-error));
   };
-  const rte_eth_conf conf = device_configuration(plan_, interrupts);
+  const rte_eth_conf conf = device_configuration(plan_, interrupts, rss_key_bytes_);
   const auto queues = static_cast<std::uint16_t>(plan_.queue_pairs);
   if (const int error = rte_eth_dev_configure(id_, queues, queues, &conf); error != 0) {
     return failed("take its configuration", error);

@@ -87,6 +87,7 @@ class Port {
   // The kernel's interface behind net_af_packet or net_af_xdp, which call the link up whatever that says.
   std::string interface_;
   int numa_node_;
+  std::uint8_t rss_key_bytes_ = 0;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;
   std::atomic<Wakeup> wakeup_ = Wakeup::kNone;
   mutable std::mutex interrupt_mutex_;  // ixgbe, for one, keeps a single mask for all queues

@@ -1,6 +1,8 @@
 """The SDK over DPDK, against brokers on the kernel's TCP."""
 
 import os
+import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -39,6 +41,9 @@ class Client(BrokerTest):
         await_registrations(second_log, 1)
         client, client_log = self.run_in_background("client", CLIENT, DEVICE, HOST, *addresses)
         await_replies()
+        masks = [int(re.search(r"SigBlk:\s*(\w+)", path.read_text())[1], 16)
+                 for path in Path(f"/proc/{client.pid}/task").glob("*/status")]
+        self.assertEqual(1, sum(mask >> signal.SIGTERM - 1 & 1 == 0 for mask in masks), "threads that take signals")
         first.kill()
         await_replies()
         start_broker(0)

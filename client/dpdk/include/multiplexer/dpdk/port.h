@@ -31,13 +31,14 @@ class Port {
   explicit Port(const PortOptions& options);
 
   // The client keeps the port going. It takes brokers by their IPv4 addresses, and has no descriptor(). Throws
-  // std::invalid_argument for options with TLS.
+  // std::invalid_argument for options with TLS, and UsedAfterFork in a forked child.
   PolledClient make_client(std::uint32_t peer_type, const ClientOptions& options = {});
 
   // The device, its MAC address and the offloads in use.
   std::string description() const;
 
  private:
+  std::uint64_t fork_generation_;
   std::shared_ptr<detail::DpdkStack> stack_;
 };
 
