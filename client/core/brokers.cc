@@ -145,6 +145,12 @@ void Brokers::rank() {
   const Time now = context_.now;
   Rank best = Rank::kSilent;
   for (const Connection& connection : connections_) best = std::min(best, rank_of(connection, now));
+  // Of those that have come back, the first is the likeliest to have its consumers.
+  Time first_settles_at = kNever;
+  for (const Connection& connection : connections_) {
+    if (rank_of(connection, now) == Rank::kRejoined)
+      first_settles_at = std::min(first_settles_at, connection.health.settled_at);
+  }
 
   chosen_.clear();
   rank_at_ = kNever;
@@ -157,7 +163,7 @@ void Brokers::rank() {
     health.avoided =
         seems_frozen && rank_of(connection, now) > best &&
         std::ranges::any_of(connections_, [&](const Connection& one) { return rank_of(one, now) == best; });
-    if (rank_of(connection, now) == best) {
+    if (rank_of(connection, now) == best && (best != Rank::kRejoined || health.settled_at == first_settles_at)) {
       chosen_.push_back(&connection);
     } else if (health.leaving) {
       health.grace_until = {};  // once passed over, for good

@@ -113,9 +113,10 @@ TEST_F(ThreadedServer, ABurstFarBeyondTheQueueIsAllHandledByWorkersThatQuery) {
     handled.add(request->mxmsg().message());
   });
   for (const std::string& payload : numbered(kEvents)) client.client().send_span(kRequest, payload);
-  EXPECT_TRUE(client.client().flush_all(kPatience));
-  ASSERT_TRUE(eventually([&] { return server.pending() > PoolServer::Options().queue_size; }));
+  ASSERT_TRUE(
+      eventually([&] { return client.client().flush_all(0), server.pending() > PoolServer::Options().queue_size; }));
   gate.open();
+  EXPECT_TRUE(client.client().flush_all(kPatience));
   EXPECT_TRUE(handled.await(kEvents) == numbered(kEvents));
   server.close();
 }

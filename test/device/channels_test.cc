@@ -232,6 +232,7 @@ TEST_F(ChannelsTest, ConnectWaitsForAnAddressAndThenForItsBroker) {
   EXPECT_EQ(device.state(), State::CONNECTING);
   cluster.start(0);
   EXPECT_TRUE(device.reaches(State::RUNNING));
+  device.end();
 }
 
 TEST_F(ChannelsTest, InitTimeoutEndsInErrorAndNamesTheChannelAndBroker) {

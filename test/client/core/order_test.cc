@@ -243,6 +243,23 @@ TEST(PlannedRestart, ANewProducerKeepsOffABrokerThatHasJustStarted) {
   expect_all_in_order(consumer, feed);
 }
 
+TEST(PlannedRestart, OfTwoBrokersThatHaveJustComeBackTheLaterGetsNothingYet) {
+  Site site(kRules, 2);
+  Peer& consumer = site.join(kListener);
+  Feed feed{site.join(kClient)};
+  site.advance(4s);
+  for (const std::size_t broker : {0, 1}) {
+    site.stop(broker);
+    ASSERT_TRUE(site.advance_until([&] { return !site.is_up(broker); }, 5s));
+    site.start(broker);
+    if (broker == 1) consumer.freeze(2s);
+    site.advance(broker == 0 ? 300ms : 1500ms);
+  }
+  feed.send(100);
+  site.advance(5s);
+  expect_all_in_order(consumer, feed);
+}
+
 TEST(PlannedRestart, AProducerThatStartedMeanwhileLosesNothingAndOneThatIsNewerMakesAGapThatIsTold) {
   for (const bool starts_meanwhile : {true, false}) {
     Site site(kRules);
