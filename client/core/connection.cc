@@ -248,7 +248,7 @@ Connection::Written Connection::take_written(Run& run) {
 void Connection::keep_until_acknowledged(Run&& run) {
   run.ticket.reset();
   run.lane.reset();
-  unacknowledged_.push(std::move(run), written_bytes_ - front_bytes_written_);
+  unacknowledged_.push(Unacknowledged{std::move(run), written_bytes_ - front_bytes_written_});
   if (++kept_since_check_ >= kRunsBetweenChecks || written_bytes_ - written_when_checked_ >= kBytesBetweenChecks) {
     check_acknowledged();
   }

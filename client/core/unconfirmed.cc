@@ -2,7 +2,6 @@
 #include "client/core/unconfirmed.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "client/core/confirmer.h"
 #include "proto/batch.h"
@@ -190,9 +189,13 @@ void Unconfirmed::on_time_of_audience(Kept& kept) {
   const auto is_processed = [&](std::size_t index) {
     return kept.attempt_of[index] != kSettled && audience.any_has_processed(index);
   };
+  const auto any_is_processed = [&] {
+    std::size_t index = 0;
+    while (index < kept.attempt_of.size() && !is_processed(index)) ++index;
+    return index < kept.attempt_of.size();
+  };
   // Nobody has had what is left, and all who should have are gone. Whoever the rules choose now takes their place.
-  if (std::ranges::all_of(audience.seats, is_away) &&
-      std::ranges::none_of(std::views::iota(std::size_t{0}, kept.attempt_of.size()), is_processed)) {
+  if (std::ranges::all_of(audience.seats, is_away) && !any_is_processed()) {
     for (const Audience::Seat& seat : std::exchange(audience.seats, {})) by_attempt_.erase(seat.attempt);
     std::ranges::replace_if(
         kept.attempt_of, [](std::uint64_t id) { return id != kSettled; }, kToSend);

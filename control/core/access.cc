@@ -82,7 +82,8 @@ std::vector<std::string> describe_open_access(const dataplane::RulesTable& rules
                       (type.may_send.empty() ? "any type" : "what its may_send lists"));
     }
   }
-  std::ranges::stable_partition(lines, [](const std::string& line) { return line.starts_with("open to"); });
+  std::stable_partition(lines.begin(), lines.end(),
+                        [](const std::string& line) { return line.starts_with("open to"); });
   return lines;
 }
 

@@ -24,7 +24,7 @@ class AnchorPlace {
     return proto::xxh3(key) + code_;
   }
 
-  auto operator<=>(const AnchorPlace&) const = default;
+  auto operator<=>(const AnchorPlace&) const = default;  // NOLINT(modernize-use-nullptr): it means the compiler's 0
 
  private:
   explicit AnchorPlace(std::size_t code) : code_(static_cast<std::uint16_t>(code)) {}

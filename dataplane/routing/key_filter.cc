@@ -144,7 +144,9 @@ std::optional<bool> KeyFilter::takes(std::string_view key, std::size_t& tried, M
   std::size_t passed = 0;
   for (const AnchorPlace place : places_) {
     if (place.least_key_bytes() > key.size()) break;
-    std::span<const Pattern> candidates = std::ranges::equal_range(patterns_, place.hash_in(key), {}, &Pattern::anchor);
+    const std::uint64_t anchor = place.hash_in(key);
+    std::span<const Pattern> candidates(std::ranges::lower_bound(patterns_, anchor, {}, &Pattern::anchor),
+                                        std::ranges::upper_bound(patterns_, anchor, {}, &Pattern::anchor));
     allowance.note_quick_work();
     const std::size_t skipped = std::min(tried - passed, candidates.size());
     passed += candidates.size();

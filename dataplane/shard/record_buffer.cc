@@ -9,7 +9,7 @@ void RecordBuffer::configure(const SetRecording& setting, ChangeNumber change) {
   setting_ = setting;
   change_ = change;
   // The first to go on may use up all the room, so each is first in turn.
-  if (!held_.empty()) std::ranges::rotate(held_, held_.begin() + 1);
+  if (!held_.empty()) std::rotate(held_.begin(), held_.begin() + 1, held_.end());
   connections_.release_all(held_);
 }
 

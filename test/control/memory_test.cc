@@ -143,7 +143,7 @@ TEST_F(MaxMemory, ConnectionsCountAndTakeAQuarterAtMost) {
   for (int index = 0; index < 2000; ++index) rig.connect();
   rig.advance(100ms);
   EXPECT_GT(rig.closes(CloseReason::kConnectionLimit), 0U);
-  EXPECT_NEAR(rig.shared.memory.used_bytes(), kLimitBytes / 4, 2000);
+  EXPECT_NEAR(rig.shared.memory.used_bytes(), kLimitBytes / 4.0, 2000);
   expect_others_go_on();
 }
 
