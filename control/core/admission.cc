@@ -59,7 +59,7 @@ void Admission::admit(Member& member, const Member* dead) {
   member.peer.takes_markers = welcome.takes_markers();
   member.peer.wants_recipients = welcome.names_recipients();
   member.peer.type = context_.rules->table->find_peer_type(welcome.type());
-  member.label = PeerLabel(welcome);
+  member.set_label(PeerLabel(welcome));
   if (!welcome.identity().empty()) member.peer.identity = proto::xxh3(welcome.identity());
   adopt_subscription(member);
   context_.registry.add_peer(member);
@@ -68,7 +68,8 @@ void Admission::admit(Member& member, const Member* dead) {
     status.peer_ids_sum[member.peer.type] += static_cast<std::uint32_t>(member.peer.id);
   });
   log::info("registered connection id={} type={} ({}) from {} on shard {}{}", member.peer.id, welcome.type(),
-            context_.type_of(member).name, member.address(), unsigned{member.connection.shard}, member.label.to_text());
+            context_.type_of(member).name, member.address(), unsigned{member.connection.shard},
+            member.label().to_text());
   note_identity(member, 1);
   observer_(PeerEvent::CONNECTED, member);
   const std::uint16_t heartbeat_ms = welcome.has_heartbeat_ms() ? std::clamp(welcome.heartbeat_ms(), 100U, 3000U) : 0;
@@ -89,7 +90,7 @@ void Admission::note_identity(const Member& member, int change) {
   if (holders == 0) identities_.erase(key);
   if (holders < 2 || change < 0) return;
   log::warning("id={} has the identity {} as another {} does: of those, the highest id owns its partitions",
-               member.peer.id, proto::in_quotes(member.label.identity), context_.type_of(member).name);
+               member.peer.id, proto::in_quotes(member.label().identity), context_.type_of(member).name);
 }
 
 void Admission::admit_if_dead(Member& member, const Member& holder) {
@@ -117,7 +118,9 @@ void Admission::adopt_subscription(Member& member) {
   discard_filters(context_, member);
   member.peer.filters = std::move(open.filters);
   member.wire_filters.Swap(open.subscription.mutable_key_filter());
-  member.label.set_filters(member.wire_filters);
+  PeerLabel label = member.label();
+  label.set_filters(member.wire_filters);
+  member.set_label(std::move(label));
   member.filter_credit =
       member.peer.filters ? context_.shared.memory.borrow(member.peer.filters->memory_bytes()) : nullptr;
 }
@@ -173,7 +176,7 @@ void Admission::unregister(Member& member, CloseReason reason) {
   log::write(is_routine ? log::Level::kInfo : log::Level::kWarning,
              fmt::format("unregistered connection id={} type={} ({}){}: {}", member.peer.id,
                          member.credentials.peer_type, context_.type_of(member).name,
-                         member.label.name.empty() ? "" : " name=\"" + proto::escaped(member.label.name) + '"',
+                         member.label().name.empty() ? "" : " name=\"" + proto::escaped(member.label().name) + '"',
                          name_of(reason)));
   observer_(PeerEvent::DISCONNECTED, member);
 }

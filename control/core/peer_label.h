@@ -13,6 +13,8 @@ struct PeerLabel {
   PeerLabel() = default;
   explicit PeerLabel(const multiplexer::WelcomeMessage& welcome);
 
+  bool operator==(const PeerLabel&) const = default;
+
   void set_filters(const dataplane::WireFilters& wire);
   // For the end of a log line: ` name="feed" host="a" ...`, without what is empty.
   std::string to_text() const;

@@ -40,7 +40,7 @@ struct Member {
   bool ending = false;  // it has retired, or was told to close
   bool owes_leaving_done = false;
   dataplane::PeerDescription peer;
-  PeerLabel label;
+  std::unique_ptr<PeerLabel> own_label;  // null while it would be empty, since it is large
   dataplane::WireFilters wire_filters;
   std::shared_ptr<void> filter_credit;
 
@@ -51,6 +51,13 @@ struct Member {
   dataplane::Duration logged_held_time{};
   dataplane::Instant next_hold_line;
 
+  const PeerLabel& label() const {
+    static const PeerLabel empty;
+    return own_label != nullptr ? *own_label : empty;
+  }
+  void set_label(PeerLabel label) {
+    own_label = label != PeerLabel() ? std::make_unique<PeerLabel>(std::move(label)) : nullptr;
+  }
   std::string address() const { return proto::SocketAddress{credentials.address, remote_port}.to_string(); }
   std::size_t memory_bytes() const {
     return (peer.filters ? peer.filters->memory_bytes() : 0) +

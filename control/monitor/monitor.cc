@@ -44,7 +44,7 @@ std::vector<PeerRow> match_with_peers(Registry& registry, const Dispatcher::Repo
                     {member->credentials.address, member->remote_port},
                     report,
                     holds != reports.holds.end() ? holds->second : Dispatcher::Holds(),
-                    member->label});
+                    member->label()});
   }
   return rows;
 }
