@@ -34,13 +34,14 @@ exec switch_root /guest /bin/bash /.start
 START = f"""set -e
 export PATH={SOURCE}/build/bin:/usr/sbin:/usr/bin PYTHONDONTWRITEBYTECODE=1
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
+mkdir /dev/hugepages; mount -t hugetlbfs huge /dev/hugepages  # as systemd would
 mkdir -p /lib/modules; mount --bind {KERNEL}/lib/modules /lib/modules
 modprobe "$(cat /sys/bus/pci/devices/{NIC}/modalias)"
 name_of() {{ basename "$(find -H "/sys/bus/pci/devices/$1" -path '*/net/*' -prune)"; }}
 ip link set "$(name_of {NIC})" name {NIC_NAME}
 ip link set "$(name_of 0000:00:07.0)" name kernel0
 ip link set lo up; ip link set kernel0 up; ip address add {GUEST_ADDRESS}/24 dev kernel0
-exec busybox nc -ll -p {SHELL_PORT} -e bash
+exec busybox nc -ll -p {SHELL_PORT} -e env --default-signal bash  # nc ignores SIGCHLD, which hides exit statuses
 """
 
 
