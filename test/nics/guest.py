@@ -41,7 +41,7 @@ name_of() {{ basename "$(find -H "/sys/bus/pci/devices/$1" -path '*/net/*' -prun
 ip link set "$(name_of {NIC})" name {NIC_NAME}
 ip link set "$(name_of 0000:00:07.0)" name kernel0
 ip link set lo up; ip link set kernel0 up; ip address add {GUEST_ADDRESS}/24 dev kernel0
-exec busybox nc -ll -p {SHELL_PORT} -e env --default-signal bash  # nc ignores SIGCHLD, which hides exit statuses
+exec busybox nc -ll -p {SHELL_PORT} -e /usr/bin/env --default-signal bash  # nc ignores SIGCHLD
 """
 
 
