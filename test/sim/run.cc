@@ -356,7 +356,8 @@ class Run {
     }
     for (Peer* const peer : open_peers()) say_paused(*peer, false);
     rest();
-    for (int tries = 0; !witness_.all_is_served(); ++tries) {
+    const auto is_held_for_memory = [&] { return history_.memory_is_short && broker_.buffer_bytes() != 0; };
+    for (int tries = 0; !witness_.all_is_served() || is_held_for_memory(); ++tries) {
       rig::require((history_.memory_is_short || has_paused_) && tries < 2000, "the broker makes no progress");
       broker_.clock.time += tries < 100 ? 1ms : 50ms;
       rest();
