@@ -15,7 +15,6 @@ constexpr std::size_t kTransmitFromPackets = 16;
 
 }  // namespace
 
-// It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
 Queue::Queue(const Port& port, unsigned index, QueueCounters& counters, StageClock& clock)
     : port_(port), index_(static_cast<std::uint16_t>(index)), counters_(counters), clock_(clock), builder_(port) {
   take_device();

@@ -14,6 +14,7 @@ bool allows_capture = false;  // set before any other thread starts
 
 }  // namespace
 
+// It fails once DPDK's thread numbers run out. Such a thread takes its buffers straight from the pool.
 void register_thread() {
   if (!allows_capture) rte_thread_register();
 }

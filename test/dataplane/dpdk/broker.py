@@ -113,6 +113,15 @@ class BrokerTest(unittest.TestCase):
         if device is FLAGS:
             shell(os.environ["MXD_AFTER_START"])
 
+    def start_with_tls(self):
+        """Returns the TLS address and the certificate."""
+        key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))
+        shell(f"openssl req -x509 -newkey ed25519 -noenc -keyout {key} -out {certificate} -subj /CN=mxd"
+              f" -addext subjectAltName=IP:{HOST} 2>&1")
+        self.start("--tls-address", f"{HOST}:0", "--tls-port-file", port, "--tls-certificate", certificate,
+                   "--tls-key", key)
+        return address_in(port), certificate
+
     def join(self, address=None):
         self.peers += 1
         peer = Peer(address or self.address, self.peers)

@@ -7,7 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import FLAGS, HOST, PATIENCE, BrokerTest, address_in, eventually, shell
+from broker import FLAGS, HOST, PATIENCE, BrokerTest, eventually, shell
 
 
 class LinuxPeer(BrokerTest):
@@ -112,12 +112,8 @@ class LinuxPeer(BrokerTest):
         self.assertIn(f"shards: {FLAGS[FLAGS.index('--threads') + 1]}\n", self.log.read_text())
 
     def test_tls_on_a_second_port(self):
-        key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))
-        shell(f"openssl req -x509 -newkey ed25519 -noenc -keyout {key} -out {certificate} -subj /CN=mxd"
-              f" -addext subjectAltName=IP:{HOST} 2>&1")
-        self.start("--tls-address", f"{HOST}:0", "--tls-port-file", port, "--tls-certificate", certificate,
-                   "--tls-key", key)
-        self.address = address_in(port)
+        tls_address, certificate = self.start_with_tls()
+        self.address = tls_address
         self.bench("stream --size 20000 --consumers 4", "--tls-ca", certificate)
 
     def test_a_stop_ends_each_stream_and_exits_cleanly(self):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import unittest
 
-from broker import HOST, MXD, PATIENCE, BrokerTest, address_in, eventually, shell
+from broker import HOST, MXD, PATIENCE, BrokerTest, eventually, shell
 
 XDP = ["--transport", "xdp", "--interface", "dpdk0", "--threads", "1"]
 
@@ -39,14 +39,10 @@ class Xdp(BrokerTest):
         self.assertIn(done.returncode, (1, 2))
 
     def test_streams_arrive_intact_while_the_kernel_serves_the_monitor(self):
-        key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))
-        shell(f"openssl req -x509 -newkey ed25519 -noenc -keyout {key} -out {certificate} -subj /CN=mxd"
-              f" -addext subjectAltName=IP:{HOST} 2>&1")
-        self.start("--tls-address", f"{HOST}:0", "--tls-port-file", port, "--tls-certificate", certificate,
-                   "--tls-key", key)
+        tls_address, certificate = self.start_with_tls()
         for load in "stream --consumers 8", "stream --size 300000", "round-trip --askers 16":
             self.bench(load)
-        self.address = address_in(port)
+        self.address = tls_address
         self.bench("stream --size 20000", "--tls-ca", certificate)
         self.assertGreater(self.metric("mx_tcp_segments_received_total"), 100)
         for series in "mx_tcp_dropped_not_for_us_total", "mx_tcp_resets_sent_total", "mx_dpdk_buffer_shortages_total":
