@@ -11,6 +11,7 @@ client_lib = static_library(
   'core/core.cc',
   'core/draft.cc',
   'core/flow.cc',
+  'core/followed_names.cc',
   'core/fork.cc',
   'core/gaps.cc',
   'core/handles.cc',
@@ -49,7 +50,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=28'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=29'],  # the core and its links are one unit, and the API another
 )
 
 multiplexer_dep = declare_dependency(

@@ -40,7 +40,7 @@ MultiplexerMessage BasicClient::new_message(std::uint32_t type, std::string payl
 std::size_t BasicClient::connections_count() const { return driver_->look()->brokers().live_count(); }
 
 std::string BasicClient::connection_error(const std::string& host, std::uint16_t port) const {
-  return driver_->look()->brokers().error({host, port});
+  return driver_->look()->connection_error({host, port});
 }
 
 bool BasicClient::disconnect(const std::string& host, std::uint16_t port) {

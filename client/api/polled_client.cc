@@ -247,7 +247,7 @@ bool PolledClient::disconnect(const std::string& host, std::uint16_t port) {
 std::size_t PolledClient::connections_count() const { return state_->core.brokers().live_count(); }
 
 std::string PolledClient::connection_error(const std::string& host, std::uint16_t port) const {
-  return state_->core.brokers().error({host, port});
+  return state_->core.connection_error({host, port});
 }
 
 std::size_t PolledClient::poll(Event* events, std::size_t capacity, float timeout) {

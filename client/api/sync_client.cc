@@ -77,7 +77,9 @@ void Client::bind_to_current_thread() { driver()->bind_to_current_thread(); }
 ConnectionWrapper Client::connect(const std::string& host, std::uint16_t port, float timeout) {
   const auto kept = driver();
   ConnectionWrapper attempt = kept->connect({host, port});
-  return kept->wait_for_connection(attempt, timeout) ? detail::Access::live(attempt)->wrapper() : attempt;
+  kept->wait_for_connection(attempt, timeout);
+  const core::Connection* const live = detail::Access::live(attempt);  // never for a followed name
+  return live != nullptr ? live->wrapper() : attempt;
 }
 
 ConnectionWrapper Client::connect(const TcpEndpoint& endpoint, float timeout) {

@@ -111,7 +111,7 @@ bool SyncDriver::run_until(Time deadline, Done done) {
 // Gives up at once when no connection can come. If `patient`, it goes on while a full connection makes progress.
 template <typename Done>
 void SyncDriver::await_write(Time deadline, bool patient, Done done) {
-  while (!run_until(deadline, [&] { return done() || core_.brokers().none_given(); })) {
+  while (!run_until(deadline, [&] { return done() || core_.has_no_broker(); })) {
     deadline = core_.context().held_back_at + core::kDefaultTimeout;
     if (!patient || deadline <= core_.now()) return;
   }
@@ -204,8 +204,7 @@ bool SyncDriver::wait_for_room(Draft& draft, Sending& sending, std::string& copy
   if (copy.empty()) draft.move_to(copy);
   const Time start = core_.now();
   const auto deadline = [&] { return core_.room_deadline(start, sending); };
-  while (!run_until(deadline(), [&] { return has_room() || core_.brokers().none_given(); }) &&
-         core_.now() < deadline()) {
+  while (!run_until(deadline(), [&] { return has_room() || core_.has_no_broker(); }) && core_.now() < deadline()) {
   }
   if (sending.timeout != core::kDefaultTimeout && !sending.patient)
     sending.timeout = core::time_left(core_.now(), deadline());
@@ -252,7 +251,7 @@ SyncDriver::TicketPtr SyncDriver::schedule_when_connected(Draft& draft, Sending 
     if (prepared.copy.empty()) draft.move_to(prepared.copy);
     const Time deadline = core::after(core_.now(), sending.timeout);
     run_until(deadline,
-              [&] { return brokers.any_takes_new_traffic() || (deadline == kNever && brokers.none_given()); });
+              [&] { return brokers.any_takes_new_traffic() || (deadline == kNever && core_.has_no_broker()); });
     if (!brokers.any_takes_new_traffic()) throw NotConnected();
     sending.timeout = core::time_left(core_.now(), deadline);
   }
@@ -265,7 +264,7 @@ ConnectionWrapper SyncDriver::send_and_wait(Draft& draft, Sending sending, float
   set_waiting_timeout(sending, timeout);
   Prepared prepared;
   if (!prepare(draft, sending, prepared)) throw NotConnected();
-  if (brokers.none_given()) {
+  if (core_.has_no_broker()) {
     sending.timeout = Duration::zero();
     sending.patient = false;
   }
@@ -295,7 +294,7 @@ bool SyncDriver::flush_all(float timeout) {
   const auto ticket = std::make_shared<Ticket>();
   core_.flush(follow(ticket), patient ? core::kDefaultTimeout : with_room_grace(timeout),
               core_.ledger().dropped() != dropped_before);
-  run_until(deadline, [&] { return ticket->state != Ticket::kPending || core_.brokers().none_given(); });
+  run_until(deadline, [&] { return ticket->state != Ticket::kPending || core_.has_no_broker(); });
   return ticket->state == Ticket::kWritten;
 }
 
@@ -310,7 +309,7 @@ IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, Rec
     request.move_to(copy);
     run_due_callbacks();
   }
-  if (core_.stopping() || core_.brokers().none_given()) throw NotConnected();
+  if (core_.stopping() || core_.has_no_broker()) throw NotConnected();
   if (core_.flow().unattended() && !core_.inbox().refusing()) {
     core_.discard_backlog("it is not the reply that the query waits for");
   }
@@ -323,7 +322,7 @@ IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, Rec
   };
   start_query(request, asking, borrowed(end));
   try {
-    run_until(kNever, [&] { return end.outcome || core_.brokers().none_given(); });
+    run_until(kNever, [&] { return end.outcome || core_.has_no_broker(); });
   } catch (...) {  // from another's handler in the shared io_context
     give_up(Event::SHUT_DOWN);
     throw;
@@ -345,7 +344,7 @@ std::optional<Arrival> SyncDriver::receive(float timeout, bool end_on_acknowledg
     core_.skip_spent_requests();
     const bool stopped_holding = std::exchange(was_holding, core_.held_for_a_connection() != 0) && !was_holding;
     if (run_acknowledged() || stopped_holding) ended = end_on_acknowledgement;
-    return ended || !unread.empty() || (deadline == kNever && core_.brokers().none_given());
+    return ended || !unread.empty() || (deadline == kNever && core_.has_no_broker());
   };
   if (!unread.empty() && core_.now() - turned_at_ >= kFreshForReceiving) turn(false);
   run_due_callbacks();

@@ -21,17 +21,22 @@ std::optional<SocketAddress> SocketAddress::parse(const HostAndPort& target) {
   return address;
 }
 
-HostAndPort canonical(const HostAndPort& target) {
-  const auto address = SocketAddress::parse(target);
-  if (!address || address->any.sa_family == AF_INET) return target;
-  const in6_addr& ip = address->v6.sin6_addr;
+HostAndPort SocketAddress::to_target() const {
+  const in6_addr& ip = v6.sin6_addr;
   std::array<char, INET6_ADDRSTRLEN> text{};
-  if (IN6_IS_ADDR_V4MAPPED(&ip)) {
+  if (any.sa_family == AF_INET) {
+    inet_ntop(AF_INET, &v4.sin_addr, text.data(), text.size());
+  } else if (IN6_IS_ADDR_V4MAPPED(&ip)) {
     inet_ntop(AF_INET, ip.s6_addr + sizeof ip - sizeof(in_addr), text.data(), text.size());
   } else {
     inet_ntop(AF_INET6, &ip, text.data(), text.size());
   }
-  return {text.data(), target.second};
+  return {text.data(), ntohs(any.sa_family == AF_INET ? v4.sin_port : v6.sin6_port)};
+}
+
+HostAndPort canonical(const HostAndPort& target) {
+  const auto address = SocketAddress::parse(target);
+  return address ? address->to_target() : target;
 }
 
 }  // namespace multiplexer::core

@@ -19,6 +19,7 @@ union SocketAddress {
 
   // Nothing for a host name. Takes none of the resolver's locks, which a forked child could find held.
   static std::optional<SocketAddress> parse(const HostAndPort& target);
+  HostAndPort to_target() const;
   socklen_t size() const { return any.sa_family == AF_INET ? sizeof v4 : sizeof v6; }
 };
 

@@ -18,7 +18,7 @@ constexpr milliseconds kShortestRest(250);
 constexpr Duration kTwoHeartbeats = 2 * duration_of(HEARTBEAT_SECONDS);
 
 // The best comes first.
-enum class Rank { kSettled, kYoung, kLeaving, kRejoined, kSuspect, kSilent, kUnused };
+enum class Rank { kSettled, kYoung, kUnlisted, kLeaving, kRejoined, kSuspect, kSilent, kUnused };
 
 Rank rank_of(const Connection& connection, Time now) {
   const Connection::Health& health = connection.health;
@@ -28,6 +28,7 @@ Rank rank_of(const Connection& connection, Time now) {
   if (health.leaving) return Rank::kLeaving;
   if (health.suspect) return Rank::kSuspect;
   if (now < health.settled_at) return Rank::kRejoined;
+  if (health.unlisted) return Rank::kUnlisted;
   return now < health.young_until ? Rank::kYoung : Rank::kSettled;
 }
 
@@ -43,9 +44,40 @@ Connection& Brokers::connect(const HostAndPort& target) {
   return broker.connection != nullptr ? *broker.connection : attempt(broker);
 }
 
+bool Brokers::add_by_name(const HostAndPort& address, const std::string& name, Time listed_at) {
+  const auto [entry, is_new] =
+      brokers_.try_emplace(address, Broker{.target = address, .name = name, .listed_at = listed_at});
+  if (is_new) attempt(entry->second);
+  return is_new;
+}
+
+void Brokers::set_listed(const HostAndPort& address, bool is_listed) {
+  const auto found = brokers_.find(address);
+  if (found == brokers_.end()) return;  // the program has disconnected it
+  found->second.listed_at = is_listed ? context_.now : kNever;
+  follow_listing(found->second);
+  rank();
+}
+
+// Other clients learn of a broker as late as their name servers' caches let them.
+void Brokers::follow_listing(Broker& broker) {
+  if (broker.name.empty() || broker.connection == nullptr) return;
+  Connection::Health& health = broker.connection->health;
+  health.unlisted = broker.listed_at == kNever;
+  const Time known_since = health.unlisted ? health.started_at : std::max(broker.listed_at, health.started_at);
+  if (known_since == Time()) return;
+  health.settled_at = std::max(health.settled_at, after(known_since, duration_of(context_.options.join_delay)));
+}
+
+Connection* Brokers::connection_to(const HostAndPort& address) const {
+  const auto found = brokers_.find(address);
+  return found != brokers_.end() ? found->second.connection : nullptr;
+}
+
 Connection& Brokers::attempt(Broker& broker) {
   broker.retry_at = kNever;
-  broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, ++last_link_);
+  const std::string& host = broker.name.empty() ? broker.target.first : broker.name;
+  broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, host, ++last_link_);
   broker.connection->health.first = !std::exchange(broker.tried, true);
   return *broker.connection;
 }
@@ -80,7 +112,8 @@ void Brokers::note_silence(Connection& connection) {
   if (!connection.live()) return;
   const bool silent = connection.health.silent = connection.silent();
   // Some of its consumers may have given it up meanwhile.
-  if (!silent) connection.health.settled_at = after(context_.now, duration_of(context_.options.rejoin_delay));
+  Time& settled_at = connection.health.settled_at;
+  if (!silent) settled_at = std::max(settled_at, after(context_.now, duration_of(context_.options.rejoin_delay)));
   context_.log(silent ? LogLevel::kWarning : LogLevel::kInfo,
                connection.name() + (silent ? " has gone silent" : " speaks again"));
   context_.tell(silent ? Event::SILENT : Event::SPEAKING).connection = connection.wrapper();
@@ -115,6 +148,7 @@ void Brokers::connection_up(Connection& connection) {
     health.unused_until = now + std::min(rejoin_delay, (now - left_at) * 3 / 2 + kShortestRest);
     if (now < last_grace_until_) health.unused_until = std::min(health.unused_until, last_grace_until_);
   }
+  follow_listing(broker);
   context_.log(LogLevel::kInfo, "connected to " + connection.name());
   rank();
 }

@@ -18,12 +18,16 @@ class Brokers {
 
   // Returns the connection that is live or on its way, or starts one.
   Connection& connect(const HostAndPort& target);
+  // For an address that `name` has had since `listed_at`. False when the client has it already.
+  bool add_by_name(const HostAndPort& address, const std::string& name, Time listed_at);
+  void set_listed(const HostAndPort& address, bool is_listed);
+  // Live or on its way; else null.
+  Connection* connection_to(const HostAndPort& address) const;
   // Stops its reconnects. Nothing when the client did not have it; else its connection, which may be null.
   std::optional<Connection*> forget(const HostAndPort& target);
   void forget_all() { brokers_.clear(); }
   std::string error(const HostAndPort& target) const;
 
-  // Whether no connection can ever come up without another connect().
   bool none_given() const { return brokers_.empty(); }
   bool several_given() const { return brokers_.size() > 1; }
   bool all_closed() const { return connections_.empty(); }
@@ -89,11 +93,15 @@ class Brokers {
     bool tried = false;
     Time left_at = kNever;  // when it went after a leaving notice
     std::string error;
+    // Of one that a followed name gave.
+    std::string name;
+    Time listed_at;  // kNever while the name lacks it
   };
 
   Connection& attempt(Broker& broker);
   void schedule_retry(Broker& broker);
   Broker* broker_of(const Connection& connection);
+  void follow_listing(Broker& broker);
   void rank();
   void note_silence(Connection& connection);
 

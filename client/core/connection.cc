@@ -29,8 +29,14 @@ constexpr std::size_t kMostBegunBytes = 16 * 1024;
 
 }  // namespace
 
-Connection::Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, LinkId id)
-    : arena(blocks), context_(context), network_(network), id_(id), state_(std::make_shared<ConnectionState>()) {
+Connection::Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host,
+                       LinkId id)
+    : arena(blocks),
+      context_(context),
+      network_(network),
+      id_(id),
+      host_(std::move(host)),
+      state_(std::make_shared<ConnectionState>()) {
   state_->client_id = context.instance_id;
   state_->fork_generation = mx::fork_generation();
   state_->target = std::move(target);
@@ -66,7 +72,7 @@ bool Connection::try_next_address() {
   phase_ = Phase::kConnecting;
   set_timer(attempt_deadline_ = after(context_.now, duration_of(context_.options.connect_attempt)));
   try {
-    link_ = network_.connect(addresses_[next_address_++], state_->target.first, id_);
+    link_ = network_.connect(addresses_[next_address_++], host_, id_);
   } catch (const std::runtime_error& error) {
     fail(error.what());
   }
@@ -114,8 +120,8 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   health.is_alone = health.is_alone && welcome.returns_alone();
   if (welcome.has_ring_socket()) link_->take_offer(welcome.ring_socket(), welcome.ring_secret(), welcome.ring_proof());
   if (welcome.has_age_ms()) {
-    health.young_until =
-        after(context_.now - std::chrono::milliseconds(welcome.age_ms()), duration_of(context_.options.rejoin_delay));
+    health.started_at = context_.now - std::chrono::milliseconds(welcome.age_ms());
+    health.young_until = after(health.started_at, duration_of(context_.options.rejoin_delay));
   }
   if (welcome.has_clock_us()) {
     clock_.add_reading(asked_at_, context_.read_clock(), welcome.clock_us());

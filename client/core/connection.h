@@ -32,7 +32,8 @@ class Connection {
     bool of_write = false;
   };
 
-  Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, LinkId id);
+  // `host` is what its certificate must name.
+  Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host, LinkId id);
 
   LinkId id() const { return id_; }
   Phase phase() const { return phase_; }
@@ -142,9 +143,11 @@ class Connection {
     bool suspect = false;   // silent through a whole stage of a query
     bool silent = false;    // as the program was told
     bool avoided = false;   // it seems frozen while another is better, so that even what is tied to it moves
+    bool unlisted = false;  // its name no longer has it, so new consumers do not find it
     bool leaving = false;
     bool finished = false;  // it said that it has sent all
     Time welcomed_at = kNever;
+    Time started_at;  // its broker, if that was in the last minute
     Time unused_until;
     Time settled_at;   // used before this only when there is no other
     Time young_until;  // its broker has just started, and its consumers may be away until this
@@ -175,6 +178,7 @@ class Connection {
   Context& context_;
   Network& network_;
   const LinkId id_;
+  const std::string host_;
   std::shared_ptr<ConnectionState> state_;
   ConnectionWrapper wrapper_;
   ConnectionWrapper resolved_wrapper_;  // for received messages; the same as wrapper_ from the welcome on

@@ -49,6 +49,7 @@ void Core::turn(std::span<const Readiness> ready) {
   for (Connection& connection : brokers_.connections()) read(connection);
   settle();
   if (context_.now >= context_.due) check_time();
+  if (!names_.empty()) follow_names();
   update_flow();
   write();
   brokers_.remove_ended();
@@ -106,6 +107,11 @@ void Core::check_time() {
   follow_choice();
   ledger_.check_time();
   if (stopping() && !closed()) context_.due_by(*shutdown_deadline_);
+}
+
+void Core::follow_names() {
+  names_.update();
+  follow_choice();
 }
 
 void Core::follow_choice() {
@@ -207,6 +213,10 @@ void Core::close(Connection& connection) {
 
 ConnectionWrapper Core::connect(const HostAndPort& target) {
   context_.read_clock();
+  if (FollowedNames::is_one(target)) {
+    slots_.note_several();
+    return names_.follow(target);
+  }
   const Connection& connection = brokers_.connect(target);
   if (brokers_.several_given()) slots_.note_several();
   return connection.wrapper();
@@ -214,6 +224,13 @@ ConnectionWrapper Core::connect(const HostAndPort& target) {
 
 bool Core::disconnect(const HostAndPort& target) {
   context_.read_clock();
+  const std::optional<std::vector<HostAndPort>> addresses = names_.forget(target);
+  if (!addresses) return forget_broker(target);
+  for (const HostAndPort& address : *addresses) forget_broker(address);
+  return true;
+}
+
+bool Core::forget_broker(const HostAndPort& target) {
   const std::optional<Connection*> connection = brokers_.forget(target);
   gaps_.forget(target);
   if (connection && *connection != nullptr) close(**connection);
@@ -320,11 +337,12 @@ void Core::continue_shutdown() {
   release();
   write();
   prolong_shutdown();
-  if (ledger_.entries() != 0 && !brokers_.none_given() && !shutdown_overdue()) return;
+  if (ledger_.entries() != 0 && !has_no_broker() && !shutdown_overdue()) return;
   context_.closed = context_.changed = true;
   unconfirmed_.drop_all();
   outbox_.drop_all();
   subscription_.end_all();
+  names_.forget_all();
   brokers_.forget_all();
   for (Connection& connection : brokers_.connections()) close(connection);
   brokers_.remove_ended();

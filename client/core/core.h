@@ -7,6 +7,7 @@
 #include <span>
 
 #include "client/core/batcher.h"
+#include "client/core/followed_names.h"
 #include "client/core/inbox.h"
 
 namespace multiplexer::core {
@@ -17,6 +18,7 @@ class Core {
   Core(const Clock& clock, Network& network, std::uint32_t peer_type, const ClientOptions& options, std::uint64_t seed)
       : context_(clock, peer_type, options, seed),
         brokers_(context_, network, blocks_),
+        names_(context_, network, brokers_, gaps_),
         subscription_(context_, brokers_, network.process()) {}
 
   // Driving it. A call queues what it sends, and writes only once much has gathered.
@@ -51,6 +53,9 @@ class Core {
 
   ConnectionWrapper connect(const HostAndPort& target);
   bool disconnect(const HostAndPort& target);
+  std::string connection_error(const HostAndPort& target) const { return names_.error(target); }
+  // Whether no connection can ever come up without another connect().
+  bool has_no_broker() const { return brokers_.none_given() && names_.empty(); }
   // Throws for a lane or a connection that is another client's, or from before a fork.
   void check_own(const LanePtr* lane, const ConnectionWrapper* connection) const {
     if (lane != nullptr || connection != nullptr) check_handles(lane, connection);
@@ -182,10 +187,12 @@ class Core {
   void take_welcome(Connection& connection, std::string_view body);
   void check_time();
   void prolong_shutdown();
+  void follow_names();
   void follow_choice();
   void settle_connections();
   void take_failure(Connection& connection);
   void finish_leaving();
+  bool forget_broker(const HostAndPort& target);
   void close(Connection& connection);
   void end(Connection& connection, Connection::Phase phase, const std::string& why);
 
@@ -194,12 +201,13 @@ class Core {
   SpareBatches spare_batches_;
   Backlog backlog_;
   Brokers brokers_;
+  Gaps gaps_{context_};
+  FollowedNames names_;
   Ledger ledger_{context_};
   KeySlots slots_{context_.instance_id};
   Outbox outbox_{context_, brokers_, slots_, ledger_, blocks_};
   Mover mover_{context_, brokers_, slots_, outbox_, backlog_};
   Replies replies_{context_, outbox_};
-  Gaps gaps_{context_};
   Unconfirmed unconfirmed_{context_, brokers_, ledger_, outbox_, spare_batches_};
   Batcher batcher_{context_, ledger_, outbox_, unconfirmed_, spare_batches_};
   Confirmer confirmer_{context_, outbox_};

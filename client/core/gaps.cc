@@ -83,6 +83,14 @@ void Gaps::connection_lost(const Connection& connection, bool was_live) {
   if (!orderly) tell(notice_of(outage), connection.wrapper());
 }
 
+void Gaps::end_outage(const HostAndPort& target) {
+  const auto ended = outages_.extract(target);
+  if (ended.empty() || ended.mapped().orderly) return;
+  LossNotice notice = notice_of(ended.mapped());
+  notice.set_until_us(context_.clock.microseconds_since_1970());
+  tell(std::move(notice), {});
+}
+
 // Producers that return to a broker leave it alone for a while, or it keeps what they send. So a consumer that is back
 // in time has missed nothing of theirs.
 void Gaps::connection_up(const Connection& connection, const WelcomeMessage& welcome) {

@@ -47,6 +47,8 @@ class Gaps {
   // `was_live` is false for an attempt that failed.
   void connection_lost(const Connection& connection, bool was_live);
   void connection_up(const Connection& connection, const WelcomeMessage& welcome);
+  // For a broker that will not come back.
+  void end_outage(const HostAndPort& target);
   void forget(const HostAndPort& target) { outages_.erase(canonical(target)); }
 
   TypeList received;

@@ -44,7 +44,10 @@ Session::Session(const BrokerFlags& flags, std::uint32_t peer_type)
 // A client verifies either one name on all its connections, or on each the host that connect() was given.
 multiplexer::ClientOptions Session::choose_options(const BrokerFlags& flags) {
   std::set<std::string> names;
-  for (const HostAndPort& endpoint : flags.endpoints()) {
+  for (HostAndPort endpoint : flags.endpoints()) {
+    // Every name stands for all its addresses here.
+    if (endpoint.first.starts_with(multiplexer::FOLLOW_PREFIX))
+      endpoint.first.erase(0, multiplexer::FOLLOW_PREFIX.size());
     hosts_.push_back({endpoint});
     names.insert(endpoint.first);
   }

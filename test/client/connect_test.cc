@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <fstream>
+#include <span>
 
 #include "multiplexer/endpoint.h"
 #include "test/client/support.h"
@@ -62,6 +63,44 @@ TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
   EXPECT_EQ(connection.target(), Cluster::Address("broker.test", cluster.address().second));
   EXPECT_EQ(lookups, 2);
   EXPECT_EQ(count_logged("the name does not resolve: not yet"), 1U);
+}
+
+TEST_P(Connecting, AFollowedNameLosesNothingWhileItsBrokerIsReplaced) {
+  const Cluster port_holder(kRules);
+  const std::uint16_t port = port_holder.address().second;
+  const auto start_broker = [&](const std::string& host) {
+    const char* const mxd = std::getenv("MXD");
+    auto broker = std::make_unique<Process>(std::vector<std::string>{
+        mxd != nullptr ? mxd : "mxd", "--rules", port_holder.rules_file(), "--address", format_endpoint(host, port)});
+    EXPECT_TRUE(broker->wait_for_log("is serving"));
+    return broker;
+  };
+  const auto old_broker = start_broker("127.0.0.2");
+  const auto new_broker = start_broker("127.0.0.3");
+  std::atomic<bool> is_replaced = false;
+  const ClientOptions options{.resolver = [&](const std::string&) {
+    return std::vector<std::string>{is_replaced ? "127.0.0.3" : "127.0.0.2"};
+  }};
+  const Cluster::Address name("dns+brokers.test", port);
+  FakePeer consumer({name}, kConsumer, options);
+  AnyClient producer(GetParam(), kClient, options);
+  ASSERT_TRUE(producer.connect(name));
+
+  const std::vector<std::string> sent = numbered(300);
+  const auto send = [&](std::size_t first) {
+    for (const std::string& payload : std::span(sent).subspan(first, 100)) producer.post(make(kEvent, payload));
+  };
+  send(0);
+  is_replaced = true;
+  ASSERT_TRUE(producer.until([&] { return producer->connections_count() == 2; }));
+  ASSERT_TRUE(new_broker->wait_for_log("(CONSUMER)"));
+  send(100);
+  old_broker->signal(SIGTERM);
+  send(200);
+  EXPECT_TRUE(producer.until([&] { return producer->connections_count() == 1; }));
+  producer->shutdown(kForever);
+  EXPECT_EQ(old_broker->wait(), 0);
+  EXPECT_EQ(payloads_of(consumer.wait_for(sent.size())), sent);
 }
 
 TEST_P(Connecting, ShutdownDoesNotWaitForALookUp) {

@@ -38,6 +38,7 @@ core_tests = executable(
   'client_core_tests',
   'core/audience_test.cc',
   'core/freshness_test.cc',
+  'core/names_test.cc',
   'core/order_test.cc',
   'core/polled_test.cc',
   'core/pressure_test.cc',

@@ -77,6 +77,7 @@ TEST_F(Tls, TheBrokerMustBeTrustedAndBearTheName) {
   EXPECT_THAT(error_of("localhost", TlsOptions{.ca_file = file("stranger.pem")}), HasSubstr("verify failed"));
   EXPECT_THAT(error_of("localhost", TlsOptions()), HasSubstr("verify failed"));
   EXPECT_NE(error_of("localhost", std::nullopt), "");
+  EXPECT_EQ(error_of("dns+localhost", TlsOptions{.ca_file = file("broker.pem")}), "");
 }
 
 TEST_F(Tls, AClientCertificateIsShownToABrokerThatAsks) {

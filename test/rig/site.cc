@@ -148,7 +148,9 @@ class SitePlatform final : public multiplexer::detail::Platform, core::Clock, co
 
   std::unique_ptr<core::Link> connect(const core::SocketAddress& address, const std::string&,
                                       core::LinkId id) override {
-    const auto wire = std::make_shared<Wire>(Wire{.broker = ntohs(address.v4.sin_port) - 1U, .link = id});
+    const std::uint16_t port = ntohs(address.v4.sin_port);
+    const std::size_t number = port == Site::kSharedPort ? ntohl(address.v4.sin_addr.s_addr) % 256 : port;
+    const auto wire = std::make_shared<Wire>(Wire{.broker = number - 1, .link = id});
     const bool closes = std::ranges::count(site_.closing_hosts, inet_ntoa(address.v4.sin_addr)) != 0;
     if (!closes && site_.is_up(wire->broker)) {
       Rig& broker = site_.broker(wire->broker);

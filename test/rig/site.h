@@ -85,7 +85,9 @@ class Site {
   explicit Site(std::string rules, std::size_t brokers = 1, unsigned shards = 1, bool offers_rings = false);
   ~Site();
 
-  // Any host's port of this number is that broker.
+  // Any host's port of this number is that broker, and so is kSharedPort of its own host.
+  static constexpr std::uint16_t kSharedPort = 1980;
+  static std::string host_of(std::size_t broker) { return "10.0.0." + std::to_string(1 + broker); }
   static std::uint16_t port_of(std::size_t broker) { return static_cast<std::uint16_t>(1 + broker); }
   Instant now() const { return now_; }
   Rig& broker(std::size_t index) { return *brokers_.at(index); }

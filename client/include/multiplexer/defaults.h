@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 namespace multiplexer {
 
@@ -18,6 +19,11 @@ inline constexpr float RECONNECT_SECONDS = 3;
 inline constexpr float REJOIN_SECONDS = 3.5F;
 inline constexpr float HEARTBEAT_SECONDS = 3;
 inline constexpr float SILENCE_SECONDS = 90;
+
+// A host that begins with this stands for every address of the name that follows, as the addresses come and go.
+inline constexpr std::string_view FOLLOW_PREFIX = "dns+";
+inline constexpr float FOLLOW_SECONDS = 2;
+inline constexpr float JOIN_SECONDS = 40;  // Kubernetes' name servers keep an answer for 30
 
 inline constexpr std::size_t MAX_MESSAGE_SIZE = std::size_t{128} * 1024 * 1024;
 inline constexpr std::size_t MAX_KEY_SIZE = 256;

@@ -47,6 +47,9 @@ struct ClientOptions {
   std::string identity;
 
   bool shared_memory = true;  // false stays on TCP with a broker on this host too
+
+  // As rejoin_delay, for a broker that is new in a dns+ name: the time that other clients get to learn of it.
+  float join_delay = JOIN_SECONDS;
 };
 
 struct Delivery {

@@ -1,0 +1,147 @@
+// A client that follows a name, as brokers come and go behind it.
+#include <map>
+
+#include "test/client/core/support.h"
+
+namespace core_test {
+namespace {
+
+class Followed : public ::testing::Test {
+ protected:
+  using Answer = std::vector<std::string>;
+
+  Followed() {
+    site.kill(2);
+    site.advance(61s);
+  }
+
+  // `answer` is what this peer's name server says, whenever it is asked.
+  Peer& follow(std::uint32_t type, const Answer& answer) {
+    Peer& peer = site.add(type, {.resolver = [&answer](const std::string& name) {
+                            EXPECT_EQ(name, "mxd.test");
+                            return answer;
+                          }});
+    handle = peer->connect(kName, Site::kSharedPort);
+    site.settle();
+    return peer;
+  }
+
+  void send_for(Peer& producer, std::chrono::seconds time) {
+    for (const auto end = site.now() + time; site.now() < end; site.advance(100ms)) {
+      for (const std::string& key : numbered(20)) {
+        sent[key].push_back(key + ' ' + std::to_string(sent[key].size()));
+        producer->send_span(kQuote, sent[key].back(), key);
+      }
+    }
+  }
+
+  void expect_all_in_order(const Peer& consumer) const {
+    std::map<std::string, Answer> came;
+    for (const std::string& payload : consumer.payloads())
+      came[payload.substr(0, payload.find(' '))].push_back(payload);
+    EXPECT_TRUE(came == sent);
+    EXPECT_THAT(losses_of(consumer), IsEmpty());
+  }
+
+  std::uint64_t events_through(std::size_t broker, Peer& producer) {
+    const std::uint64_t before = received_by(site, broker);
+    send_for(producer, 5s);
+    return (received_by(site, broker) - before) / 50 * 50;  // without the few questions for its clock
+  }
+
+  static inline const std::string kName = "dns+mxd.test";
+  Answer early{Site::host_of(0), Site::host_of(1)};
+  Answer late = early;
+  Site site{kRules, 3};
+  ConnectionWrapper handle;
+  std::map<std::string, Answer> sent;
+};
+
+TEST_F(Followed, NothingIsLostOrReorderedThoughTheConsumerLearnsOfEachChangeHalfAMinuteLate) {
+  Peer& consumer = follow(kListener, late);
+  Peer& producer = follow(kClient, early);
+  EXPECT_TRUE(handle.connected());
+  EXPECT_GT(events_through(0, producer), 0U);
+  EXPECT_GT(events_through(1, producer), 0U);
+
+  site.start(2);
+  early.push_back(Site::host_of(2));
+  send_for(producer, 30s);
+  EXPECT_EQ(producer->connections_count(), 3U);
+  late = early;
+  send_for(producer, 15s);
+  EXPECT_GT(events_through(2, producer), 0U);
+
+  early.erase(early.begin());
+  site.stop(0);
+  send_for(producer, 30s);
+  late = early;
+  send_for(producer, 5s);
+  for (Peer* peer : {&producer, &consumer}) {
+    EXPECT_EQ((*peer)->connections_count(), 2U);
+    EXPECT_THAT((*peer)->connection_error(Site::host_of(0), Site::kSharedPort), HasSubstr("not given"));
+  }
+  expect_all_in_order(consumer);
+}
+
+TEST_F(Followed, ANewClientKeepsOffABrokerThatOthersMayNotKnowYet) {
+  Peer& consumer = follow(kListener, late);
+  site.start(2);
+  site.advance(10s);
+  early.push_back(Site::host_of(2));
+  send_for(follow(kClient, early), 20s);
+  expect_all_in_order(consumer);
+}
+
+TEST_F(Followed, ABrokerThatIsOutOfTheNameIsStillReadAndGetsNothingNew) {
+  Peer& consumer = follow(kListener, late);
+  Peer& producer = follow(kClient, early);
+  send_for(producer, 1s);
+  late.pop_back();
+  send_for(producer, 10s);
+  early = late;
+  send_for(producer, 3s);
+  EXPECT_EQ(events_through(1, producer), 0U);
+  expect_all_in_order(consumer);
+}
+
+TEST_F(Followed, ANameThatDoesNotResolveIsAskedAgainAndCostsNoBroker) {
+  Answer answer;
+  Peer& consumer = follow(kListener, late);
+  Peer& producer = follow(kClient, answer);
+  EXPECT_FALSE(handle);
+  EXPECT_THAT(producer->connection_error(kName, Site::kSharedPort), HasSubstr("does not resolve"));
+  send_for(producer, 1s);
+  answer = early;
+  send_for(producer, 3s);
+  answer.clear();
+  send_for(producer, 5s);
+  EXPECT_EQ(producer->connections_count(), 2U);
+  EXPECT_EQ(producer->connection_error(kName, Site::kSharedPort), "");
+  expect_all_in_order(consumer);
+}
+
+TEST_F(Followed, TheGapOfABrokerThatDiedEndsWhenItIsOutOfTheName) {
+  const Peer& consumer = follow(kListener, late);
+  site.kill(1);
+  site.advance(5s);
+  ASSERT_THAT(losses_of(consumer), ElementsAre(::testing::Property(&LossNotice::has_until_us, false)));
+  late.pop_back();
+  site.advance(3s);
+  ASSERT_THAT(losses_of(consumer), SizeIs(2));
+  EXPECT_TRUE(losses_of(consumer).back().has_until_us());
+}
+
+TEST_F(Followed, ABrokerWithBothFamiliesGetsOneConnectionAndDisconnectEndsAll) {
+  early.insert(early.begin(), "fd00::1");
+  Peer& peer = follow(kClient, early);
+  EXPECT_THAT(peer->connection_error("fd00::1", Site::kSharedPort), HasSubstr("not given"));
+  EXPECT_EQ(peer->connections_count(), 2U);
+  EXPECT_TRUE(peer->disconnect(kName, Site::kSharedPort));
+  site.advance(5s);
+  EXPECT_EQ(peer->connections_count(), 0U);
+  EXPECT_FALSE(handle);
+}
+
+}  // namespace
+}  // namespace core_test
