@@ -56,9 +56,9 @@ std::optional<std::string> check_access(const dataplane::RulesTable& rules, cons
   if (!type.allow_from.empty() && std::none_of(type.allow_from.begin(), type.allow_from.end(), has_address)) {
     return "its address is not in the allow_from of " + type.name;
   }
-  if (!type.token_digests.empty() && !is_listed(credentials.token_digest, type.token_digests)) {
-    return (credentials.token_digest.empty() ? "it has no token for " : "its token is not one of ") + type.name;
-  }
+  if (type.token_digests.empty()) return std::nullopt;
+  if (credentials.token_digest == nullptr) return "it has no token for " + type.name;
+  if (!is_listed(*credentials.token_digest, type.token_digests)) return "its token is not one of " + type.name;
   return std::nullopt;
 }
 

@@ -19,7 +19,8 @@ void Admission::on_welcome(Member& member) {
     const multiplexer::WelcomeMessage& welcome = member.open_request->subscription;
     member.peer.id = welcome.id();
     member.credentials.peer_type = welcome.type();
-    if (welcome.has_token()) member.credentials.token_digest = digest_token(welcome.token());
+    if (welcome.has_token())
+      member.credentials.token_digest = std::make_unique<std::string>(digest_token(welcome.token()));
     if (const auto cause = objection(member)) return refuse(member, *cause);
     compile_filters(context_, member, [this](Member& member, const std::optional<std::string>& failure) {
       failure ? refuse(member, *failure) : admit(member, nullptr);
@@ -117,12 +118,13 @@ void Admission::adopt_subscription(Member& member) {
   member.peer.paths = {routing.any(), routing.all(), routing.last_resort()};
   discard_filters(context_, member);
   member.peer.filters = std::move(open.filters);
-  member.wire_filters.Swap(open.subscription.mutable_key_filter());
   PeerLabel label = member.label();
-  label.set_filters(member.wire_filters);
+  label.set_filters(open.subscription.key_filter());
   member.set_label(std::move(label));
-  member.filter_credit =
-      member.peer.filters ? context_.shared.memory.borrow(member.peer.filters->memory_bytes()) : nullptr;
+  if (open.subscription.key_filter().empty()) return;
+  member.filters = std::make_unique<Member::Filters>();
+  member.filters->wire.Swap(open.subscription.mutable_key_filter());
+  if (member.peer.filters) member.filters->credit = context_.shared.memory.borrow(member.peer.filters->memory_bytes());
 }
 
 void Admission::on_peer_control(Member& member) {
@@ -146,7 +148,7 @@ void Admission::answer_peer_control(Member& member, const std::optional<std::str
   status.mutable_routing()->set_any(member.peer.paths.any);
   status.mutable_routing()->set_all(member.peer.paths.all);
   status.mutable_routing()->set_last_resort(member.peer.paths.last_resort);
-  *status.mutable_key_filter() = member.wire_filters;
+  if (member.filters != nullptr) *status.mutable_key_filter() = member.filters->wire;
   context_.shards.answer(std::exchange(member.open_request, nullptr)->request, member.peer.id,
                          proto::message_type::kPeerStatus, status);
 }

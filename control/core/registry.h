@@ -16,7 +16,7 @@ namespace mx::control {
 struct Credentials {
   proto::IpAddress address;
   std::uint32_t peer_type = 0;
-  std::string token_digest;  // empty for no token
+  std::unique_ptr<const std::string> token_digest;  // null for no token
 };
 
 // A welcome or a control request, until it is settled. Workers hold it weakly, so that it goes with its connection.
@@ -31,18 +31,21 @@ struct OpenRequest {
 
 struct Member {
   dataplane::ConnectionHandle connection;
-  std::uint16_t remote_port = 0;
   Credentials credentials;
   dataplane::Instant opened_at;
   std::optional<std::list<Member*>::iterator> place_among_unwelcomed;
+  std::uint16_t remote_port = 0;
 
   bool registered = false;
   bool ending = false;  // it has retired, or was told to close
   bool owes_leaving_done = false;
   dataplane::PeerDescription peer;
   std::unique_ptr<PeerLabel> own_label;  // null while it would be empty, since it is large
-  dataplane::WireFilters wire_filters;
-  std::shared_ptr<void> filter_credit;
+  struct Filters {
+    dataplane::WireFilters wire;
+    std::shared_ptr<void> credit;
+  };
+  std::unique_ptr<Filters> filters;  // null while it has none
 
   std::shared_ptr<OpenRequest> open_request;
   dataplane::Instant requests_paid_until;

@@ -116,7 +116,7 @@ void compile_filters(Context& context, Member& member, const AfterStep& then) {
 // Whoever lets go last frees them, and for thousands of expressions that must not be a shard.
 void discard_filters(Context& context, Member& member) {
   std::shared_ptr<const dataplane::KeyFilters> filters = std::exchange(member.peer.filters, nullptr);
-  member.filter_credit.reset();
+  member.filters.reset();
   if (!filters || filters->memory_bytes() < proto::kMiB) return;
   context.scheduler.after(Duration::zero(), [&context, filters] {
     context.shards.catch_up(

@@ -78,8 +78,11 @@ struct Peer : PeerDescription {
     ConnectionHandle sender;
     Instant since;
   };
-  std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
-  Duration waited{};            // by those that have gone on since, in all
+  struct Holds {
+    std::vector<Waiter> waiters;  // this shard's connections that are held until it has room
+    Duration waited{};            // by those that have gone on since, in all
+  };
+  std::unique_ptr<Holds> holds;  // null until the first
   std::uint32_t untold_drops = 0;
   std::uint32_t untold_type = 0;  // of those
 

@@ -1,6 +1,8 @@
 // One connection's state, grouped by the part of the shard that writes it. Shard thread.
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "dataplane/queue/input_backlog.h"
@@ -9,18 +11,23 @@
 
 namespace mx::dataplane {
 
-// A set of small numbers.
+// A set of small numbers, in one pointer while it is empty.
 class TypeSet {
  public:
-  bool contains(TypeIndex type) const { return type / 64 < words_.size() && (words_[type / 64] >> type % 64 & 1) != 0; }
+  bool contains(TypeIndex type) const { return type < bound() && (words_[1 + type / 64] >> type % 64 & 1) != 0; }
   void insert(TypeIndex type) {
-    if (type / 64 >= words_.size()) words_.resize(type / 64 + 1);
-    words_[type / 64] |= std::uint64_t{1} << type % 64;
+    if (type >= bound()) {
+      auto larger = std::make_unique<std::uint64_t[]>(2 + type / 64);
+      if (words_ != nullptr) std::copy_n(words_.get(), 1 + bound() / 64, larger.get());
+      larger[0] = (std::uint64_t{type} / 64 + 1) * 64;
+      words_ = std::move(larger);
+    }
+    words_[1 + type / 64] |= std::uint64_t{1} << type % 64;
   }
-  TypeIndex bound() const { return words_.size() * 64; }
+  TypeIndex bound() const { return words_ != nullptr ? words_[0] : 0; }
 
  private:
-  std::vector<std::uint64_t> words_;
+  std::unique_ptr<std::uint64_t[]> words_;  // the bound, then the bits
 };
 
 // The messages that a peer has missed since it was last told.

@@ -5,8 +5,7 @@
 namespace mx::dataplane {
 
 void Connections::open(StreamId stream, const proto::SocketAddress& remote) {
-  if (stream >= connections_.size()) connections_.resize(stream + 1);
-  if (!connections_[stream]) connections_[stream] = std::make_unique<Connection>();
+  while (stream / kPageSize >= pages_.size()) pages_.push_back(std::make_unique<Page>());
   Connection& connection = at(stream);
   const std::uint32_t generation = connection.handle.generation + 1;
   connection = {.handle = {stream, context_.shard, generation}, .state = Connection::State::kUnwelcomed};
@@ -69,28 +68,31 @@ void Connections::make_runnable(Connection& connection) {
 }
 
 void Connections::wait_for_room(Connection& sender, Peer& peer) {
-  peer.waiters.push_back({hold(sender), context_.now});
+  if (peer.holds == nullptr) peer.holds = std::make_unique<Peer::Holds>();
+  peer.holds->waiters.push_back({hold(sender), context_.now});
   context_.counters.held_senders.add();
   context_.counters.by_peer_type[peer.type].held_senders.add();
 }
 
 void Connections::set_queue_status(Peer& peer, const QueueStatus& status) {
   peer.queue = status;
+  if (peer.holds == nullptr) return;
+  auto& [waiters, waited] = *peer.holds;
   // A held sender is often blocked in its write, and so does not read. It inherits the progress of the peer that it
   // waits for, lest it be taken for stopped. Peers that wait for each other inherit nothing new, and so time out.
-  for (const Peer::Waiter& waiter : peer.waiters) {
+  for (const Peer::Waiter& waiter : waiters) {
     if (Connection* const sender = find(waiter.sender))
       sender->last_progress = std::max(sender->last_progress, status.last_progress);
   }
-  if (status.room == Room::kFullHold || peer.waiters.empty()) return;
-  for (const Peer::Waiter& waiter : peer.waiters) {
-    peer.waited += context_.now - waiter.since;
+  if (status.room == Room::kFullHold || waiters.empty()) return;
+  for (const Peer::Waiter& waiter : waiters) {
+    waited += context_.now - waiter.since;
     context_.counters.wait_for_room_ns.add((context_.now - waiter.since).count());
     release(waiter.sender);
   }
-  context_.counters.held_senders.subtract(peer.waiters.size());
-  context_.counters.by_peer_type[peer.type].held_senders.subtract(peer.waiters.size());
-  peer.waiters.clear();
+  context_.counters.held_senders.subtract(waiters.size());
+  context_.counters.by_peer_type[peer.type].held_senders.subtract(waiters.size());
+  waiters.clear();
 }
 
 void Connections::remove_peer(Peer& peer) {

@@ -1,6 +1,7 @@
 // A shard's connections: their opening and closing, and the holds that pause their input. Shard thread.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -21,7 +22,7 @@ class Connections {
   void close(Connection& connection, CloseReason reason);
   void close_all(CloseReason reason);
 
-  Connection& at(StreamId stream) { return *connections_[stream]; }
+  Connection& at(StreamId stream) { return (*pages_[stream / kPageSize])[stream % kPageSize]; }
   Connection* find(ConnectionHandle handle) {
     Connection& connection = at(handle.stream);
     return connection.handle == handle && connection.state != Connection::State::kClosed ? &connection : nullptr;
@@ -29,8 +30,10 @@ class Connections {
 
   template <typename Function>
   void for_each(Function function) {
-    for (const auto& connection : connections_) {
-      if (connection && connection->state != Connection::State::kClosed) function(*connection);
+    for (const auto& page : pages_) {
+      for (Connection& connection : *page) {
+        if (connection.state != Connection::State::kClosed) function(connection);
+      }
     }
   }
 
@@ -66,8 +69,12 @@ class Connections {
   TimingWheel timers;
 
  private:
+  // By stream. Allocated one by one, each would be rounded up to the allocator's next size.
+  static constexpr StreamId kPageSize = 256;
+  using Page = std::array<Connection, kPageSize>;
+
   ShardContext& context_;
-  std::vector<std::unique_ptr<Connection>> connections_;  // by stream
+  std::vector<std::unique_ptr<Page>> pages_;
 };
 
 }  // namespace mx::dataplane

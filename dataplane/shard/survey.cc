@@ -45,9 +45,10 @@ Surveyed answer_survey(const Survey& survey, ShardContext& context, Connections&
   }
   if (survey.of == Survey::Of::kAll || survey.of == Survey::Of::kHolds) {
     context.peers.for_each([&](const Peer& peer) {
-      if (peer.waiters.empty() && peer.waited == Duration()) return;
-      HoldReport& hold = result.holds.emplace_back(HoldReport{peer.connection, peer.waiters.size(), peer.waited});
-      for (const Peer::Waiter& waiter : peer.waiters) hold.held_time += context.now - waiter.since;
+      if (peer.holds == nullptr) return;
+      const auto& [waiters, waited] = *peer.holds;
+      HoldReport& hold = result.holds.emplace_back(HoldReport{peer.connection, waiters.size(), waited});
+      for (const Peer::Waiter& waiter : waiters) hold.held_time += context.now - waiter.since;
     });
   }
   return result;
