@@ -180,6 +180,8 @@ class Broker {
     if (options_.tls_files.client_ca.empty()) warn_if_open(address);
     write_port_file(options_.tls_port_file, address.to_string());
     loop_.every(std::chrono::seconds(1), [this] { network_.tls()->log_failures(); });
+    if (const Duration interval = options_.policy.rules_check_interval; interval != Duration::zero())
+      loop_.every(interval, [this] { network_.tls()->watch(loop_); });
   }
 
   void warn_if_open(const proto::SocketAddress& address) {

@@ -1,5 +1,7 @@
 #include "control/tls/tls_keeper.h"
 
+#include <sys/stat.h>
+
 #include "control/log/log.h"
 #include "control/log/open_output.h"
 
@@ -16,6 +18,17 @@ tls::Limits limits_for(const dataplane::Settings& settings) {
   return limits;
 }
 
+// A pipe has none, since reading it again would wait.
+std::string version_of(const TlsFiles& files) {
+  std::string version;
+  for (const std::string& path : {files.certificate, files.key, files.client_ca}) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    version += fmt::format("{} {}.{} ", status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return version;
+}
+
 }  // namespace
 
 TlsKeeper::TlsKeeper(const TlsFiles& files, dataplane::SharedState& shared)
@@ -27,6 +40,7 @@ tls::Credentials TlsKeeper::load_at_start() {
 }
 
 tls::Credentials TlsKeeper::load(const char* verb) {
+  read_version_ = version_of(files_);
   const Certificates loaded = load_certificates(files_);
   expires_ = loaded.expires;
   log::write(loaded.expires < std::time(nullptr) ? log::Level::kWarning : log::Level::kInfo,
@@ -34,16 +48,29 @@ tls::Credentials TlsKeeper::load(const char* verb) {
   return loaded.credentials;
 }
 
+void TlsKeeper::replace() {
+  try {
+    service_.replace_credentials(load("reloaded"));
+    files_failing_ = false;
+  } catch (const std::runtime_error& error) {
+    files_failing_ = true;
+    log::error("the old TLS files stay in use: {}", error.what());
+  }
+}
+
 void TlsKeeper::reload(Scheduler& scheduler) {
   scheduler.offload(Lane::kFiles, [this] {
-    try {
-      service_.replace_credentials(load("reloaded"));
-      files_failing_ = false;
-    } catch (const std::runtime_error& error) {
-      files_failing_ = true;
-      log::error("the old TLS files stay in use: {}", error.what());
-    }
+    replace();
     return Task();
+  });
+}
+
+void TlsKeeper::watch(Scheduler& scheduler) {
+  if (std::exchange(is_watching_, true)) return;
+  scheduler.offload(Lane::kFiles, [this]() -> Task {
+    const std::string version = version_of(files_);
+    if (std::exchange(seen_version_, version) == version && version != read_version_) replace();
+    return [this] { is_watching_ = false; };
   });
 }
 

@@ -20,6 +20,8 @@ class TlsKeeper {
 
   // Files that cannot be used leave the old ones in use.
   void reload(Scheduler& scheduler);
+  // Reloads them when they have changed, and then stayed so from one call to the next.
+  void watch(Scheduler& scheduler);
   // One line for each kind of failure since the last call.
   void log_failures();
 
@@ -29,8 +31,13 @@ class TlsKeeper {
  private:
   dataplane::tls::Credentials load_at_start();
   dataplane::tls::Credentials load(const char* verb);
+  void replace();
 
   const TlsFiles files_;
+  bool is_watching_ = false;
+  // Of the files, when they were last read and last looked at. The files lane's, once the broker serves.
+  std::string read_version_;
+  std::string seen_version_;
   std::atomic<std::time_t> expires_{0};
   std::atomic<bool> files_failing_{false};
   dataplane::tls::Service service_;

@@ -171,7 +171,7 @@ class Files(TlsTest):
         return self.shake_hands(broker).getpeercert()["subject"][0][0][1]
 
     def test_sighup_takes_new_files_and_keeps_the_old_when_they_are_bad(self):
-        broker = self.tls_broker()
+        broker = self.tls_broker("--rules-check-interval", 0)
         source, sink = self.tls_peer(broker, SOURCE), self.tls_peer(broker, SINK)
         shutil.copy(self.renewed.certificate, self.certificate)
         broker.process.send_signal(signal.SIGHUP)
@@ -182,6 +182,14 @@ class Files(TlsTest):
         broker.await_err('TLS files reloaded: the certificate of "/CN=renewed"')
         self.assertEqual(("renewed", 0), (self.served_name(broker), broker.metric("mx_tls_files_failing")))
         self.assert_carries(source, sink)
+
+    def test_renewed_files_are_taken_without_a_signal(self):
+        broker = self.tls_broker("--rules-check-interval", 0.05)
+        for path, renewed in ((self.certificate, self.renewed.certificate), (self.key, self.renewed.key)):
+            (link := self.new_path("link")).symlink_to(renewed)
+            link.replace(path)
+        broker.await_err('TLS files reloaded: the certificate of "/CN=renewed"')
+        self.assertEqual("renewed", self.served_name(broker))
 
     def test_removing_an_authority_ends_its_clients_connections(self):
         kept = self.authority.certificate.read_text()
