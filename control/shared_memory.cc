@@ -25,7 +25,12 @@ std::size_t most_ring_peers(const dataplane::Settings& settings) {
 
 // Not a stream: a peer connects where its broker says, and that must not reach some other server on its host.
 Descriptor packet_socket() {
-  return Descriptor(or_throw(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "a Unix socket"));
+  Descriptor made(or_throw(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "a Unix socket"));
+  // The reader of a packet closes the descriptors in it, and a close can be made to wait. Linux 6.16 can refuse them.
+  constexpr int kPassRights = 83;  // SO_PASSRIGHTS
+  constexpr int kOff = 0;
+  setsockopt(made.get(), SOL_SOCKET, kPassRights, &kOff, sizeof kOff);
+  return made;
 }
 
 bool is_left_by_a_dead_broker(const std::string& path, const proto::UnixAddress& address) {

@@ -15,6 +15,8 @@ import wire
 from harness import EVENT, FEED, READER, SINK, SOURCE, EndToEndTest, mixed_payloads, on_each_transport
 from rings import READ, STARTS_AFTER, TO_BROKER, TO_PEER, WRITTEN
 
+SO_PASSRIGHTS = 83
+
 
 class SharedMemoryTest(EndToEndTest):
     def offered(self, broker, peer_type):
@@ -189,6 +191,14 @@ class Misuse(SharedMemoryTest):
         self.assertIsNone(source.receive())
         self.peer(broker, SOURCE).send(EVENT, b"next")
         self.assertEqual([b"next"], sink.payloads(1))
+
+    def test_a_bell_takes_no_descriptors(self):
+        stream = self.moved(self.broker(), SOURCE).socket
+        try:
+            stream.bell.getsockopt(socket.SOL_SOCKET, SO_PASSRIGHTS)
+        except OSError:
+            self.skipTest("Linux before 6.16 cannot refuse them")
+        self.assertRaises(PermissionError, socket.send_fds, stream.bell, [b"\0"], [stream.file])
 
     def test_nobody_receives_what_was_scribbled_into_a_ring_while_it_was_read(self):
         broker = self.broker()
