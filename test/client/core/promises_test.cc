@@ -28,7 +28,8 @@ class Market {
       listener.time_a_message = std::chrono::microseconds(dice_.one_of({0, 50, 500}));
       listener.on_event = [this, &listener](const Event& event) {
         if (event.kind != Event::MESSAGE || event.message.type != kFill) return;
-        fills_.at(std::stoull(std::string(event.message.payload))).processed_by.insert(&listener);
+        Fill& fill = fills_.at(std::stoull(std::string(event.message.payload)));
+        if (fill.processed_by.insert(&listener).second) fill.last_processed_at = site_.now();
         listener->confirm(event.message);
       };
       Peer& producer = *producers_.emplace_back(&site_.join(kClient));
@@ -58,7 +59,12 @@ class Market {
     if (faults_ == Faults::kPlannedRestarts) check_that_load_returns();
     for (const Peer* listener : listeners_) check_events(*listener);
     check_queries();
-    for (const auto& [number, fill] : fills_) EXPECT_TRUE(fill.ended) << "fill " << number;
+    for (const auto& [number, fill] : fills_) {
+      EXPECT_TRUE(fill.ended) << "fill " << number;
+      // A listener can fall further behind than the fill's 6 s, less the time that a confirmation may gather.
+      EXPECT_TRUE(!fill.given_up || faults_ == Faults::kAll || fill.last_processed_at > fill.sent_at + 5900ms)
+          << "fill " << number << " was given up";
+    }
   }
 
  private:
@@ -72,7 +78,9 @@ class Market {
     Instant sent_at;
     std::vector<const Peer*> connected;  // to every broker, when it was sent
     std::set<const Peer*> processed_by;
+    Instant last_processed_at;
     bool ended = false;
+    bool given_up = false;
   };
   struct Query {
     Instant asked_at;
@@ -137,8 +145,8 @@ class Market {
     if (found == fills_.end()) return;
     Fill& fill = found->second;
     fill.ended = true;
-    ASSERT_TRUE(event.kind == Event::WRITTEN || faults_ == Faults::kAll) << "fill " << event.token << " was given up";
-    if (event.kind != Event::WRITTEN) return;
+    fill.given_up = event.kind != Event::WRITTEN;
+    if (fill.given_up) return;
     ASSERT_THAT(fill.processed_by, ::testing::Not(IsEmpty()));
     if (last_break_ >= fill.sent_at) return;
     for (const Peer* listener : fill.connected) {
