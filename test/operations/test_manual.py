@@ -1,0 +1,72 @@
+"""The manual's links lead somewhere, and its commands do what it says, as they are written."""
+
+import os
+import re
+import subprocess
+import unittest
+
+from support import BUILD, PATIENCE, SOURCE, OperationsTest
+
+PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
+# The manual's ports are fixed, so each run has a network of its own. All its processes end with it.
+ALONE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+SLOW_HOST = 'sleep() { if [[ $1 == *.* ]]; then command sleep "$1"; else command sleep $((3 * $1)); fi; }'
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def blocks_of(page, section, language):
+    text = (SOURCE / page).read_text()
+    if section:
+        text = text.split(f"## {section}\n")[1].partition("\n## ")[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+class Links(unittest.TestCase):
+    def test_each_leads_to_a_file_and_a_heading(self):
+        for page in PAGES:
+            for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+                with self.subTest(page=page.name, link=f"{path}#{anchor}"):
+                    target = page.parent / path if path else page
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        headings = re.findall(r"^#+ (.*)", prose_of(target), re.M)
+                        self.assertIn(anchor, [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings])
+
+    def test_each_page_is_linked_to(self):
+        for page in PAGES[1:]:
+            self.assertTrue(any(page.name in prose_of(other) for other in PAGES if other != page), page.name)
+
+
+@unittest.skipIf(subprocess.run([*ALONE, "true"], capture_output=True).returncode, "no namespace can be made here")
+class Commands(OperationsTest):
+    def run_blocks(self, page, section=None, before=""):
+        """In a folder that looks like a checkout. Returns all that they print."""
+        for name, target in (("build", BUILD), ("client", SOURCE / "client")):
+            (self.folder / name).symlink_to(target)
+        blocks = blocks_of(page, section, "sh")
+        self.assertTrue(blocks)
+        script = self.write("sh", "\n".join(["ip link set lo up", SLOW_HOST, before, *blocks]))
+        return self.execute(*ALONE, "bash", "-e", script, stderr=subprocess.STDOUT, timeout=2 * PATIENCE,
+                            env={"PATH": f"{BUILD}/bin:{os.environ['PATH']}:/usr/sbin"}).out
+
+    def test_tutorial(self):
+        output = self.run_blocks("docs/tutorial.md")
+        for promised in blocks_of("docs/tutorial.md", None, "text"):
+            self.assertIn(promised.strip(), output)
+
+    def test_readme(self):
+        self.assertIn("hello -> HELLO", self.run_blocks("README.md", "Use it"))
+
+    def test_streams(self):
+        self.assertIn("10000", self.run_blocks("docs/streams.md", "Run the example"))
+
+    def test_devices(self):
+        self.assertIn("RUNNING ---> READY", self.run_blocks("docs/devices.md", "Run the example"))
+
+    def test_acting_as_a_peer(self):
+        (self.folder / "shop.rules").write_text(blocks_of("docs/rules.md", None, "protobuf")[0])
+        broker = "mxd --rules shop.rules --port-file port & until [ -e port ]; do sleep 0.1; done"
+        self.assertIn("ok", self.run_blocks("docs/command-line.md", "Acting as a peer", before=broker))
