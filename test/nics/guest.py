@@ -1,4 +1,4 @@
-"""Debian's kernel under QEMU, with an IOMMU, the NIC under test, and this host's files as its root.
+"""Debian's kernel under QEMU, with an IOMMU, the NIC under test, and a folder of this host's as its root.
 
 The guest's writes stay in its memory. Both its NICs and this process's end are on one bridge, in this process's own
 network namespace.
@@ -53,14 +53,14 @@ def kernel_version():
     return next((KERNEL / "lib/modules").iterdir()).name
 
 
-def write_initramfs(folder):
+def write_initramfs(folder, start):
     root = folder / "initramfs"
     (root / "modules").mkdir(parents=True)
     shutil.copy("/bin/busybox", root)
     needed = run(f"modprobe -d {shlex.quote(str(KERNEL))} -S {kernel_version()} -a --show-depends {' '.join(MODULES)}")
     for index, path in enumerate(dict.fromkeys(re.findall(r"^insmod (.*\.ko)", needed, re.M))):
         shutil.copy(path, root / "modules" / f"{index:02}.ko")
-    (root / "start").write_text(START)
+    (root / "start").write_text(start)
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
     run("find . | /bin/busybox cpio -o -H newc >../initrd 2>/dev/null", cwd=root)
@@ -68,9 +68,9 @@ def write_initramfs(folder):
 
 
 class Guest:
-    """A context manager. `device` is QEMU's -device for the NIC under test."""
+    """A context manager. `device` is QEMU's -device for the NIC under test, and `start` is process 1."""
 
-    def __init__(self, folder, device, queues):
+    def __init__(self, folder, device, queues, root="/", start=START):
         self.console, self.monitor = folder / "console", folder / "monitor"
         run(f"ip link add bridge0 up type bridge && ip address add {OWN_ADDRESS}/24 dev bridge0 && ip link set lo up")
         tap = "tap,script=no,downscript=no"
@@ -78,9 +78,9 @@ class Guest:
             "qemu-system-x86_64", "-accel", "tcg", "-machine", "q35,kernel-irqchip=split", "-cpu", "max", "-smp", "2",
             "-m", "3G", "-nodefaults", "-display", "none", "-no-reboot", "-device", "intel-iommu,intremap=on",
             "-serial", f"file:{self.console}", "-monitor", f"unix:{self.monitor},server,nowait",
-            "-kernel", KERNEL / f"boot/vmlinuz-{kernel_version()}", "-initrd", write_initramfs(folder),
+            "-kernel", KERNEL / f"boot/vmlinuz-{kernel_version()}", "-initrd", write_initramfs(folder, start),
             "-append", "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt",
-            "-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+            "-virtfs", f"local,path={root},mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             "-netdev", f"{tap},id=kernel,ifname=kernel0", "-device", "virtio-net-pci,netdev=kernel,addr=7,romfile=",
             "-netdev", f"{tap},id=tested,ifname=tested0,queues={queues}",
             "-device", f"{device},netdev=tested,addr=8,romfile="])
