@@ -1,5 +1,7 @@
 #include "proto/batch.h"
 
+#include <algorithm>
+
 #include "proto/wire_field.h"
 
 namespace mx::proto {
@@ -23,6 +25,32 @@ bool split_batch(std::string_view batch, std::vector<std::string_view>& records)
     records.push_back(field.bytes);
   }
   return true;
+}
+
+std::uint64_t records_in(const Envelope& message) {
+  std::uint64_t records = 0;
+  for (const char* at = message.batch.begin(); at != message.batch.end();) {
+    WireField field;
+    at = read_field(at, message.batch.end(), field);
+    if (at == nullptr) break;
+    records += field.tag == bytes_tag(1) ? 1 : 0;
+  }
+  return std::max<std::uint64_t>(records, 1);
+}
+
+std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& batch, EnvelopeParser& parser) {
+  LastRecord last;
+  for (const char* at = batch.batch.begin(); at != batch.batch.end();) {
+    WireField field;
+    at = read_field(at, batch.batch.end(), field);
+    if (at == nullptr || (field.tag & 7) == kGroupEnd) return std::nullopt;
+    if (field.tag == bytes_tag(1)) last.record = field.bytes;
+  }
+  if (!parser.read(last.record, last.envelope) || !belongs_in_batch(last.envelope, batch)) return std::nullopt;
+  const std::string_view trailer = body.substr(body.size() - batch.trailer_bytes);
+  std::uint64_t tag = 0;
+  if (read_varint(trailer.begin(), trailer.end(), tag) != nullptr && tag == kEpochTag) last.epoch = trailer;
+  return last;
 }
 
 bool belongs_in_batch(const Envelope& record, const Envelope& batch) {

@@ -32,11 +32,12 @@ struct Envelope {
   bool override_rules_over_limit = false;  // those beyond the limit were not checked, so do not pass the body on
   bool report_delivery_error = false;
   bool include_original = false;
-  std::uint8_t trailer_bytes = 0;  // of the last field, if that is `epoch` or `stamp`
+  std::uint8_t trailer_bytes = 0;  // of the last field, if that is `epoch`, `stamp` or `retained_mark`
 };
 
 inline constexpr std::uint32_t kEpochTag = 1000 << 3 | 5;
 inline constexpr std::uint32_t kStampTag = 1001 << 3 | 2;
+inline constexpr std::uint32_t kRetainedMarkTag = 1002 << 3 | 2;
 
 namespace detail {
 

@@ -74,6 +74,7 @@ class RulesChecker {
       MultiplexerMessageDescription& type = *rules_.mutable_type(index);
       const Place place = top_.field("type", index);
       for (int rule = 0; rule < type.to_size(); ++rule) resolve(*type.mutable_to(rule), place.field("to", rule));
+      check_freshness(type, place);
     }
   }
 
@@ -105,6 +106,12 @@ class RulesChecker {
     if (!(peer.max_wait_seconds() >= 0 && peer.max_wait_seconds() <= 1e9)) {
       refuse(place.field("max_wait_seconds"), "max_wait_seconds must be from 0 to 1e9");
     }
+    const auto check_rate = [&](const char* name, bool is_set, double rate) {
+      if (is_set && !(rate >= 1e-3 && rate <= 1e15))
+        refuse(place.field(name), std::string(name) + " must be from 0.001 to 1e15; leave it out for no limit");
+    };
+    check_rate("max_messages_per_second", peer.has_max_messages_per_second(), peer.max_messages_per_second());
+    check_rate("max_bytes_per_second", peer.has_max_bytes_per_second(), peer.max_bytes_per_second());
     for (int index = 0; index < peer.allow_from_size(); ++index) {
       if (CidrBlock::parse(peer.allow_from(index))) continue;
       refuse(place.field("allow_from", index),
@@ -120,6 +127,31 @@ class RulesChecker {
       if (types_.number_of.contains(peer.may_send(index))) continue;
       refuse(place.field("may_send", index),
              "may_send names " + in_quotes(peer.may_send(index)) + ", which no type entry defines");
+    }
+  }
+
+  // After its rules are resolved.
+  void check_freshness(const MultiplexerMessageDescription& type, const Place& place) const {
+    const auto& rules = type.to();
+    const bool has_latest = std::any_of(rules.begin(), rules.end(), [](const Rule& rule) { return rule.latest(); });
+    if (type.type() <= message_type::kLastReserved && (has_latest || type.retain() || type.has_max_age_seconds()))
+      refuse(place, "latest, retain and max_age_seconds are not for the protocol's types; yours are above 99");
+    if (type.has_max_age_seconds() && !(type.max_age_seconds() >= 1e-3 && type.max_age_seconds() <= 1e9)) {
+      refuse(place.field("max_age_seconds"), "max_age_seconds must be from 0.001 to 1e9; leave it out for no limit");
+    }
+    if (type.has_retain_bytes() && !type.retain()) refuse(place.field("retain_bytes"), "retain_bytes needs `retain: true`");
+    if (type.retain_bytes() == 0) refuse(place.field("retain_bytes"), "retain_bytes must not be 0");
+    if (type.retain() && std::none_of(rules.begin(), rules.end(), [](const Rule& rule) { return rule.whom() == Rule::ALL; }))
+      refuse(place.field("retain"), "retain needs a rule with `whom: ALL`, since only those give retained values");
+    if (!has_latest) return;
+    std::map<std::uint32_t, int> rules_for;  // by peer type
+    for (const Rule& rule : rules) ++rules_for[rule.peer_type()];
+    for (int index = 0; index < rules.size(); ++index) {
+      const std::uint32_t target = rules[index].peer_type();
+      const bool overlaps = rules_for[target] > 1 || (rules.size() > 1 && rules_for.contains(peer_type::kAllTypes));
+      if (!rules[index].latest() || !overlaps) continue;
+      refuse(place.field("to", index).field("latest"),
+             "latest needs a rule that is the only one of this type for its peers, or one copy would replace the other");
     }
   }
 

@@ -16,6 +16,7 @@ void DropLog::log_drops(bool known_kinds_too) {
   std::map<std::uint64_t, Sum> sums;
   for (const dataplane::PerShard& shard : context_.shared.shards) {
     for (const auto* entry = shard.counters.drops.newest(); entry != nullptr; entry = entry->older) {
+      if (entry->kind.reason == dataplane::DropReason::kSuperseded) continue;  // as the rules asked
       if (!known_kinds_too && logged_.contains(entry->kind.key())) continue;
       sums.try_emplace(entry->kind.key(), Sum{entry, 0}).first->second.count += entry->count.get();
     }

@@ -78,6 +78,22 @@ void add_drops(Exposition& out, const SharedState& shared, const dataplane::Rule
   for (const auto& [labels, count] : drops) out.value(count, labels);
 }
 
+void add_freshness(Exposition& out, const SharedState& shared, const dataplane::RulesTable& rules) {
+  using dataplane::RetainedType;
+  const auto add = [&](const char* name, const char* help, Counter RetainedType::*counter) {
+    ByName values;
+    shared.retained.for_each([&](dataplane::TypeIndex index, const RetainedType& type) {
+      if (index < rules.types().size()) values[rules.types()[index].name] += (type.*counter).get();
+    });
+    add_series(out.metric(name, help), "type", values);
+  };
+  add("mx_retained_keys", "Keys that have a retained value.", &RetainedType::keys);
+  add("mx_retained_bytes", "What counts against retain_bytes.", &RetainedType::frame_bytes);
+  add("mx_retained_forgotten_total", "Values forgotten for retain_bytes or --max-memory.", &RetainedType::forgotten);
+  out.metric("mx_throttled_seconds_total", "Time that senders were paused for their rates, summed over senders.")
+      .value(static_cast<double>(sum_of(shared, &ShardCounters::throttled_ns)) / 1e9);
+}
+
 void add_peers(Exposition& out, const SharedState& shared, const Status& status) {
   const std::vector<dataplane::PeerType>& types = status.rules->peer_types();
   const auto add = [&](const char* name, const char* help, auto read) {
@@ -181,6 +197,7 @@ std::string render_metrics(const SharedState& shared, const Status& status, cons
   Exposition out;
   add_traffic(out, shared, *status.rules);
   add_drops(out, shared, *status.rules);
+  add_freshness(out, shared, *status.rules);
   add_peers(out, shared, status);
   out.metric("mx_accept_failures_total", "Times that accepting a connection failed.").value(network.accept_failures);
   add_times(out, shared, status);

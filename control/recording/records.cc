@@ -51,6 +51,7 @@ void visit_routed_fields(const RecordBatch& batch, const RecordBatch::Record& re
   if (message.is_truncated || message.payload_bytes > limit_bytes) number(13, 1);
   if (message.has_key) bytes(14, batch.key(message));
   if (message.is_batch) number(15, 1);
+  if (outcome.in_snapshot) number(1000, 1);
 }
 
 }  // namespace

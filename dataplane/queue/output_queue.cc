@@ -18,6 +18,7 @@ void OutputQueue::start_private_segment(SegmentList& list, const Run& run, Queue
   ++open_block_->queue_segments;
   auto* const segment = memory.make<Segment>(open_block_, open_block_->size, open_block_->size, run.handling, true);
   segment->fan_out = run.fan_out;
+  segment->expires_at = run.expires_at;
   memory_bytes_ += QueueMemory::kNodeBytes;
   list.push_back(segment);
 }
@@ -27,6 +28,7 @@ void OutputQueue::append_shared(SegmentList& list, const Run& run, QueueMemory& 
   if (!continues(list.back(), run.block, offset, run)) {
     auto* const segment = memory.make<Segment>(run.block->share(), offset, offset, run.handling, false);
     segment->fan_out = run.fan_out;
+    segment->expires_at = run.expires_at;
     memory_bytes_ += QueueMemory::kNodeBytes;
     list.push_back(segment);
   }
@@ -72,6 +74,7 @@ void OutputQueue::consume(std::size_t written_bytes, QueueMemory& memory) {
     Segment* const segment = sendable_.pop_front();
     left -= segment->bytes().size();
     memory.settle_quietly(segment->fan_out);
+    if (segment->is_replaceable()) unindex(segment, memory);
     free_segment(segment, memory);
   }
   // Only a write that ends inside a segment needs its frames counted one by one.
@@ -79,16 +82,17 @@ void OutputQueue::consume(std::size_t written_bytes, QueueMemory& memory) {
     const std::size_t size = proto::kHeaderBytes + proto::read_header(sendable_.front()->bytes().data()).body_bytes;
     if (left < size) break;
     left -= size;
-    sendable_.pop_frame(size);
+    sendable_.pop_frames(sendable_.front(), size, 1);
   }
   written_of_first_frame_ = left;
+  if (index_ != nullptr && empty()) drop_index(memory);
   MX_INVARIANT(!empty() || memory_bytes_ == 0);
 }
 
 // Segments that lie side by side stay so, or the next send could offer less than the transport has already seen.
 void OutputQueue::unpin(QueueMemory& memory) {
   for (const SegmentList* const list : {&sendable_, &kept_}) {
-    for (Segment* first = list->front(); first != nullptr;) {
+    for (Segment* first = first_unindexed(*list); first != nullptr;) {
       Segment* last = first;
       while (last->next != nullptr && last->next->bytes().begin() == last->bytes().end()) last = last->next;
       Segment* const after = last->next;

@@ -11,6 +11,7 @@ struct QueueLoad {
   std::uint64_t frames = 0;
   std::uint64_t bytes = 0;
   std::uint64_t memory_bytes = 0;  // its own blocks, its parts of shared ones, and its index
+  bool has_replaceable = false;    // which count in the memory alone
 };
 
 struct QueuePolicy {
@@ -25,9 +26,14 @@ struct QueuePolicy {
     return std::max(std::min(free_memory_bytes, INT64_MAX / 4) * 4, (free_memory_bytes + all_memory_bytes / 4) / 16);
   }
 
+  bool is_out_of_memory(const QueueLoad& load) const {
+    return (load.frames > 0 || load.has_replaceable) &&
+           static_cast<std::int64_t>(load.memory_bytes) >= memory_allowance_bytes();
+  }
+
   bool is_at_limit(const QueueLoad& load) const {
+    if (is_out_of_memory(load)) return true;
     if (load.frames == 0) return false;
-    if (static_cast<std::int64_t>(load.memory_bytes) >= memory_allowance_bytes()) return true;
     if (is_stopping && limits.waits && load.bytes < kStopBytes) return false;
     if (uses_rings && !limits.waits && load.bytes < kSocketBytes) return false;
     return load.frames >= limits.frames || load.bytes >= limits.bytes;
@@ -37,6 +43,11 @@ struct QueuePolicy {
   Room room(const QueueLoad& load, Duration idle) const {
     if (!is_at_limit(load)) return load.frames >= limits.crowded_from_frames ? Room::kCrowded : Room::kBlocked;
     return limits.waits && idle < limits.max_wait ? Room::kFullHold : Room::kFullDrop;
+  }
+
+  // The same for a message that may replace another.
+  Room latest_room(const QueueLoad& load, Duration idle) const {
+    return is_out_of_memory(load) ? room(load, idle) : Room::kCrowded;
   }
 
   const QueueLimits& limits;

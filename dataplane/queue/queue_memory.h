@@ -11,7 +11,7 @@ namespace mx::dataplane {
 
 class QueueMemory {
  public:
-  static constexpr std::int64_t kNodeBytes = 48;
+  static constexpr std::int64_t kNodeBytes = 64;
 
   explicit QueueMemory(BlockPool& blocks) : blocks(blocks) {}
   QueueMemory(const QueueMemory&) = delete;

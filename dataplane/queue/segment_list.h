@@ -15,9 +15,22 @@ struct Segment {
   std::uint32_t frames = 0;
   std::uint32_t charged_bytes = 0;  // its part of a block that others share
   FanOut* fan_out = nullptr;
+  Instant expires_at = kNeverExpires;
   Segment* next = nullptr;
+  Segment* previous = nullptr;  // unless it is the first of its list
 
   std::string_view bytes() const { return {block->data() + begin, end - begin}; }
+  bool is_fresh() const { return handling.is_latest || expires_at != kNeverExpires; }
+  // One frame, which the index knows by its key.
+  bool is_replaceable() const { return handling.is_latest && handling.is_indexed; }
+  Run run() const {
+    return {.bytes = bytes(),
+            .block = is_private ? nullptr : block,
+            .frames = frames,
+            .handling = handling,
+            .fan_out = fan_out,
+            .expires_at = expires_at};
+  }
 };
 
 class SegmentList {
@@ -31,19 +44,33 @@ class SegmentList {
 
   void push_back(Segment* segment) {
     segment->next = nullptr;
+    segment->previous = back_;
     (back_ != nullptr ? back_->next : front_) = segment;
     back_ = segment;
-    bytes_ += segment->end - segment->begin;
-    frames_ += segment->frames;
-    urgent_segments_ += segment->handling.is_urgent ? 1 : 0;
+    count_in(*segment);
+  }
+
+  void insert_before(Segment* later, Segment* segment) {
+    segment->next = later;
+    segment->previous = before(later);
+    (later == front_ ? front_ : later->previous->next) = segment;
+    later->previous = segment;
+    count_in(*segment);
+  }
+
+  Segment* before(const Segment* segment) const { return segment == front_ ? nullptr : segment->previous; }
+
+  void remove(Segment* segment) {
+    Segment* const earlier = before(segment);
+    (earlier != nullptr ? earlier->next : front_) = segment->next;
+    (segment->next != nullptr ? segment->next->previous : back_) = earlier;
+    count_out(*segment);
   }
 
   Segment* pop_front() {
     Segment* const segment = std::exchange(front_, front_->next);
     if (front_ == nullptr) back_ = nullptr;
-    bytes_ -= segment->end - segment->begin;
-    frames_ -= segment->frames;
-    urgent_segments_ -= segment->handling.is_urgent ? 1 : 0;
+    count_out(*segment);
     return segment;
   }
 
@@ -54,18 +81,19 @@ class SegmentList {
     frames_ += frames;
   }
 
-  // The front segment must have another.
-  void pop_frame(std::uint32_t bytes) {
-    front_->begin += bytes;
-    --front_->frames;
+  // The segment must have more.
+  void pop_frames(Segment* segment, std::uint32_t bytes, std::uint32_t frames) {
+    segment->begin += bytes;
+    segment->frames -= frames;
     bytes_ -= bytes;
-    --frames_;
+    frames_ -= frames;
   }
 
   // Moves all of `other` behind this list's own.
   void take_all(SegmentList& other) {
     if (other.empty()) return;
     (back_ != nullptr ? back_->next : front_) = other.front_;
+    other.front_->previous = back_;
     back_ = other.back_;
     bytes_ += other.bytes_;
     frames_ += other.frames_;
@@ -74,6 +102,18 @@ class SegmentList {
   }
 
  private:
+  void count_in(const Segment& segment) {
+    bytes_ += segment.end - segment.begin;
+    frames_ += segment.frames;
+    urgent_segments_ += segment.handling.is_urgent ? 1 : 0;
+  }
+
+  void count_out(const Segment& segment) {
+    bytes_ -= segment.end - segment.begin;
+    frames_ -= segment.frames;
+    urgent_segments_ -= segment.handling.is_urgent ? 1 : 0;
+  }
+
   Segment* front_ = nullptr;
   Segment* back_ = nullptr;
   std::uint64_t bytes_ = 0;

@@ -6,6 +6,8 @@
 
 #include "dataplane/routing/drop_reason.h"
 #include "dataplane/routing/peer.h"
+#include "proto/bounds.h"
+#include "proto/envelope.h"
 
 namespace mx::dataplane {
 
@@ -33,7 +35,27 @@ struct Handling {
   OnLoss on_loss = OnLoss::kCount;  // when no copy has been written, and every recipient has gone
   bool is_urgent = false;           // it passes its recipient's pause
 
+  // The recipient's shard sets these two.
+  bool is_latest = false;   // a newer one of its type and key may take its place
+  bool is_indexed = false;  // the queue's index has seen it
+
   bool operator==(const Handling&) const = default;
+};
+
+// What `latest`, `retain` and `max_age_seconds` mean for one message.
+struct Freshness {
+  const MessageType* type = nullptr;  // null when it has none of them
+  bool may_be_replaced = false;
+  bool is_retained = false;
+
+  static Freshness of(const proto::Envelope& message, const MessageType& type) {
+    const bool goes_by_rules = message.to == 0 && !message.has_override_rules && message.key.size() <= proto::kMaxKeyBytes;
+    // A confirmed batch that was replaced would be sent again, behind the newer one.
+    return {&type, goes_by_rules && type.has_latest && message.has_key && !message.has_confirm,
+            goes_by_rules && type.retain_bytes != 0};
+  }
+
+  bool operator==(const Freshness&) const = default;
 };
 
 struct Drop {
@@ -43,11 +65,13 @@ struct Drop {
   Peer* full_peer = nullptr;  // which is to hear that it missed a message
   bool is_reported = false;
   bool is_error = true;
+  bool is_loss = true;  // false for a retained message with no receiver yet, which is recorded and not counted
 };
 
 struct Decision {
   std::vector<Peer*> recipients;
   Handling handling;
+  Freshness freshness;
   std::vector<std::uint32_t> types_to_report_on_loss;
 
   std::uint32_t backed_up_recipients = 0;  // those that are not Room::kFlowing

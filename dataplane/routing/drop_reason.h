@@ -21,13 +21,15 @@ enum class DropReason : std::uint8_t {
   kKeyTooLong,
   kProtocolError,
   kForbidden,
+  kExpired,
+  kSuperseded,
 };
 
 inline constexpr auto kDropReasonNames = std::to_array<std::string_view>(
     {"no_receiver", "routing_off", "all_full", "key_not_taken", "queue_full", "not_connected", "peer_gone", "closing",
-     "unknown_type", "no_rule", "key_too_long", "protocol_error", "forbidden"});
+     "unknown_type", "no_rule", "key_too_long", "protocol_error", "forbidden", "expired", "superseded"});
 
-static_assert(kDropReasonNames.size() == static_cast<std::size_t>(DropReason::kForbidden) + 1);
+static_assert(kDropReasonNames.size() == static_cast<std::size_t>(DropReason::kSuperseded) + 1);
 
 constexpr std::string_view name_of(DropReason reason) { return kDropReasonNames[static_cast<std::size_t>(reason)]; }
 

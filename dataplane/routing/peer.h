@@ -61,6 +61,7 @@ constexpr bool has_room(Room room) { return room <= Room::kCrowded; }
 struct QueueStatus {
   Room room = Room::kFlowing;
   Room urgent_room = Room::kFlowing;  // for what passes a pause; otherwise the same
+  Room latest_room = Room::kFlowing;  // for what a rule with `latest` brings, which only memory limits
   Instant last_progress;
 };
 

@@ -11,9 +11,8 @@ constexpr std::size_t kManyPeers = 256;
 
 // The best so far for ANY: a candidate before a last resort, then the most room, then the least recently served.
 struct AnyChoice {
-  void consider(Peer* peer) {
+  void consider(Peer* peer, Room room) {
     if (!peer->paths.any && !peer->paths.last_resort) return;
-    const Room room = peer->queue.room;
     const std::tuple rank(room == Room::kFullDrop, !peer->paths.any, std::max(room, Room::kBlocked), peer->served);
     if (best != nullptr && rank > best_rank) return;
     best = peer;
@@ -28,6 +27,9 @@ struct AnyChoice {
 // All of the common path is inlined here; what is rare says `noinline`.
 [[gnu::flatten]] const Decision& Router::route(const proto::Envelope& message, const MessageType& type) {
   begin(message);
+  if (type.is_fresh) [[unlikely]] {
+    decision_.freshness = Freshness::of(message, type);
+  }
   if (message.to != 0) {
     route_to_instance();
   } else if (message.key.size() > proto::kMaxKeyBytes) [[unlikely]] {
@@ -108,6 +110,8 @@ void Router::begin(const proto::Envelope& message) {
   decision_.recipients.clear();
   decision_.types_to_report_on_loss.clear();
   decision_.handling = {};
+  decision_.freshness = {};
+  room_ = &QueueStatus::room;
   decision_.goes_alone = decision_.may_have_been_slow = false;
   decision_.is_repeatable = true;
   if (decision_.backed_up_recipients == 0 && decision_.drops.empty()) [[likely]] {
@@ -184,6 +188,7 @@ void Router::apply(const Application& application) {
   const bool is_search = application.purpose == Purpose::kSearch;
   std::optional<DropReason> failure = DropReason::kNoReceiver;
   bool reports = application.reports;
+  room_ = rule.is_latest && decision_.freshness.may_be_replaced ? &QueueStatus::latest_room : &QueueStatus::room;
   if (rule.peer_type_index == kAllPeerTypes) [[unlikely]] {
     failure = apply_to_all_types(application);
     reports = is_search;
@@ -191,7 +196,9 @@ void Router::apply(const Application& application) {
     failure = apply_to_group(application, *group);
   }
   if (failure && failure != DropReason::kQueueFull) [[unlikely]] {
-    drop({*failure, rule.peer_type_index, 0, std::exchange(passed_over_, nullptr), reports, rule.is_error});
+    const bool is_loss = !decision_.freshness.is_retained || rule.whom != Whom::kAll;
+    reports &= is_loss;
+    drop({*failure, rule.peer_type_index, 0, std::exchange(passed_over_, nullptr), reports, rule.is_error, is_loss});
   }
   if (!reports) return;
   const bool includes_original = is_search ? message_->include_original : rule.includes_original;
@@ -247,8 +254,8 @@ std::optional<DropReason> Router::give_to_all(const Application& application, Su
   const std::size_t earlier_drops = decision_.drops.size();
   for (Peer* peer : subscribers.peers) {
     if (!(peer->paths.*path)) continue;
-    if (peer->queue.room != Room::kFullDrop) [[likely]] {
-      add_recipient(*peer, peer->queue.room);
+    if (room_of(*peer) != Room::kFullDrop) [[likely]] {
+      add_recipient(*peer, room_of(*peer));
     } else {
       drop_for_full_peer(application, *peer);
     }
@@ -262,20 +269,20 @@ std::optional<DropReason> Router::give_to_all(const Application& application, Su
 
 std::optional<DropReason> Router::give_to_any(PeerGroup& group, Subscribers subscribers) {
   Peer* chosen = subscribers.are_everyone ? group.least_recently_served() : nullptr;
-  while (chosen != nullptr && chosen->queue.room > Room::kBlocked) chosen = chosen->later;
+  while (chosen != nullptr && room_of(*chosen) > Room::kBlocked) chosen = chosen->later;
   if (chosen == nullptr) {
     decision_.may_have_been_slow |= subscribers.peers.size() >= kManyPeers;
     AnyChoice choice;
-    for (Peer* peer : subscribers.peers) choice.consider(peer);
+    for (Peer* peer : subscribers.peers) choice.consider(peer, room_of(*peer));
     chosen = choice.best;
   }
   if (chosen == nullptr) return DropReason::kRoutingOff;
-  if (chosen->queue.room == Room::kFullDrop) {
+  if (room_of(*chosen) == Room::kFullDrop) {
     passed_over_ = chosen;
     return DropReason::kAllFull;
   }
   group.mark_served(*chosen);
-  add_recipient(*chosen, chosen->queue.room);
+  add_recipient(*chosen, room_of(*chosen));
   decision_.is_repeatable &= subscribers.peers.size() == 1;
   return std::nullopt;
 }
@@ -290,11 +297,11 @@ std::optional<DropReason> Router::give_to_owner(const Application& application, 
   Peer* const owner = has_table ? group.owner(partition, rule.partitions) : choose_owner(subscribers.peers, partition);
   decision_.may_have_been_slow |= !has_table && subscribers.peers.size() >= kManyPeers;
   if (owner == nullptr) return DropReason::kRoutingOff;
-  if (owner->queue.room == Room::kFullDrop) {
+  if (room_of(*owner) == Room::kFullDrop) {
     drop_for_full_peer(application, *owner);
     return DropReason::kQueueFull;
   }
-  add_recipient(*owner, owner->queue.room);
+  add_recipient(*owner, room_of(*owner));
   return std::nullopt;
 }
 
@@ -306,7 +313,7 @@ void Router::add_recipient(Peer& peer, Room room) {
   ++decision_.backed_up_recipients;
   if (room == Room::kFullHold) decision_.waits_for.push_back(&peer);
   // A queue that drops is filled one frame at a time, so that it is full at exactly its limit.
-  decision_.goes_alone |= room == Room::kFullHold || !rules_->peer_types()[peer.type].queue.waits;
+  decision_.goes_alone |= room == Room::kFullHold || (!rules_->peer_types()[peer.type].queue.waits && room_ == &QueueStatus::room);
 }
 
 void Router::report_on_loss(bool includes_original) {

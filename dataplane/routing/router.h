@@ -72,6 +72,7 @@ class Router {
   std::optional<DropReason> give_to_owner(const Application& application, PeerGroup& group, Subscribers subscribers);
   Subscribers find_subscribers(PeerGroup& group, std::uint32_t type);
 
+  Room room_of(const Peer& peer) const { return peer.queue.*room_; }
   void add_recipient(Peer& peer, Room room);
   void report_on_loss(bool includes_original);
   void drop_for_full_peer(const Application& application, Peer& peer);
@@ -86,6 +87,7 @@ class Router {
   // About the message in hand.
   const proto::Envelope* message_ = nullptr;
   Decision decision_;
+  Room QueueStatus::*room_ = &QueueStatus::room;  // the one that counts under the rule in hand
   Peer* passed_over_ = nullptr;  // whose turn it was when ANY found all full
   struct KeyUse {
     enum class Kind : std::uint8_t {

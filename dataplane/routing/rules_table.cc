@@ -65,6 +65,9 @@ RulesTable::RulesTable(const proto::RulesFile& file, const RulesTable* previous)
     assigned_types_ = previous->assigned_types_;
     assigned_peer_types_ = previous->assigned_peer_types_;
     for (PeerType& type : peer_types_) type.in_file = false;
+    for (MessageType& type : types_) type.retain_bytes = 0;
+    has_had_keyed_types_ = previous->has_had_keyed_types_;
+    has_had_max_age_ = previous->has_had_max_age_;
   } else {
     types_.push_back({.name = "unknown"});
     peer_types_ = {{.name = "unknown"}, {}};
@@ -79,6 +82,7 @@ RulesTable::RulesTable(const proto::RulesFile& file, const RulesTable* previous)
     MessageType& type = types_[type_named.at(entry.name())];
     for (const auto& rule : entry.to()) type.rules.push_back(compile(rule));
     type.may_repeat = rules_may_repeat(type.rules);
+    add_freshness(entry, type);
   }
   if (std::max(types_.size(), peer_types_.size()) > kMaxIndexes) {
     throw proto::RulesError("over " + std::to_string(kMaxIndexes) +
@@ -137,11 +141,38 @@ void RulesTable::add_peer_type(const multiplexer::MultiplexerPeerDescription& en
   type.in_file = true;
   type.passive = entry.is_passive() || entry.type() <= proto::peer_type::kLastReserved;
   type.queue = queue_limits_of(entry);
+  type.messages_per_second = entry.max_messages_per_second();
+  type.bytes_per_second = entry.max_bytes_per_second();
+  type.has_rate = type.messages_per_second > 0 || type.bytes_per_second > 0;
   for (const std::string& block : entry.allow_from()) type.allow_from.push_back(proto::CidrBlock::parse(block).value());
   for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(absl::HexStringToBytes(digest));
   for (const std::string& name : entry.may_send()) type.may_send.push_back(type_named.at(name));
   std::sort(type.may_send.begin(), type.may_send.end());
   enforces_access_ |= type.has_access_field();
+}
+
+void RulesTable::add_freshness(const multiplexer::MultiplexerMessageDescription& entry, MessageType& type) {
+  for (int index = 0; index < entry.to_size(); ++index) {
+    type.rules[index].is_latest = entry.to(index).latest();
+    type.has_latest |= entry.to(index).latest();
+  }
+  type.max_age = from_seconds(entry.max_age_seconds());
+  type.retain_bytes = entry.retain() ? entry.retain_bytes() : 0;
+  type.is_fresh = type.has_latest || entry.retain() || entry.has_max_age_seconds();
+  if (type.has_latest || entry.retain()) keyed_types_.push_back(type.index);
+  has_had_keyed_types_ |= !keyed_types_.empty();
+  has_had_max_age_ |= entry.has_max_age_seconds();
+}
+
+bool RulesTable::keeps_latest(const MessageType& type, PeerTypeIndex peer_type) const {
+  return std::ranges::any_of(
+      type.rules, [&](const Rule& rule) { return rule.is_latest && rule.names(peer_type, peer_types_[peer_type].number); });
+}
+
+bool RulesTable::gives_retained(const MessageType& type, PeerTypeIndex peer_type) const {
+  return type.retain_bytes != 0 && std::ranges::any_of(type.rules, [&](const Rule& rule) {
+           return rule.whom == Whom::kAll && rule.names(peer_type, peer_types_[peer_type].number);
+         });
 }
 
 void RulesTable::confine_system_types() {

@@ -10,6 +10,7 @@
 
 #include "dataplane/clock.h"
 #include "proto/network.h"
+#include "proto/reserved.h"
 #include "proto/rules.h"
 
 namespace mx::dataplane {
@@ -36,12 +37,21 @@ struct Rule {
   bool reports = true;
   bool includes_original = false;
   bool from_file = true;
+  bool is_latest = false;
+
+  bool names(PeerTypeIndex index, std::uint32_t number) const {
+    return peer_type_index == kAllPeerTypes ? number > proto::peer_type::kLastReserved : peer_type_index == index;
+  }
 };
 
 struct MessageType {
   std::uint32_t number = 0;
   TypeIndex index = kUnknownType;
   bool may_repeat = false;  // two of its rules can pick the same peer
+  bool has_latest = false;  // one of its rules has
+  bool is_fresh = false;    // it has that, or one of the next two
+  Duration max_age{};       // 0 for none
+  std::uint64_t retain_bytes = 0;  // 0 unless it is retained
   std::vector<Rule> rules;
   std::string name;
 };
@@ -61,6 +71,9 @@ struct PeerType {
   std::string name;
   bool in_file = false;  // one that a reload removed keeps its last settings for the peers that stay
   bool passive = false;
+  bool has_rate = false;
+  double messages_per_second = 0;  // 0 for no limit, as in the next
+  double bytes_per_second = 0;
   QueueLimits queue;
   std::vector<proto::CidrBlock> allow_from;
   std::vector<std::string> token_digests;  // 32 bytes each
@@ -91,12 +104,23 @@ class RulesTable {
   // Whether any peer entry has allow_from, token_sha256 or may_send.
   bool enforces_access() const { return enforces_access_; }
 
+  // Whether the rule that gives messages of that type to such peers has `latest`.
+  bool keeps_latest(const MessageType& type, PeerTypeIndex peer_type) const;
+  // Whether such peers get the type's retained values.
+  bool gives_retained(const MessageType& type, PeerTypeIndex peer_type) const;
+  // The types with `latest` or `retain`.
+  const std::vector<TypeIndex>& keyed_types() const { return keyed_types_; }
+  // Whether these rules or earlier ones had such a type; and one with max_age_seconds. Their messages may still wait.
+  bool has_had_keyed_types() const { return has_had_keyed_types_; }
+  bool has_had_max_age() const { return has_had_max_age_; }
+
  private:
   TypeIndex index_of_large_type(std::uint32_t number) const;
   MessageType& define_type(std::uint32_t number, const std::string& name);
   PeerType& define_peer_type(std::uint32_t number, const std::string& name);
   void add_reserved();
   void confine_system_types();
+  void add_freshness(const multiplexer::MultiplexerMessageDescription& entry, MessageType& type);
   void add_peer_type(const multiplexer::MultiplexerPeerDescription& entry,
                      const absl::flat_hash_map<std::string, TypeIndex>& type_named);
 
@@ -108,7 +132,10 @@ class RulesTable {
   // Those of every file so far.
   absl::flat_hash_map<std::uint32_t, TypeIndex> assigned_types_;
   absl::flat_hash_map<std::uint32_t, PeerTypeIndex> assigned_peer_types_;
+  std::vector<TypeIndex> keyed_types_;
   bool enforces_access_ = false;
+  bool has_had_keyed_types_ = false;
+  bool has_had_max_age_ = false;
 };
 
 }  // namespace mx::dataplane

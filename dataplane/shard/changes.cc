@@ -7,7 +7,7 @@
 namespace mx::dataplane {
 
 Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-                 Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns)
+                 Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns, Snapshots& snapshots, Throttle& throttle)
     : context_(context),
       connections_(connections),
       mail_(mail),
@@ -17,6 +17,8 @@ Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mai
       liveness_(liveness),
       recording_(recording),
       returns_(returns),
+      snapshots_(snapshots),
+      throttle_(throttle),
       commands_(context.shared.shards[context.shard].commands),
       markers_(context.settings.shards) {}
 
@@ -26,12 +28,12 @@ bool Changes::take_commands() {
   losses_.tell_full_peers();
   recording_.hand_over_with_losses();
   commands_.drain([&](Command& command) {
-    applied_ = command.latest_change;
+    context_.applied_change = command.latest_change;
     if (std::visit([&](auto& order) { return apply(order); }, command.order)) unsettled_.push_back(std::move(command));
   });
-  if (applied_ != markers_[context_.shard])
-    mail_.post_to_all_others({.kind = ShardMessage::Kind::kMarker, .number = applied_});
-  on_marker(context_.shard, applied_);
+  if (context_.applied_change != markers_[context_.shard])
+    mail_.post_to_all_others({.kind = ShardMessage::Kind::kMarker, .number = context_.applied_change});
+  on_marker(context_.shard, context_.applied_change);
   return true;
 }
 
@@ -44,7 +46,7 @@ void Changes::settle() {
   const ChangeNumber settled = *std::min_element(markers_.begin(), markers_.end());
   for (; !unsettled_.empty() && unsettled_.front().latest_change <= settled; unsettled_.pop_front()) {
     Order& order = unsettled_.front().order;
-    if (auto* const change = std::get_if<AddPeer>(&order)) complete(*change);
+    if (auto* const change = std::get_if<AddPeer>(&order)) complete(*change, unsettled_.front().latest_change);
     if (auto* const change = std::get_if<EndRouting>(&order)) complete(*change);
     if (auto* const answer = std::get_if<Answer>(&order)) complete(*answer);
     if (auto* const command = std::get_if<Quit>(&order)) complete(*command);
@@ -54,9 +56,11 @@ void Changes::settle() {
 bool Changes::apply(SetRules& change) {
   const std::shared_ptr<const RulesTable> old_rules = context_.rules;
   context_.set_rules(std::move(change.rules));
+  throttle_.release_all();
   connections_.for_each([&](Connection& connection) {
     if (has_lost_a_right(connection)) return connections_.close(connection, CloseReason::kAccessRevoked);
     writer_.update_room(connection);
+    snapshots_.note_reload(connection);
     // A type that stops being passive gets its whole silence timeout from here.
     if (old_rules->peer_types()[connection.peer_type].passive) connection.last_heard = context_.now;
   });
@@ -97,18 +101,20 @@ bool Changes::apply(AddPeer& change) {
   return true;
 }
 
-void Changes::complete(AddPeer& change) {
+void Changes::complete(AddPeer& change, ChangeNumber number) {
   Connection* const connection = connections_.find(change.peer.connection);
   if (connection == nullptr) return;
   connection->state = Connection::State::kOpen;
   connection->last_heard = connection->last_written = context_.now;
   writer_.mark_dirty(*connection);
   connections_.release(connection->handle);
+  snapshots_.note_newcomer(*connection, number);
   liveness_.check(*connection);
 }
 
 bool Changes::apply(UpdatePeer& change) {
   if (Peer* const peer = context_.peers.find(change.peer.id, change.peer.connection)) {
+    if (peer->connection.shard == context_.shard) snapshots_.note_update(*peer, change.peer);
     context_.peers.update(*peer, change.peer.paths, std::move(change.peer.filters));
   }
   return false;
@@ -121,13 +127,14 @@ bool Changes::apply(RemovePeer& change) {
 }
 
 bool Changes::apply(SetRecording& change) {
-  recording_.configure(change, applied_);
+  recording_.configure(change, context_.applied_change);
   return false;
 }
 
 bool Changes::apply(BeginStop& change) {
   context_.phase = Phase::kLeaving;
   context_.transport.stop_accepting();
+  throttle_.release_all();
   multiplexer::LeavingNotice leaving;
   leaving.set_multiplexer_id(context_.settings.broker_id);
   leaving.set_seconds(to_seconds(change.routing_left));
@@ -165,8 +172,10 @@ void Changes::complete(EndRouting&) {
 }
 
 void Changes::complete(Answer& answer) {
-  if (Connection* const connection = connections_.find(answer.connection))
+  if (Connection* const connection = connections_.find(answer.connection)) {
     writer_.enqueue_in_order(*connection, answer.body);
+    snapshots_.note_answer(*connection);
+  }
   connections_.release(answer.connection);
 }
 

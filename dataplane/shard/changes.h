@@ -5,13 +5,14 @@
 
 #include "dataplane/shard/liveness.h"
 #include "dataplane/shard/reader.h"
+#include "dataplane/shard/snapshots.h"
 
 namespace mx::dataplane {
 
 class Changes {
  public:
   Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-          Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns);
+          Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns, Snapshots& snapshots, Throttle& throttle);
 
   // Returns whether there was any.
   bool take_commands();
@@ -36,7 +37,7 @@ class Changes {
   bool apply(Quit&) { return true; }
 
   void settle();
-  void complete(AddPeer& change);
+  void complete(AddPeer& change, ChangeNumber number);
   void complete(EndRouting& change);
   void complete(Answer& answer);
   void complete(Quit& command);
@@ -53,9 +54,10 @@ class Changes {
   Liveness& liveness_;
   RecordBuffer& recording_;
   ReturnBuffer& returns_;
+  Snapshots& snapshots_;
+  Throttle& throttle_;
   MpscQueue<Command>& commands_;
 
-  ChangeNumber applied_ = 0;
   std::vector<ChangeNumber> markers_;  // the latest from each shard, this one included
   std::deque<Command> unsettled_;
   bool has_quit_ = false;

@@ -32,7 +32,8 @@ class TypeSet {
 
 // The messages that a peer has missed since it was last told.
 struct UntoldLosses {
-  std::uint64_t count = 0;
+  std::uint64_t found_full = 0;
+  std::uint64_t expired = 0;
   std::uint64_t since_us = 0;
   std::uint64_t until_us = 0;
   std::vector<std::uint32_t> types;  // one over the limit stands for any
@@ -53,6 +54,7 @@ struct Connection {
   bool runnable = false;
   bool understands_leaving = false;
   bool wants_loss_notices = false;
+  bool wants_freshness = false;
   bool uses_rings = false;
   Arrival arrival = Arrival::kNew;
   std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask

@@ -19,8 +19,8 @@ void Connections::retire(Connection& connection, CloseReason reason) {
   connection.blocked = false;
   if (connection.peer != nullptr) remove_peer(*std::exchange(connection.peer, nullptr));
   const DropReason loss = reason == CloseReason::kStopping ? DropReason::kClosing : DropReason::kPeerGone;
-  if (const OutputQueue unsent = std::exchange(connection.output, {}); !unsent.empty())
-    dead_queues.push_back({unsent, connection.peer_type, loss});
+  if (OutputQueue unsent = std::exchange(connection.output, {}); !unsent.empty())
+    dead_queues.push_back({std::move(unsent), connection.peer_type, loss, connection.handle});
   gauge(connection);
   context_.counters.closes[static_cast<std::size_t>(reason)].add();
   context_.tell_control(Retired{connection.handle, reason});
@@ -96,7 +96,7 @@ void Connections::set_queue_status(Peer& peer, const QueueStatus& status) {
 }
 
 void Connections::remove_peer(Peer& peer) {
-  set_queue_status(peer, {Room::kFullDrop, Room::kFullDrop});
+  set_queue_status(peer, {Room::kFullDrop, Room::kFullDrop, Room::kFullDrop});
   context_.peers.remove(peer);
 }
 

@@ -59,11 +59,12 @@ class Connections {
   // The same for what its input takes of the memory.
   void gauge_input(Connection& connection);
 
-  // What retired connections had not been sent, until Losses has counted and reported it.
+  // What retired connections had not been sent, and what has expired, until Losses has counted and reported it.
   struct DeadQueue {
     OutputQueue output;
     PeerTypeIndex peer_type;
     DropReason reason;
+    ConnectionHandle connection;
   };
   std::deque<DeadQueue> dead_queues;
   TimingWheel timers;

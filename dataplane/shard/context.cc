@@ -21,6 +21,13 @@ void ShardContext::set_rules(std::shared_ptr<const RulesTable> table) {
   rules = std::move(table);
   counters.received_by_type.reserve(rules->types().size());
   counters.by_peer_type.reserve(rules->peer_types().size());
+  if (!rules->has_had_keyed_types()) return;
+  retained.resize(rules->types().size());
+  for (const MessageType& type : rules->types()) {
+    RetainedType*& values = retained[type.index];
+    if (values == nullptr && type.retain_bytes != 0) values = &shared.retained.type(type.index);
+    if (values != nullptr) values->configure(applied_change, type.retain_bytes, type.max_age);
+  }
 }
 
 void ShardContext::tell_control(Notice notice) {

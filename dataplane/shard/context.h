@@ -38,6 +38,8 @@ struct ShardContext {
   Instant now;  // read once a turn
   Phase phase = Phase::kServing;
   std::shared_ptr<const RulesTable> rules;
+  ChangeNumber applied_change = 0;
+  std::vector<RetainedType*> retained;  // by type; null for one that has never been retained
   PeerTable peers;
   proto::EnvelopeParser spare_parser;  // for looking into frames while the reader's own is in use
   std::uint64_t last_message_id;

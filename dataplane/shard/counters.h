@@ -126,6 +126,7 @@ struct alignas(kCacheLineBytes) ShardCounters {
   Counter discarded_input_bytes;   // which had arrived, and was not routed when its connection closed
   Counter wait_for_room_ns;
   Counter held_senders;  // that wait for room now
+  Counter throttled_ns;  // that senders were held for their rates
   Counter recording_dropped;
   std::array<Counter, kCloseReasonNames.size()> closes;
   Histogram time_in_broker;

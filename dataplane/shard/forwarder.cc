@@ -46,7 +46,7 @@ Forwarder::Forwarder(ShardContext& context, Connections& connections, Writer& wr
 }
 
 bool Forwarder::continues_run(const Run& frame, Handling handling, const Decision& decision) const {
-  if (frame.bytes.data() != run_.bytes.data() + run_.bytes.size() || handling != run_.handling ||
+  if (frame.bytes.data() != run_.bytes.data() + run_.bytes.size() || handling != run_.handling || decision.freshness != run_freshness_ ||
       !std::ranges::equal(decision.recipients, run_recipients_, std::equal_to())) {
     return false;
   }
@@ -55,9 +55,13 @@ bool Forwarder::continues_run(const Run& frame, Handling handling, const Decisio
 
 void Forwarder::start_run(const Run& frame, Handling handling, const Decision& decision) {
   finish_run();
-  if (decision.recipients.empty()) return;
+  run_freshness_ = decision.freshness;
+  if (decision.recipients.empty()) return run_freshness_.is_retained ? retain(frame.bytes) : void();
   run_ = frame;
   run_.handling = handling;
+  if (run_freshness_.type != nullptr) [[unlikely]] {
+    run_.set_freshness(run_freshness_, context_.now);
+  }
   for (Peer* const peer : decision.recipients) run_recipients_.push_back(peer);
   if (run_recipients_.size() > 1 && handling.on_loss != Handling::OnLoss::kCount) {
     run_.fan_out = context_.queue_memory.make<FanOut>(
@@ -69,7 +73,7 @@ void Forwarder::start_run(const Run& frame, Handling handling, const Decision& d
   const std::vector<PeerType>& types = context_.rules->peer_types();
   const std::uint32_t from = types[sender_->peer_type].number;
   for (const Drop& drop : decision.drops) {
-    losses_.count(drop, message);
+    if (drop.is_loss) losses_.count(drop, message);
     if (!recording_.on()) continue;
     recording_.add(message, {from, drop.recipient_id, types[drop.peer_type].number, drop.reason,
                              drop.is_reported && message.sender != 0});
@@ -79,6 +83,11 @@ void Forwarder::start_run(const Run& frame, Handling handling, const Decision& d
     recording_.add(message, {from, peer->id, types[peer->type].number});
 }
 
+[[gnu::noinline]] void Forwarder::retain(std::string_view frames) {
+  context_.retained[run_freshness_.type->index]->store(frames, context_.spare_parser, context_.applied_change, context_.now);
+  context_.shared.retained.keep_within_memory();
+}
+
 [[gnu::noinline]] void Forwarder::report(const Run& frame, const proto::Envelope& message, const Report& report) {
   finish_run();
   hold_if_over_credit(losses_.send_report(report, message, frame.body()));
@@ -86,6 +95,10 @@ void Forwarder::start_run(const Run& frame, Handling handling, const Decision& d
 
 [[gnu::noinline, gnu::flatten]] void Forwarder::finish_run() {
   if (run_recipients_.empty()) return;
+  // First, so that no snapshot gives an older value behind these.
+  if (run_freshness_.is_retained) [[unlikely]] {
+    retain(run_.bytes);
+  }
   if (context_.now >= next_sample_) {
     run_.sampled_at = context_.now;
     next_sample_ = context_.now + kSampleInterval;

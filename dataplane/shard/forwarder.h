@@ -44,6 +44,7 @@ class Forwarder {
   void start_run(const Run& frame, Handling handling, const Decision& decision);
   void account(const proto::Envelope& message, const Decision& decision);
   void report(const Run& frame, const proto::Envelope& message, const Report& report);
+  void retain(std::string_view frames);
   Block* choose_block();
   void deliver_here(const Run& run, Connection& connection);
   void deliver_translated(const Run& run, Connection& connection);
@@ -61,6 +62,7 @@ class Forwarder {
 
   Connection* sender_ = nullptr;
   Run run_;
+  Freshness run_freshness_;
   std::vector<Peer*> run_recipients_;
   Instant next_sample_;
   std::array<Run, 2> translations_;  // of the run in hand, by dialect, each made for the first peer that needs it

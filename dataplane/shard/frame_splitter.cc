@@ -6,11 +6,26 @@ namespace mx::dataplane {
 
 std::optional<CloseReason> FrameSplitter::read(Connection& connection, std::string_view& bytes, Block* block) {
   forwarder_.set_sender(connection);
+  if (throttle_.limits(connection)) [[unlikely]] {
+    read_at_its_rate(connection, bytes, block);
+  }
   while (!bytes.empty() && !fault_ && may_read(connection)) {
     if (connection.partial_frame == nullptr) read_whole_frames(connection, bytes, block);
     if (!bytes.empty() && !fault_ && may_read(connection)) assemble(connection, bytes);
   }
   return std::exchange(fault_, std::nullopt);
+}
+
+// Ends only when the bytes do, or at a hold or a fault.
+[[gnu::noinline]] void FrameSplitter::read_at_its_rate(Connection& connection, std::string_view& bytes, Block* block) {
+  while (!bytes.empty() && !fault_ && may_read(connection)) {
+    std::string_view piece = bytes.substr(0, throttle_.allow(connection, bytes));
+    const std::uint64_t frames_before = connection.received_messages;
+    if (connection.partial_frame == nullptr) read_whole_frames(connection, piece, block);
+    if (!piece.empty() && !fault_ && may_read(connection)) assemble(connection, piece);
+    throttle_.charge(connection, connection.received_messages - frames_before, piece.data() - bytes.data());
+    bytes = {piece.data(), bytes.end()};
+  }
 }
 
 // The hot loop: frames are checked and routed where they lie.

@@ -14,13 +14,14 @@ namespace mx::dataplane {
 class FrameSplitter {
  public:
   FrameSplitter(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder,
-                FrameAssembler& assembler, RecordBuffer& recording, ReturnBuffer& returns)
+                FrameAssembler& assembler, RecordBuffer& recording, ReturnBuffer& returns, Throttle& throttle)
       : context_(context),
         forwarder_(forwarder),
         assembler_(assembler),
         returns_(returns),
+        throttle_(throttle),
         gate_(context, connections, recording, router_, keys_),
-        screening_(context, connections, writer, router_, forwarder) {}
+        screening_(context, connections, writer, router_, forwarder, throttle) {}
 
   bool may_read(const Connection& connection) const {
     return connection.holds == 0 || context_.phase >= Phase::kUnrouted;
@@ -34,6 +35,7 @@ class FrameSplitter {
   bool advance_searches() { return gate_.advance_searches(); }
 
  private:
+  void read_at_its_rate(Connection& connection, std::string_view& bytes, Block* block);
   void read_whole_frames(Connection& connection, std::string_view& bytes, Block* block);
   void assemble(Connection& connection, std::string_view& bytes);
   bool check_length(const Connection& connection, std::size_t body_bytes);
@@ -48,6 +50,7 @@ class FrameSplitter {
   Forwarder& forwarder_;
   FrameAssembler& assembler_;
   ReturnBuffer& returns_;
+  Throttle& throttle_;
   proto::EnvelopeParser parser_;
   KeyLookup keys_{context_.peers, context_.shared.clock};
   Router router_{context_.rules, context_.peers, parser_, keys_};

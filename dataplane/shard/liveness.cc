@@ -21,6 +21,7 @@ void Liveness::check(Connection& connection) {
       writer_.retry(connection);  // which also ends a wait that has run out
     } else {
       writer_.update_room(connection);
+      if (connection.output.needs_sweep(context_.now)) writer_.mark_dirty(connection);
     }
     next_check = std::min(next_check, context_.now + Writer::kRetryWhileBlocked);
   }

@@ -1,28 +1,13 @@
 #include "dataplane/shard/losses.h"
 
 #include "dataplane/routing/report.h"
+#include "proto/batch.h"
 #include "proto/reserved.h"
-#include "proto/wire_field.h"
 
 namespace mx::dataplane {
-namespace {
-
-// As far as a batch parses, and one at least.
-std::uint64_t records_in(const proto::Envelope& message) {
-  std::uint64_t records = 0;
-  for (const char* at = message.batch.begin(); at != message.batch.end();) {
-    proto::WireField field;
-    at = proto::read_field(at, message.batch.end(), field);
-    if (at == nullptr) break;
-    records += field.tag == proto::bytes_tag(1) ? 1 : 0;
-  }
-  return std::max<std::uint64_t>(records, 1);
-}
-
-}  // namespace
 
 void Losses::count(const Drop& drop, const proto::Envelope& message) {
-  const std::uint64_t records = records_in(message);
+  const std::uint64_t records = proto::records_in(message);
   const DropKind kind{drop.reason, drop.is_error, context_.rules->find_type(message.type).index, drop.peer_type};
   if (context_.counters.drops.add(kind, records, message.id, message.type)) context_.tell_control(NewKindOfDrop{});
   if (drop.full_peer == nullptr) return;
@@ -68,13 +53,13 @@ std::size_t Losses::lose_oldest_segment() {
   std::size_t bytes = 0;
   dead.output.discard_front(context_.queue_memory, [&](const Run& run) {
     bytes = run.bytes.size();
-    lose(run, dead.peer_type, dead.reason);
+    lose(run, dead.peer_type, dead.reason, dead.reason == DropReason::kExpired ? connections_.find(dead.connection) : nullptr);
   });
   if (dead.output.empty()) connections_.dead_queues.pop_front();
   return bytes;
 }
 
-void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
+void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason, Connection* to_tell) {
   const std::uint32_t reported_frames = settle(run, peer_type);
   std::uint32_t frames_left = run.frames;
   for_each_body(run.bytes, [&](std::string_view body) {
@@ -83,7 +68,9 @@ void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
     // The broker's own frames are no loss, unless they are reports. Nor is a marker.
     if ((message.sender != context_.settings.broker_id || message.type == proto::message_type::kDeliveryError) &&
         message.type != proto::message_type::kMarker) {
-      count({reason, peer_type}, message);
+      const bool is_error = reason != DropReason::kExpired || expiry_is_error(message, peer_type);
+      count({.reason = reason, .peer_type = peer_type, .is_error = is_error}, message);
+      if (to_tell != nullptr) writer_.note_drops(*to_tell, proto::records_in(message), message.type, reason);
     }
     if (frames_left-- > reported_frames) return;
     if (message.to != 0) {
@@ -92,6 +79,12 @@ void Losses::lose(const Run& run, PeerTypeIndex peer_type, DropReason reason) {
       send_report(loss_report_, message, body);
     }
   });
+}
+
+bool Losses::expiry_is_error(const proto::Envelope& message, PeerTypeIndex peer_type) const {
+  const std::uint32_t number = context_.rules->peer_types()[peer_type].number;
+  return std::ranges::none_of(context_.rules->find_type(message.type).rules,
+                              [&](const Rule& rule) { return !rule.is_error && rule.names(peer_type, number); });
 }
 
 std::uint32_t Losses::settle(const Run& run, PeerTypeIndex peer_type) {

@@ -14,8 +14,8 @@ class Losses {
   void count(const Drop& drop, const proto::Envelope& message);
   void tell_full_peers();
 
-  // Whole frames that were routed, and lost with their recipient. Reports those of which no copy was written.
-  void lose(const Run& run, PeerTypeIndex peer_type, DropReason reason);
+  // Whole frames that were routed, and lost with their recipient or expired. Reports those of which no copy was written.
+  void lose(const Run& run, PeerTypeIndex peer_type, DropReason reason, Connection* to_tell = nullptr);
 
   // Loses a turn's share of the dead queues, so that their reports neither pile up nor stall the shard. Returns whether
   // it had work.
@@ -30,6 +30,7 @@ class Losses {
   // Returns the bytes that it dropped.
   std::size_t lose_oldest_segment();
   void tell(Peer& peer);
+  bool expiry_is_error(const proto::Envelope& message, PeerTypeIndex peer_type) const;
   // Fills in `loss_report_`, and returns how many frames at the run's end are to get it.
   std::uint32_t settle(const Run& run, PeerTypeIndex peer_type);
 

@@ -21,6 +21,8 @@ struct ShardMessage {
     kCredit,       // the sender has emptied `number` bytes of the receiver's chunks
     kQueueStatus,  // of peer `number`, the recipient; it follows in place of frames
     kDropped,      // messages found the recipient full: `number` has their type above their count
+    kCall,         // for the snapshots that have ended: answer behind the frames that were posted so far
+    kAnswer,       // to call `number`
   };
 
   Kind kind;
@@ -31,9 +33,11 @@ struct ShardMessage {
   std::uint32_t frames = 0;
   std::uint32_t content_bytes = 0;
   std::uint32_t block_offset = 0;
+  std::uint32_t latest_type = 0;
   std::uint64_t number = 0;  // for frames: the time of sampling
   Block* block = nullptr;    // with a reference for the receiver
   FanOut* fan_out = nullptr;
+  Instant expires_at = kNeverExpires;
 
   std::span<const Recipient> recipients() const {
     return {reinterpret_cast<const Recipient*>(this + 1), recipient_count};

@@ -9,11 +9,11 @@ namespace mx::dataplane {
 class Reader {
  public:
   Reader(ShardContext& context, Connections& connections, Writer& writer, Forwarder& forwarder, RecordBuffer& recording,
-         ReturnBuffer& returns)
+         ReturnBuffer& returns, Throttle& throttle)
       : context_(context),
         connections_(connections),
         recording_(recording),
-        splitter_(context, connections, writer, forwarder, assembler_, recording, returns) {}
+        splitter_(context, connections, writer, forwarder, assembler_, recording, returns, throttle) {}
 
   std::span<char> input_space(const Connection& connection);
   void on_data(Connection& connection, std::string_view bytes);

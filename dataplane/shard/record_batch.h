@@ -35,6 +35,7 @@ struct RecordBatch {
     std::uint32_t recipient_peer_type = 0;
     std::optional<DropReason> drop;
     bool reported = false;
+    bool in_snapshot = false;
   };
 
   struct Record {

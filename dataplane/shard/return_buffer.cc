@@ -16,10 +16,7 @@ bool found_nobody(DropReason reason) {
 }
 
 bool rule_suits(const Rule& rule, const Peer& peer, const RulesTable& rules) {
-  const bool has_type = rule.peer_type_index == kAllPeerTypes
-                            ? rules.peer_types()[peer.type].number > proto::peer_type::kLastReserved
-                            : rule.peer_type_index == peer.type;
-  return has_type && (rule.whom == Whom::kAll ? peer.paths.all : peer.paths.any);
+  return rule.names(peer.type, rules.peer_types()[peer.type].number) && (rule.whom == Whom::kAll ? peer.paths.all : peer.paths.any);
 }
 
 }  // namespace
@@ -54,10 +51,10 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
   }
   // A confirmed batch goes again by itself when it is reported.
   if (message.has_confirm && decision.recipients.empty()) return decision;
-  Kept kept{.type = &type, .from = context_.rules->peer_types()[sender.peer_type].number, .dialect = frame.dialect};
+  Kept kept{.type = &type, .routed_at = context_.now, .from = context_.rules->peer_types()[sender.peer_type].number, .dialect = frame.dialect};
   decision_ = decision;
   std::erase_if(decision_.drops, [&](const Drop& drop) {
-    if (!found_nobody(drop.reason) || message.has_confirm) return false;
+    if (!found_nobody(drop.reason) || !drop.is_loss || message.has_confirm) return false;
     kept.reason = drop.reason;
     if (message.to != 0) kept.open_rules = 1;
     for (std::size_t index = 0; index < rules.size(); ++index) {
@@ -67,7 +64,8 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
     }
     return true;
   });
-  if (kept.open_rules == 0 && std::ranges::count(rules, Whom::kAll, &Rule::whom) == 0) return decision;
+  const bool is_replayed_to_all = type.retain_bytes == 0 && std::ranges::count(rules, Whom::kAll, &Rule::whom) > 0;
+  if (kept.open_rules == 0 && !is_replayed_to_all) return decision;
   decision_.report.reached_others = true;  // as it yet may
   if (kept.open_rules != 0) {
     decision_.report.wanted = !decision_.report.failed_types.empty();
@@ -163,6 +161,7 @@ bool ReturnBuffer::replay(Replay& replay) {
     std::uint64_t suited = message.to == peer->id ? kept.open_rules : 0;
     for (std::size_t index = 0; message.to == 0 && index < kept.type->rules.size(); ++index) {
       const Rule& rule = kept.type->rules[index];
+      if (rule.whom == Whom::kAll && kept.type->retain_bytes != 0) continue;  // the snapshot has each key's last
       const bool is_due = (kept.open_rules >> index & 1) != 0 || (rule.whom == Whom::kAll && replay.is_first_visit);
       if (is_due && rule_suits(rule, *peer, *context_.rules)) suited |= std::uint64_t{1} << index;
     }
@@ -180,13 +179,16 @@ bool ReturnBuffer::replay(Replay& replay) {
 }
 
 void ReturnBuffer::give(const Kept& kept, const proto::Envelope& message, Peer& peer) {
-  if (peer.queue.room == Room::kFullDrop)
+  const Freshness freshness = Freshness::of(message, *kept.type);
+  const bool is_latest = freshness.may_be_replaced && context_.rules->keeps_latest(*kept.type, peer.type);
+  if ((is_latest ? peer.queue.latest_room : peer.queue.room) == Room::kFullDrop)
     return drop(kept, message, {DropReason::kQueueFull, peer.type, peer.id, &peer});
   if (recording_.on()) recording_.add(message, {kept.from, peer.id, context_.rules->peer_types()[peer.type].number});
-  const Run frame{.bytes = kept.frame,
+  Run frame{.bytes = kept.frame,
                   .dialect = kept.dialect,
                   .is_batch = message.has_batch,
                   .handling = {.is_urgent = message.to != 0 && message.references != 0}};
+  frame.set_freshness(freshness, kept.routed_at);
   const Recipient recipient{peer.connection, peer.type};
   if (peer.connection.shard == context_.shard) return forwarder_.deliver(frame, {&recipient, 1});
   mail_.post_frames(peer.connection.shard, frame, {&recipient, 1});

@@ -45,6 +45,7 @@ class ReturnBuffer {
   struct Kept {
     std::string_view frame;
     const MessageType* type;
+    Instant routed_at;
     std::uint64_t open_rules;  // a bit for each; for a message with `to`, 1
     std::uint32_t from;        // its sender's peer type
     proto::Dialect dialect;

@@ -1,6 +1,7 @@
 #include "dataplane/shard/screening.h"
 
 #include "dataplane/routing/recipients.h"
+#include "dataplane/shard/snapshots.h"
 #include "proto/batch.h"
 #include "proto/ring_memory.h"
 
@@ -43,6 +44,17 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
   }
   proto::Envelope own = context_.own_envelope(proto::message_type::kWelcome);
   own.message = {payload, at};
+  std::uint64_t wants_freshness = 0;
+  proto::read_number_field(welcome.message, WelcomeMessage::kWantsFreshnessFieldNumber, wants_freshness);
+  connection.wants_freshness = wants_freshness != 0;
+  std::string longer;
+  if (connection.wants_freshness && context_.rules->has_had_keyed_types()) {
+    std::uint64_t type = 0;
+    proto::read_number_field(welcome.message, WelcomeMessage::kTypeFieldNumber, type);
+    WelcomeMessage more;
+    *more.mutable_freshness() = freshness_for(*context_.rules, context_.rules->find_peer_type(static_cast<std::uint32_t>(type)));
+    own.message = longer = std::string(own.message) + more.SerializePartialAsString();
+  }
   writer_.enqueue_own(connection, own);
   ask_control(connection, welcome);
 }
@@ -55,6 +67,7 @@ bool Screening::admits_unusual(Connection& connection, const Incoming& incoming)
     return false;
   }
   count(connection, incoming.type.index, 1, incoming.frame.bytes.size());
+  if (message.has_batch && throttle_.limits(connection)) throttle_.charge_records(connection, proto::records_in(message) - 1);
 
   if (context_.phase >= Phase::kUnrouted) {
     if (message.type == kFlowControl && message.to == 0) {

@@ -4,6 +4,7 @@
 
 #include "dataplane/routing/router.h"
 #include "dataplane/shard/forwarder.h"
+#include "dataplane/shard/throttle.h"
 #include "proto/reserved.h"
 
 namespace mx::dataplane {
@@ -17,8 +18,8 @@ struct Incoming {
 
 class Screening {
  public:
-  Screening(ShardContext& context, Connections& connections, Writer& writer, Router& router, Forwarder& forwarder)
-      : context_(context), connections_(connections), writer_(writer), router_(router), forwarder_(forwarder) {}
+  Screening(ShardContext& context, Connections& connections, Writer& writer, Router& router, Forwarder& forwarder, Throttle& throttle)
+      : context_(context), connections_(connections), writer_(writer), router_(router), forwarder_(forwarder), throttle_(throttle) {}
 
   // Returns whether the message is the router's. The answer depends on nothing that can differ between a leader and its
   // followers, so for those count() is all that is left.
@@ -64,6 +65,7 @@ class Screening {
   Writer& writer_;
   Router& router_;
   Forwarder& forwarder_;
+  Throttle& throttle_;
   const Instant started_at_ = context_.now;
   std::vector<std::string_view> batch_records_;
 };

@@ -48,6 +48,8 @@ bool Shard::turn() {
   context_.memory.start_turn();
   worked |= forwarder_.start_turn();
   worked |= returns_.advance();
+  worked |= snapshots_.advance();
+  throttle_.release_due();
   worked |= reader_.resume_released();
   if (context_.transport.poll(context_.now)) {  // calls on_data(), which splits, checks and routes
     worked = true;
@@ -72,7 +74,7 @@ bool Shard::turn() {
 void Shard::sleep() {
   context_.shared.shards[context_.shard].doorbell.sleep_unless(
       [&] { return mail_.has_incoming() || changes_.has_commands(); },
-      [&] { context_.transport.wait(std::min(connections_.timers.next_tick() - context_.now, reader_.patience())); });
+      [&] { context_.transport.wait(std::min({connections_.timers.next_tick() - context_.now, reader_.patience(), throttle_.patience()})); });
 }
 
 void Shard::on_tick() {
@@ -80,6 +82,7 @@ void Shard::on_tick() {
   context_.counters.next_turn_due_ns.set(next_tick_.time_since_epoch().count());
   context_.memory.publish();
   reader_.on_tick();
+  snapshots_.on_tick();
   if (context_.now < next_trim_) return;
   next_trim_ = context_.now + kHeapTrimInterval;
   context_.pool.trim();
@@ -94,6 +97,10 @@ void Shard::on_shard_message(unsigned from, const ShardMessage& message) {
       return forwarder_.deliver(message.run(), message.recipients());
     case ShardMessage::Kind::kMarker:
       return changes_.on_marker(from, message.number);
+    case ShardMessage::Kind::kCall:
+      return mail_.post(from, {.kind = ShardMessage::Kind::kAnswer, .number = message.number});
+    case ShardMessage::Kind::kAnswer:
+      return snapshots_.on_answer(from, message.number);
     case ShardMessage::Kind::kCredit:
       return forwarder_.on_credit(from);
     case ShardMessage::Kind::kQueueStatus:

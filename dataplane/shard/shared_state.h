@@ -7,6 +7,7 @@
 #include "dataplane/memory/block_pool.h"
 #include "dataplane/memory/budget.h"
 #include "dataplane/queue/queue_memory.h"
+#include "dataplane/queue/retained_store.h"
 #include "dataplane/shard/commands.h"
 #include "dataplane/shard/counters.h"
 #include "dataplane/shard/doorbell.h"
@@ -56,8 +57,9 @@ struct SharedState {
   const Settings settings;
   const Clock& clock;
   Budget memory;        // --max-memory: queues, mail, input, filters and connections
-  Budget queue_budget;  // of that, queues and mail: as it runs out, the largest queues are full sooner
+  Budget queue_budget;  // of that, queues, mail and retained values: as it runs out, the largest queues are full sooner
   Budget input_budget;  // of that, partial frames and held input: beyond it, large frames grow one at a time
+  RetainedStore retained{memory, queue_budget};
   Budget records{kRecordsInFlightBytes};           // from the shards to the control thread and the file
   Budget offers{kRecordsInFlightBytes};            // from there to taps
   std::atomic<bool> has_served_new_peers = false;  // so that consumers which come back may have missed something

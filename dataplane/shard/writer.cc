@@ -32,11 +32,43 @@ void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling
   context_.pool.release(frame);
 }
 
+[[gnu::noinline]] void Writer::append_with_care(Connection& connection, Run run) {
+  const RulesTable& rules = *context_.rules;
+  run.handling.is_latest = run.latest_type != 0 && rules.keeps_latest(rules.find_type(run.latest_type), connection.peer_type);
+  if (connection.is_backed_up() && (run.is_fresh() || connection.output.is_indexed())) return index(connection, &run);
+  connection.output.append(run, context_.queue_memory);
+}
+
+void Writer::index(Connection& connection, const Run* run) {
+  const auto note_superseded = [&](const proto::Envelope& newer, std::uint64_t records) {
+    const TypeIndex type = context_.rules->find_type(newer.type).index;
+    context_.counters.drops.add({DropReason::kSuperseded, false, type, connection.peer_type}, records, newer.id, newer.type);
+    connection.sampled_at = {};
+  };
+  const Indexing indexing{context_.queue_memory, context_.spare_parser, connection.dialect, note_superseded};
+  if (run == nullptr || !connection.output.is_indexed())
+    connection.output.index(connection.blocked ? connection.outstanding_bytes : 0, indexing);
+  if (run != nullptr) connection.output.append_indexed(*run, indexing);
+}
+
+std::size_t Writer::expire(Connection& connection) {
+  OutputQueue expired;
+  const auto [unexpired_bytes, is_finished] = connection.output.expire(
+      context_.now, connection.blocked ? connection.outstanding_bytes : 0, expired, context_.queue_memory);
+  if (expired.empty()) return unexpired_bytes;
+  connections_.dead_queues.push_back({std::move(expired), connection.peer_type, DropReason::kExpired, connection.handle});
+  connection.sampled_at = {};
+  update_room(connection);
+  if (!is_finished) mark_dirty(connection);
+  return unexpired_bytes;
+}
+
 void Writer::set_paused(Connection& connection, bool paused) {
   if (connection.state != Connection::State::kOpen) return;
   connection.last_progress = context_.now;
   if (paused && context_.phase < Phase::kUnrouted) {
     if (!connection.is_backed_up()) begin_to_wait(connection);
+    if (connection.output.is_indexed()) index(connection);
     connection.output.pause(connection.blocked ? connection.outstanding_bytes : 0);
   } else {
     connection.output.resume();
@@ -48,6 +80,8 @@ void Writer::set_paused(Connection& connection, bool paused) {
 void Writer::begin_to_wait(Connection& connection) {
   connection.last_progress = context_.now;
   connection.output.unpin(context_.queue_memory);
+  const bool may_be_fresh = context_.rules->has_had_keyed_types() || context_.rules->has_had_max_age();
+  if (may_be_fresh && !connection.output.is_indexed() && connection.output.has_fresh()) connection.output.start_index(context_.spare_parser);
   connections_.timers.set_no_later(connection.handle.stream, context_.now + kRetryWhileBlocked);
 }
 
@@ -68,22 +102,23 @@ void Writer::update_room(Connection& connection) {
   } else if (connection.blocked) {
     status.room = status.urgent_room = policy.room(output.load(), idle);
   }
+  if (connection.is_backed_up()) status.latest_room = policy.latest_room(output.load(), idle);
   Peer& peer = *connection.peer;
   const bool has_news_for_waiters =
       status.room == Room::kFullHold && status.last_progress - peer.queue.last_progress >= TimingWheel::kTick;
-  if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room && !has_news_for_waiters) return;
+  if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room && status.latest_room == peer.queue.latest_room && !has_news_for_waiters) return;
   mail_.post_queue_status(peer, status);
   connections_.set_queue_status(peer, status);
 }
 
-void Writer::note_drops(Connection& connection, std::uint32_t count, std::uint32_t type) {
+void Writer::note_drops(Connection& connection, std::uint32_t count, std::uint32_t type, DropReason reason) {
   connection.dropped_messages += count;
   if (!connection.wants_loss_notices) return;
   if (connection.untold_losses == nullptr) connection.untold_losses = std::make_unique<UntoldLosses>();
   UntoldLosses& losses = *connection.untold_losses;
   losses.until_us = context_.shared.clock.microseconds_since_1970();
-  if (losses.count == 0) losses.since_us = losses.until_us;
-  losses.count += count;
+  if (losses.found_full + losses.expired == 0) losses.since_us = losses.until_us;
+  (reason == DropReason::kExpired ? losses.expired : losses.found_full) += count;
   if (losses.types.size() <= proto::kMaxLossTypes && std::ranges::count(losses.types, type) == 0)
     losses.types.push_back(type);
   mark_dirty(connection);
@@ -92,21 +127,28 @@ void Writer::note_drops(Connection& connection, std::uint32_t count, std::uint32
 // Only when it has room again, so that notices do not pile up in a queue that nobody reads.
 void Writer::tell_losses(Connection& connection) {
   using multiplexer::LossNotice;
-  if (connection.untold_losses == nullptr || connection.untold_losses->count == 0) return;
-  if (!has_room(connection.peer->queue.room) && context_.phase != Phase::kFinishing) return;
+  if (connection.untold_losses == nullptr) return;
   UntoldLosses& losses = *connection.untold_losses;
-  char payload[(5 + proto::kMaxLossTypes) * (1 + proto::kMaxVarintBytes)];
-  char* at = proto::write_number_field(payload, LossNotice::kMultiplexerIdFieldNumber, context_.settings.broker_id);
-  at = proto::write_number_field(at, LossNotice::kDroppedFieldNumber, std::exchange(losses.count, 0));
-  at = proto::write_number_field(at, LossNotice::kTotalFieldNumber, connection.dropped_messages);
+  if (losses.found_full + losses.expired == 0) return;
+  // What expires can leave room for ever in a queue that nobody reads.
+  const bool may_pile_up = !has_room(connection.peer->queue.room) || (losses.found_full == 0 && connection.blocked);
+  if (may_pile_up && context_.phase != Phase::kFinishing) return;
   if (losses.types.size() > proto::kMaxLossTypes) losses.types.clear();
-  for (const std::uint32_t type : losses.types) at = proto::write_number_field(at, LossNotice::kTypeFieldNumber, type);
+  for (std::uint64_t* const count : {&losses.found_full, &losses.expired}) {
+    if (*count == 0) continue;
+    char payload[(6 + proto::kMaxLossTypes) * (1 + proto::kMaxVarintBytes)];
+    char* at = proto::write_number_field(payload, LossNotice::kMultiplexerIdFieldNumber, context_.settings.broker_id);
+    at = proto::write_number_field(at, LossNotice::kDroppedFieldNumber, std::exchange(*count, 0));
+    at = proto::write_number_field(at, LossNotice::kTotalFieldNumber, connection.dropped_messages - losses.expired);
+    if (count == &losses.expired) at = proto::write_number_field(at, LossNotice::kCauseFieldNumber, LossNotice::EXPIRED);
+    for (const std::uint32_t type : losses.types) at = proto::write_number_field(at, LossNotice::kTypeFieldNumber, type);
+    at = proto::write_number_field(at, LossNotice::kSinceUsFieldNumber, losses.since_us);
+    at = proto::write_number_field(at, LossNotice::kUntilUsFieldNumber, losses.until_us);
+    proto::Envelope notice = context_.own_envelope(proto::message_type::kLossNotice, connection.peer_id);
+    notice.message = {payload, at};
+    enqueue_own(connection, notice);
+  }
   losses.types.clear();
-  at = proto::write_number_field(at, LossNotice::kSinceUsFieldNumber, losses.since_us);
-  at = proto::write_number_field(at, LossNotice::kUntilUsFieldNumber, losses.until_us);
-  proto::Envelope notice = context_.own_envelope(proto::message_type::kLossNotice, connection.peer_id);
-  notice.message = {payload, at};
-  enqueue_own(connection, notice);
 }
 
 bool Writer::flush() {
@@ -127,14 +169,22 @@ void Writer::prepare(Connection& connection) {
   connection.dirty = false;
   if (connection.state != Connection::State::kOpen) return;
   tell_losses(connection);
+  const bool may_send = !connection.blocked || connection.retry_send;
+  std::size_t most_bytes = kBytesPerSend;
+  if (context_.rules->has_had_max_age() && (may_send || connection.output.needs_sweep(context_.now))) [[unlikely]] {
+    most_bytes = std::min(most_bytes, expire(connection));
+  }
   if (connection.output.empty()) end_output(connection);
-  if (!connection.output.has_sendable() || (connection.blocked && !std::exchange(connection.retry_send, false))) {
+  if (!may_send || most_bytes == 0 || !connection.output.has_sendable()) {
+    // All that the socket had refused has expired, or a pause keeps it back. The next send will show how things stand.
+    if (may_send && !connection.output.has_sendable() && std::exchange(connection.blocked, false)) update_room(connection);
     return connections_.gauge(connection);
   }
+  if (connection.blocked) connection.retry_send = false;
 
   const std::span<iovec> parts = std::span(parts_).subspan(parts_used_, kPartsPerSend);
   const std::span<Block*> blocks = std::span(blocks_).subspan(parts_used_, kPartsPerSend);
-  const std::size_t count = connection.output.gather(parts, blocks, kBytesPerSend);
+  const std::size_t count = connection.output.gather(parts, blocks, most_bytes);
   parts_used_ += count;
   sends_.push_back(
       {connection.handle.stream, parts.first(count), total_bytes(parts.first(count)), blocks.first(count)});
@@ -178,7 +228,13 @@ void Writer::finish(Connection& connection, const Send& send) {
 
   const bool was_backed_up = connection.is_backed_up();
   connection.blocked = send.taken < send.bytes;
+  const Instant last_progress = connection.last_progress;
   if (connection.blocked && !was_backed_up) begin_to_wait(connection);
+  if (connection.blocked && output.is_indexed()) {
+    if (send.taken == 0) connection.last_progress = last_progress;  // its queue was empty only because all had expired
+    connection.outstanding_bytes = send.begun;
+    index(connection);
+  }
   if (connection.blocked || was_backed_up) {
     update_room(connection);
     tell_losses(connection);

@@ -17,7 +17,11 @@ class Writer {
 
   // The frames must be in the connection's dialect. The router has seen that there is room, so this never refuses.
   void enqueue(Connection& connection, const Run& run) {
-    connection.output.append(run, context_.queue_memory);
+    if (run.latest_type != 0 || connection.is_backed_up()) [[unlikely]] {
+      append_with_care(connection, run);
+    } else {
+      connection.output.append(run, context_.queue_memory);
+    }
     mark_dirty(connection);
     if (run.sampled_at != Instant{} && connection.sampled_at == Instant{}) [[unlikely]] {
       connection.sampled_at = run.sampled_at;
@@ -50,7 +54,7 @@ class Writer {
 
   // Works out whether the peer is full, and tells the other shards when that has changed.
   void update_room(Connection& connection);
-  void note_drops(Connection& connection, std::uint32_t count, std::uint32_t type);
+  void note_drops(Connection& connection, std::uint32_t count, std::uint32_t type, DropReason reason = DropReason::kQueueFull);
 
   // Sends to each connection that has output: once, or until it blocks if its queue has grown. Returns whether there
   // was any.
@@ -62,6 +66,11 @@ class Writer {
   static constexpr std::size_t kBytesPerSend = 1 << 20;
 
   QueuePolicy policy_of(const Connection& connection) const;
+  void append_with_care(Connection& connection, Run run);
+  // Brings the index of a queue that waits up to date, and adds `run` to it unless that is null.
+  void index(Connection& connection, const Run* run = nullptr);
+  // Returns how much may be sent.
+  std::size_t expire(Connection& connection);
   void begin_to_wait(Connection& connection);
   void prepare(Connection& connection);
   void send_batch();

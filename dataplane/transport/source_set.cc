@@ -47,6 +47,7 @@ class SourceSet final : public Transport {
       for (Send& send : sends) {
         if (send.stream % count_ != member.index) continue;
         send.taken = result->taken;
+        send.begun = result->begun;
         send.failed = result++->failed;
       }
     }

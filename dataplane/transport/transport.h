@@ -65,6 +65,8 @@ struct Send {
   // The results. Less than `bytes` without `failed` means blocked, and on_writable() will follow.
   std::size_t taken = 0;
   bool failed = false;  // on_end() follows, or came already
+  // Of what was not taken, so much has been worked on, as TLS encrypts ahead. It must come first in the next send.
+  std::size_t begun = 0;
 };
 
 // What a transport holds for one stream, and counts against --max-memory.
@@ -100,8 +102,7 @@ class Transport {
   virtual void wake() = 0;
 
   // Writes what each stream takes now, and fills in the results. A stream appears at most once. The transport keeps no
-  // pointer into the parts unless it shares their blocks. All that a stream did not take must come first in its next
-  // send.
+  // pointer into the parts unless it shares their blocks.
   virtual void send(std::span<Send> sends) = 0;
 
   // Back-pressure. What was already received may still be delivered after stop_reading().

@@ -28,6 +28,8 @@ class RecordWriter {
   void write_alert(std::uint8_t description);
 
   std::string_view unsent() const { return block_ != nullptr ? block_->bytes().substr(sent_bytes_) : ""; }
+  // Of the records with data that have not left whole; their overhead is counted too.
+  std::size_t unsent_data_bytes() const { return block_ != nullptr ? block_->size - data_from_ : 0; }
   // That unsent() lies in; null for none.
   Block* const& block() const { return block_; }
   // Returns the data bytes of the records that have now left whole.

@@ -375,6 +375,7 @@ class TlsTransport final : public Transport, StreamEvents {
       send.taken += stream != nullptr ? stream->writer.note_sent(result.taken) : result.taken;
       if (stream == nullptr) continue;
       stream->blocked = send.taken < send.bytes;
+      send.begun = std::min(send.bytes - send.taken, stream->writer.unsent_data_bytes());
       if (result.taken < result.bytes || !stream->blocked) stream->socket_was_full = stream->blocked;
       if (stream->blocked && !result.failed && result.taken == result.bytes) unfinished_.push_back(&send);
     }
