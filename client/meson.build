@@ -7,6 +7,7 @@ client_lib = static_library(
   'core/batcher.cc',
   'core/brokers.cc',
   'core/confirmer.cc',
+  'core/conflater.cc',
   'core/connection.cc',
   'core/core.cc',
   'core/draft.cc',
@@ -23,6 +24,7 @@ client_lib = static_library(
   'core/queries.cc',
   'core/replies.cc',
   'core/seen_copies.cc',
+  'core/snapshots.cc',
   'core/subscription.cc',
   'core/trailer.cc',
   'core/unconfirmed.cc',
@@ -50,7 +52,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=29'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=31'],  # the core and its links are one unit, and the API another
 )
 
 multiplexer_dep = declare_dependency(

@@ -64,7 +64,8 @@ bool store_field(const WireField& field, Envelope& envelope) {
 }
 
 void note_last_field(std::uint32_t tag, std::size_t bytes, Envelope& envelope) {
-  if ((tag == kEpochTag || tag == kStampTag || tag == kRetainedMarkTag) && bytes <= UINT8_MAX) envelope.trailer_bytes = bytes;
+  if ((tag == kEpochTag || tag == kStampTag || tag == kRetainedMarkTag) && bytes <= UINT8_MAX)
+    envelope.trailer_bytes = bytes;
 }
 
 }  // namespace

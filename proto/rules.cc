@@ -139,9 +139,11 @@ class RulesChecker {
     if (type.has_max_age_seconds() && !(type.max_age_seconds() >= 1e-3 && type.max_age_seconds() <= 1e9)) {
       refuse(place.field("max_age_seconds"), "max_age_seconds must be from 0.001 to 1e9; leave it out for no limit");
     }
-    if (type.has_retain_bytes() && !type.retain()) refuse(place.field("retain_bytes"), "retain_bytes needs `retain: true`");
+    if (type.has_retain_bytes() && !type.retain())
+      refuse(place.field("retain_bytes"), "retain_bytes needs `retain: true`");
     if (type.retain_bytes() == 0) refuse(place.field("retain_bytes"), "retain_bytes must not be 0");
-    if (type.retain() && std::none_of(rules.begin(), rules.end(), [](const Rule& rule) { return rule.whom() == Rule::ALL; }))
+    if (type.retain() &&
+        std::none_of(rules.begin(), rules.end(), [](const Rule& rule) { return rule.whom() == Rule::ALL; }))
       refuse(place.field("retain"), "retain needs a rule with `whom: ALL`, since only those give retained values");
     if (!has_latest) return;
     std::map<std::uint32_t, int> rules_for;  // by peer type
@@ -150,8 +152,9 @@ class RulesChecker {
       const std::uint32_t target = rules[index].peer_type();
       const bool overlaps = rules_for[target] > 1 || (rules.size() > 1 && rules_for.contains(peer_type::kAllTypes));
       if (!rules[index].latest() || !overlaps) continue;
-      refuse(place.field("to", index).field("latest"),
-             "latest needs a rule that is the only one of this type for its peers, or one copy would replace the other");
+      refuse(
+          place.field("to", index).field("latest"),
+          "latest needs a rule that is the only one of this type for its peers, or one copy would replace the other");
     }
   }
 

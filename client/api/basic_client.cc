@@ -144,6 +144,14 @@ void BasicClient::set_connection_observer(ConnectionObserver observer) {
   driver_->set_observer(&detail::Observers::connection, std::move(observer));
 }
 
+void BasicClient::set_snapshot_observer(SnapshotObserver observer) {
+  driver_->set_observer(&detail::Observers::snapshot, std::move(observer));
+}
+
+bool BasicClient::snapshot_complete() const { return driver_->look()->snapshots().complete(); }
+
+std::uint64_t BasicClient::superseded() const { return driver_->look()->conflater().superseded(); }
+
 void BasicClient::set_silence_observer(SilenceObserver observer) {
   driver_->set_observer(&detail::Observers::silence, std::move(observer));
 }

@@ -71,6 +71,7 @@ struct Observers {
   std::shared_ptr<BasicClient::RefusalObserver> refusal;
   std::shared_ptr<BasicClient::ConnectionObserver> connection;
   std::shared_ptr<BasicClient::SilenceObserver> silence;
+  std::shared_ptr<BasicClient::SnapshotObserver> snapshot;
 };
 
 template <typename Function>

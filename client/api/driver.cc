@@ -159,6 +159,8 @@ void Driver::take(core::Notice& notice) {
     lines_due_.push(Line{notice.level, notice.topic, std::move(notice.text), notice.count});
   } else if (notice.kind == Event::LOST && observers_.loss != nullptr) {
     defer("the loss observer", [call = observers_.loss, loss = notice.loss] { (*call)(*loss); });
+  } else if (notice.kind == Event::SNAPSHOT_COMPLETE && observers_.snapshot != nullptr) {
+    defer("the snapshot observer", [call = observers_.snapshot] { (*call)(); });
   } else if (notice.kind == Event::REFUSED && observers_.refusal != nullptr) {
     defer("the refusal observer", [call = observers_.refusal, reason = notice.text] { (*call)(reason); });
   } else if ((notice.kind == Event::CONNECTED || notice.kind == Event::DISCONNECTED) &&

@@ -37,7 +37,7 @@ bool is_all_in_view(const MessageView& view) {
                             number_field_bytes(4, view.type) + bytes_field_bytes(5, view.payload.size()) +
                             (view.key ? bytes_field_bytes(9, view.key->size()) : 0);
   return bytes == view.serialized.size() && view.id != 0 && view.sender != 0 && !view.payload.empty() &&
-         view.confirmation == 0;
+         view.confirmation == 0 && !view.retained;
 }
 
 }  // namespace
@@ -53,6 +53,7 @@ void fill_message(MultiplexerMessage& message, const MessageView& view) {
     return;
   }
   message.ParsePartialFromArray(view.serialized.data(), static_cast<int>(view.serialized.size()));
+  view.retained ? message.set_retained(true) : message.clear_retained();
   // The number is the batch's to give: one that a forwarded message still carries means nothing here.
   if (view.confirmation == 0) return message.clear_confirmation();
   message.set_confirmation(view.confirmation);

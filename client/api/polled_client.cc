@@ -250,6 +250,10 @@ std::string PolledClient::connection_error(const std::string& host, std::uint16_
   return state_->core.connection_error({host, port});
 }
 
+bool PolledClient::snapshot_complete() const { return state_->core.snapshots().complete(); }
+
+std::uint64_t PolledClient::superseded() const { return state_->core.conflater().superseded(); }
+
 std::size_t PolledClient::poll(Event* events, std::size_t capacity, float timeout) {
   detail::Polled& state = *state_;
   core::Core& core = state.enter();

@@ -29,8 +29,25 @@ const InputBlockPtr& Backlog::block_of_first() const {
                        [&](const auto& block) { return &block->connection == connection; });
 }
 
+void Backlog::lend_at_most(std::size_t count) {
+  if (most_lent_ == 0) lent_until_ = consumed_ + front().size();
+  most_lent_ = count;
+}
+
+std::span<const MessageView> Backlog::lend(std::span<const MessageView> views) const {
+  views = views.first(std::min(views.size(), most_lent_));
+  if (struck_ != 0) views = {views.begin(), std::ranges::find(views, 0U, &MessageView::id)};
+  lent_until_ = std::max(lent_until_, consumed_ + views.size());
+  return views;
+}
+
 void Backlog::consume(std::size_t count) {
   if (count == 0) return;
+  pop(count);
+  for (; struck_ != 0 && pages_.front()->views[first_].id == 0; --struck_, ++passed_over_) pop(1);
+}
+
+void Backlog::pop(std::size_t count) {
   size_ -= count;
   consumed_ += count;
   if ((first_ += count) < pages_.front()->count) return;

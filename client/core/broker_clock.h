@@ -41,6 +41,11 @@ class BrokerClock {
     return Time(std::chrono::microseconds(own_us));
   }
 
+  // For what has happened. The upper bound is the closer one, since a client may be slow to read an answer.
+  Time past_from_broker(std::uint64_t time_us) const {
+    return Time(std::chrono::microseconds(static_cast<std::int64_t>(std::min(time_us, kHighestUs)) - high_us_));
+  }
+
  private:
   static constexpr std::uint64_t kHighestUs = std::uint64_t{1} << 51;  // 71 years, so that nothing overflows
   static constexpr std::int64_t kDriftOneIn = 5000;

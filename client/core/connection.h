@@ -133,6 +133,10 @@ class Connection {
   bool asked_to_pause = false;
   // The unconfirmed batches': types of which its broker has said that one consumer gets each.
   std::vector<std::uint32_t> go_to_one;
+  // The snapshots'.
+  std::optional<Freshness> freshness;  // the last that its broker has said
+  bool in_snapshot = false;
+
   // The inbox's.
   std::uint64_t dropped_while_closing = 0;
 

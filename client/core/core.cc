@@ -49,6 +49,9 @@ void Core::turn(std::span<const Readiness> ready) {
   for (Connection& connection : brokers_.connections()) read(connection);
   settle();
   if (context_.now >= context_.due) check_time();
+  snapshots_.update();
+  if (conflater_.is_on()) conflater_.update(std::ranges::none_of(brokers_.connections(), &Connection::readable));
+  snapshots_.tell_complete(backlog_.consumed());
   if (!names_.empty()) follow_names();
   update_flow();
   write();
@@ -83,6 +86,12 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
     return connection.fail("its first frame is not a broker's welcome");
   }
   connection.take_welcome(welcome);
+  if (welcome.has_freshness()) {
+    snapshots_.take_freshness(connection, welcome.freshness());
+    snapshots_.expect_from(connection);
+    // A snapshot comes before the program can have asked for a message.
+    if (snapshots_.has_types()) flow_.set_unattended(false);
+  }
   subscription_.connection_up(connection);
   brokers_.connection_up(connection);
   follow_choice();

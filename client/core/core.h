@@ -128,6 +128,7 @@ class Core {
     backlog_.consume(count);
     if (count != 0) flow_.note_consuming();
     subscription_.tell_acknowledged(backlog_.consumed());
+    snapshots_.tell_complete(backlog_.consumed());
   }
   // Consumes the requests at the front that no handler is to start on.
   void skip_spent_requests() {
@@ -167,6 +168,8 @@ class Core {
   const Unconfirmed& unconfirmed() const { return unconfirmed_; }
   const Confirmer& confirmer() const { return confirmer_; }
   const Subscription& subscription() const { return subscription_; }
+  const Snapshots& snapshots() const { return snapshots_; }
+  const Conflater& conflater() const { return conflater_; }
   Queries& queries() { return queries_; }
   Replies& replies() { return replies_; }
   Flow& flow() { return flow_; }
@@ -214,10 +217,13 @@ class Core {
   Queries queries_{context_, brokers_, ledger_, outbox_};
   Subscription subscription_;
   Flow flow_{context_, brokers_, backlog_};
-  Inbox inbox_{context_,
-               flow_,
-               outbox_,
-               {backlog_, brokers_, subscription_, queries_, unconfirmed_, confirmer_, mover_, replies_, gaps_}};
+  Conflater conflater_{context_, backlog_};
+  Snapshots snapshots_{context_, brokers_, subscription_, conflater_};
+  Inbox inbox_{
+      context_,
+      flow_,
+      outbox_,
+      {backlog_, brokers_, subscription_, queries_, unconfirmed_, confirmer_, mover_, replies_, gaps_, snapshots_}};
 
   const std::size_t bound_ = context_.options.max_held_bytes != 0 ? context_.options.max_held_bytes : SIZE_MAX / 2;
   BareWriter bare_writer_{context_.instance_id};

@@ -27,8 +27,9 @@ void Gaps::take_notice(const Connection& connection, std::string_view payload) {
   LossNotice notice;
   if (!parse_payload(payload, notice)) return;
   context_.log(LogLevel::kWarning, kLossTopic, [&] {
-    return connection.name() + " dropped " + std::to_string(notice.dropped()) +
-           " messages: this client reads too slowly";
+    return connection.name() + " dropped " + std::to_string(notice.dropped()) + " messages: " +
+           (notice.cause() == LossNotice::EXPIRED ? "they waited too long for this client"
+                                                  : "this client reads too slowly");
   });
   tell(std::move(notice), connection.wrapper());
 }

@@ -5,6 +5,7 @@
 #include "proto/batch.h"
 #include "proto/envelope_shape.h"
 #include "proto/reserved.h"
+#include "proto/retained_mark.h"
 #include "proto/wire_field.h"
 
 namespace multiplexer::core {
@@ -131,7 +132,7 @@ void Inbox::turn_away(const MessageView& message) {
 [[gnu::noinline]] bool Inbox::take_stamped(Connection& connection, std::string_view body,
                                            const mx::proto::Envelope& envelope) {
   const auto stamp = StampFields::read(body, envelope, connection.state().multiplexer_id);
-  if (!stamp) return false;
+  if (!stamp) return take_retained(connection, body, envelope);
   if (stamp->copy != 0) return !seen_copies_.insert(envelope.sender, stamp->copy);
   if (envelope.has_batch || envelope.references != 0 || envelope.type <= message_type::kLastReserved) return false;
   if (!recent_ids_.insert(envelope.id)) return true;
@@ -141,6 +142,25 @@ void Inbox::turn_away(const MessageView& message) {
   request.deadline = connection.clock().from_broker(stamp->deadline_us, context_.now);
   if (intake_ == Intake::kKeep) to_.replies.note_request(request, std::chrono::milliseconds(stamp->keep_ms));
   admit(block, body.size(), [&] { return request; });
+  return true;
+}
+
+// False likewise. A retained value may have come before, and is wanted again by a filter that has taken its key anew.
+bool Inbox::take_retained(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope) {
+  const auto stored_us = mx::proto::RetainedMark::read(body, envelope, connection.state().multiplexer_id);
+  if (!stored_us) return false;
+  body.remove_suffix(mx::proto::RetainedMark::kBytes);
+  mx::proto::Envelope message;
+  if (!context_.parser.read(body, message) || message.has_batch) return false;
+  const std::optional<Epoch> epoch = EpochField::read(body, message);
+  if (!to_.snapshots.admits(connection, message, epoch, *stored_us)) return true;
+  // So that a live event which this one has overtaken is known as that.
+  if (epoch && key_epochs_.matters(*epoch))
+    key_epochs_.admit(subject_hash(message.sender, message.type, message.has_key ? &message.key : nullptr), *epoch);
+  const InputBlockPtr& block = connection.input_block();
+  MessageView value = received_view(message, body, *block);
+  value.retained = true;
+  admit(block, body.size(), [&] { return value; });
   return true;
 }
 
@@ -157,6 +177,8 @@ void Inbox::turn_away(const MessageView& message) {
     if (epoch ? is_overtaken(envelope, *epoch) : take_stamped(connection, body, envelope)) return;
   }
   if (!recent_ids_.insert(envelope.id)) return;
+  if (to_.snapshots.has_types()) [[unlikely]]
+    to_.snapshots.note_live(connection, envelope, EpochField::read(body, envelope));
   const InputBlockPtr& block = connection.input_block();
   if (envelope.has_batch) return take_batch(block, body, envelope);
   if (envelope.type == message_type::kConfirmation)
@@ -199,7 +221,11 @@ bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& 
   if (envelope.type == message_type::kWelcome) return true;
   if (envelope.type == message_type::kMarker) return to_.mover.take_marker(connection, envelope), true;
   if (envelope.type == message_type::kMarkerStatus) return to_.mover.take_status(connection, envelope), true;
-  if (envelope.type == message_type::kPeerStatus) return to_.subscription.take_status(connection, envelope);
+  if (envelope.type == message_type::kPeerStatus) {
+    const bool is_own = to_.subscription.take_status(connection, envelope);
+    if (is_own) to_.snapshots.expect_from(connection);
+    return is_own;
+  }
   if (envelope.type == message_type::kPing && envelope.references == 0 && answers_pings_ && flow_.behind() &&
       !refusing_) {
     const MessageView ping = received_view(envelope, {}, *connection.input_block());
@@ -207,7 +233,8 @@ bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& 
     return true;
   }
   if (envelope.type != message_type::kHeartbeat && envelope.type != message_type::kLeaving &&
-      envelope.type != message_type::kLossNotice && envelope.type != message_type::kRecipients) {
+      envelope.type != message_type::kLossNotice && envelope.type != message_type::kRecipients &&
+      envelope.type != message_type::kFlowControl) {
     return false;
   }
   // Any peer can address these types to us, but a broker lets nobody else use its id.
@@ -216,6 +243,8 @@ bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& 
   if (envelope.type == message_type::kHeartbeat) connection.take_heartbeat(envelope.message);
   if (envelope.type == message_type::kLeaving) to_.brokers.take_leaving_notice(connection, envelope.message);
   if (envelope.type == message_type::kRecipients) to_.unconfirmed.take_recipients(connection, envelope);
+  if (Freshness freshness; envelope.type == message_type::kFlowControl && parse_payload(envelope.message, freshness))
+    to_.snapshots.take_freshness(connection, freshness);
   if (envelope.type == message_type::kLossNotice) to_.gaps.take_notice(connection, envelope.message);
   return true;
 }

@@ -13,6 +13,7 @@
 #include "client/core/queries.h"
 #include "client/core/replies.h"
 #include "client/core/seen_copies.h"
+#include "client/core/snapshots.h"
 #include "client/core/subscription.h"
 #include "client/core/unconfirmed.h"
 
@@ -32,6 +33,7 @@ class Inbox {
     Mover& mover;
     Replies& replies;
     Gaps& gaps;
+    Snapshots& snapshots;
   };
 
   Inbox(Context& context, const Flow& flow, Outbox& outbox, const Recipients& recipients)
@@ -62,6 +64,7 @@ class Inbox {
   void take(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
   bool is_overtaken(const mx::proto::Envelope& envelope, Epoch epoch);
   bool take_stamped(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
+  bool take_retained(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
   bool take_from_broker(Connection& connection, const mx::proto::Envelope& envelope);
   bool take_answer(const InputBlockPtr& block, const MessageView& message);
   void take_batch(const InputBlockPtr& block, std::string_view body, const mx::proto::Envelope& batch);

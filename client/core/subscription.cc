@@ -82,6 +82,7 @@ void Subscription::send_welcome(Connection& connection) {
   welcome.set_understands_leaving(true);
   welcome.set_wants_loss_notices(true);
   welcome.set_takes_markers(true);
+  welcome.set_wants_freshness(true);
   if (!connection.health.first) welcome.set_returns_alone(connection.health.is_alone = brokers_.is_alone(connection));
   welcome.set_names_recipients(true);
   if (context_.options.shared_memory) welcome.set_ring_layout(mx::proto::kRingLayoutVersion);

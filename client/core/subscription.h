@@ -42,6 +42,9 @@ class Subscription {
     }
   }
   bool all_acknowledged() const { return changes_.empty() && (last_change_ == 0 || last_change_ != last_refused_); }
+  bool awaits_status() const {
+    return std::ranges::any_of(requests_, [](const Request& request) { return request.id != 0; });
+  }
   void end_all();
 
  private:

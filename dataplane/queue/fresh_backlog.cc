@@ -1,4 +1,5 @@
-// The part of OutputQueue that replaces and expires frames. A queue whose socket takes what it is given needs none of it.
+// The part of OutputQueue that replaces and expires frames. A queue whose socket takes what it is given needs none of
+// it.
 #include <algorithm>
 
 #include "dataplane/queue/output_queue.h"
@@ -229,7 +230,8 @@ void OutputQueue::move_out(SegmentList& list, Segment* segment, OutputQueue& to,
   free_segment(segment, memory);
 }
 
-OutputQueue::Expiry OutputQueue::expire(Instant now, std::size_t begun_bytes, OutputQueue& expired, QueueMemory& memory) {
+OutputQueue::Expiry OutputQueue::expire(Instant now, std::size_t begun_bytes, OutputQueue& expired,
+                                        QueueMemory& memory) {
   constexpr std::uint64_t kMostExpiredBytes = 256 * 1024;
   constexpr std::size_t kSegmentsAtTheFront = 256;
   constexpr Duration kSweepInterval = std::chrono::milliseconds(100);

@@ -51,7 +51,9 @@ class OutputQueue {
   void index(std::size_t begun_bytes, const Indexing& indexing);
   // In place of append(), while the queue is indexed to its end.
   void append_indexed(const Run& run, const Indexing& indexing);
-  bool needs_sweep(Instant now) const { return index_ != nullptr && std::max(index_->first_expiry, index_->rests_until) <= now; }
+  bool needs_sweep(Instant now) const {
+    return index_ != nullptr && std::max(index_->first_expiry, index_->rests_until) <= now;
+  }
   struct Expiry {
     std::size_t unexpired_bytes;  // at the front: so much may be sent now
     bool is_finished;             // or else a call's share was used up
@@ -111,7 +113,7 @@ class OutputQueue {
 
   SegmentList sendable_;
   SegmentList kept_;
-  Block* open_block_ = nullptr;  // private, and still being filled
+  Block* open_block_ = nullptr;        // private, and still being filled
   std::unique_ptr<QueueIndex> index_;  // from when a fresh frame has to wait until the queue is empty
   std::uint64_t memory_bytes_ = 0;
   std::uint32_t written_of_first_frame_ = 0;

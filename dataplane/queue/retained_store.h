@@ -28,7 +28,8 @@ class RetainedStore {
   void keep_within_memory() {
     while (own_.exceeded()) {
       const std::lock_guard lock(mutex_);
-      const auto largest = std::ranges::max_element(types_, {}, [](auto& one) { return one.second.memory_bytes.get(); });
+      const auto largest =
+          std::ranges::max_element(types_, {}, [](auto& one) { return one.second.memory_bytes.get(); });
       if (!largest->second.shed(own_.used_bytes() - own_.limit_bytes())) return;
     }
   }

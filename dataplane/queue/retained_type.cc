@@ -69,7 +69,8 @@ void RetainedType::put(std::string_view body, std::string_view epoch, const prot
     unlink(value);
   } else {
     const std::uint32_t capacity = (size + 15) / 16 * 16;
-    value = new (::operator new(sizeof(RetainedValue) + capacity)) RetainedValue{.hash = key.hash, .capacity = capacity};
+    value =
+        new (::operator new(sizeof(RetainedValue) + capacity)) RetainedValue{.hash = key.hash, .capacity = capacity};
     memory_bytes.add(memory_of(*value));
     table.insert(value);
   }

@@ -41,7 +41,7 @@ class RetainedType {
   // A snapshot's place among the values, which lie in the order of their updates. It must stay where it is while open.
   struct Cursor {
     RetainedValue* at = nullptr;
-    Instant until;           // what is stored later was routed to its peer
+    Instant until;  // what is stored later was routed to its peer
     bool in_cleared = false;
     bool wants_cleared = false;
     bool has_moved = false;  // `at` is another value than at the last visit

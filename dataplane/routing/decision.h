@@ -49,7 +49,8 @@ struct Freshness {
   bool is_retained = false;
 
   static Freshness of(const proto::Envelope& message, const MessageType& type) {
-    const bool goes_by_rules = message.to == 0 && !message.has_override_rules && message.key.size() <= proto::kMaxKeyBytes;
+    const bool goes_by_rules =
+        message.to == 0 && !message.has_override_rules && message.key.size() <= proto::kMaxKeyBytes;
     // A confirmed batch that was replaced would be sent again, behind the newer one.
     return {&type, goes_by_rules && type.has_latest && message.has_key && !message.has_confirm,
             goes_by_rules && type.retain_bytes != 0};

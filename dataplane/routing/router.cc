@@ -313,7 +313,8 @@ void Router::add_recipient(Peer& peer, Room room) {
   ++decision_.backed_up_recipients;
   if (room == Room::kFullHold) decision_.waits_for.push_back(&peer);
   // A queue that drops is filled one frame at a time, so that it is full at exactly its limit.
-  decision_.goes_alone |= room == Room::kFullHold || (!rules_->peer_types()[peer.type].queue.waits && room_ == &QueueStatus::room);
+  decision_.goes_alone |=
+      room == Room::kFullHold || (!rules_->peer_types()[peer.type].queue.waits && room_ == &QueueStatus::room);
 }
 
 void Router::report_on_loss(bool includes_original) {

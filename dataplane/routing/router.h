@@ -88,7 +88,7 @@ class Router {
   const proto::Envelope* message_ = nullptr;
   Decision decision_;
   Room QueueStatus::*room_ = &QueueStatus::room;  // the one that counts under the rule in hand
-  Peer* passed_over_ = nullptr;  // whose turn it was when ANY found all full
+  Peer* passed_over_ = nullptr;                   // whose turn it was when ANY found all full
   struct KeyUse {
     enum class Kind : std::uint8_t {
       kNone,

@@ -165,8 +165,9 @@ void RulesTable::add_freshness(const multiplexer::MultiplexerMessageDescription&
 }
 
 bool RulesTable::keeps_latest(const MessageType& type, PeerTypeIndex peer_type) const {
-  return std::ranges::any_of(
-      type.rules, [&](const Rule& rule) { return rule.is_latest && rule.names(peer_type, peer_types_[peer_type].number); });
+  return std::ranges::any_of(type.rules, [&](const Rule& rule) {
+    return rule.is_latest && rule.names(peer_type, peer_types_[peer_type].number);
+  });
 }
 
 bool RulesTable::gives_retained(const MessageType& type, PeerTypeIndex peer_type) const {

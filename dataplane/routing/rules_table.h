@@ -47,10 +47,10 @@ struct Rule {
 struct MessageType {
   std::uint32_t number = 0;
   TypeIndex index = kUnknownType;
-  bool may_repeat = false;  // two of its rules can pick the same peer
-  bool has_latest = false;  // one of its rules has
-  bool is_fresh = false;    // it has that, or one of the next two
-  Duration max_age{};       // 0 for none
+  bool may_repeat = false;         // two of its rules can pick the same peer
+  bool has_latest = false;         // one of its rules has
+  bool is_fresh = false;           // it has that, or one of the next two
+  Duration max_age{};              // 0 for none
   std::uint64_t retain_bytes = 0;  // 0 unless it is retained
   std::vector<Rule> rules;
   std::string name;

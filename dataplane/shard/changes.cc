@@ -7,7 +7,8 @@
 namespace mx::dataplane {
 
 Changes::Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-                 Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns, Snapshots& snapshots, Throttle& throttle)
+                 Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns,
+                 Snapshots& snapshots, Throttle& throttle)
     : context_(context),
       connections_(connections),
       mail_(mail),

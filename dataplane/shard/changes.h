@@ -12,7 +12,8 @@ namespace mx::dataplane {
 class Changes {
  public:
   Changes(ShardContext& context, Connections& connections, Mailboxes& mail, Writer& writer, Losses& losses,
-          Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns, Snapshots& snapshots, Throttle& throttle);
+          Reader& reader, Liveness& liveness, RecordBuffer& recording, ReturnBuffer& returns, Snapshots& snapshots,
+          Throttle& throttle);
 
   // Returns whether there was any.
   bool take_commands();

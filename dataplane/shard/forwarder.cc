@@ -46,7 +46,8 @@ Forwarder::Forwarder(ShardContext& context, Connections& connections, Writer& wr
 }
 
 bool Forwarder::continues_run(const Run& frame, Handling handling, const Decision& decision) const {
-  if (frame.bytes.data() != run_.bytes.data() + run_.bytes.size() || handling != run_.handling || decision.freshness != run_freshness_ ||
+  if (frame.bytes.data() != run_.bytes.data() + run_.bytes.size() || handling != run_.handling ||
+      decision.freshness != run_freshness_ ||
       !std::ranges::equal(decision.recipients, run_recipients_, std::equal_to())) {
     return false;
   }
@@ -84,7 +85,8 @@ void Forwarder::start_run(const Run& frame, Handling handling, const Decision& d
 }
 
 [[gnu::noinline]] void Forwarder::retain(std::string_view frames) {
-  context_.retained[run_freshness_.type->index]->store(frames, context_.spare_parser, context_.applied_change, context_.now);
+  context_.retained[run_freshness_.type->index]->store(frames, context_.spare_parser, context_.applied_change,
+                                                       context_.now);
   context_.shared.retained.keep_within_memory();
 }
 

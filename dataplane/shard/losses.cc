@@ -53,7 +53,8 @@ std::size_t Losses::lose_oldest_segment() {
   std::size_t bytes = 0;
   dead.output.discard_front(context_.queue_memory, [&](const Run& run) {
     bytes = run.bytes.size();
-    lose(run, dead.peer_type, dead.reason, dead.reason == DropReason::kExpired ? connections_.find(dead.connection) : nullptr);
+    lose(run, dead.peer_type, dead.reason,
+         dead.reason == DropReason::kExpired ? connections_.find(dead.connection) : nullptr);
   });
   if (dead.output.empty()) connections_.dead_queues.pop_front();
   return bytes;

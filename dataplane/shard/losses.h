@@ -14,7 +14,8 @@ class Losses {
   void count(const Drop& drop, const proto::Envelope& message);
   void tell_full_peers();
 
-  // Whole frames that were routed, and lost with their recipient or expired. Reports those of which no copy was written.
+  // Whole frames that were routed, and lost with their recipient or expired. Reports those of which no copy was
+  // written.
   void lose(const Run& run, PeerTypeIndex peer_type, DropReason reason, Connection* to_tell = nullptr);
 
   // Loses a turn's share of the dead queues, so that their reports neither pile up nor stall the shard. Returns whether

@@ -10,7 +10,8 @@ std::string_view ShardMessage::content() const {
 }
 
 Run ShardMessage::run() const {
-  return {content(), block, frames, dialect, is_batch, handling, fan_out, Instant(Duration(number)), expires_at, latest_type};
+  return {content(),  block,      frames, dialect, is_batch, handling, fan_out, Instant(Duration(number)),
+          expires_at, latest_type};
 }
 
 QueueStatus ShardMessage::queue_status() const {
@@ -83,7 +84,7 @@ void Mailboxes::post_frames(unsigned shard, const Run& run, std::span<const Reci
                        .latest_type = run.latest_type,
                        .number = static_cast<std::uint64_t>(run.sampled_at.time_since_epoch().count()),
                        .fan_out = run.fan_out,
- .expires_at = run.expires_at};
+                       .expires_at = run.expires_at};
   if (!run.is_shared()) return post(shard, message, recipients, run.bytes);
   message.block = run.block->share();
   message.block_offset = run.bytes.data() - run.block->data();

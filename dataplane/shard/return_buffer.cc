@@ -16,7 +16,8 @@ bool found_nobody(DropReason reason) {
 }
 
 bool rule_suits(const Rule& rule, const Peer& peer, const RulesTable& rules) {
-  return rule.names(peer.type, rules.peer_types()[peer.type].number) && (rule.whom == Whom::kAll ? peer.paths.all : peer.paths.any);
+  return rule.names(peer.type, rules.peer_types()[peer.type].number) &&
+         (rule.whom == Whom::kAll ? peer.paths.all : peer.paths.any);
 }
 
 }  // namespace
@@ -51,7 +52,10 @@ const Decision& ReturnBuffer::keep(const Connection& sender, const Run& frame, c
   }
   // A confirmed batch goes again by itself when it is reported.
   if (message.has_confirm && decision.recipients.empty()) return decision;
-  Kept kept{.type = &type, .routed_at = context_.now, .from = context_.rules->peer_types()[sender.peer_type].number, .dialect = frame.dialect};
+  Kept kept{.type = &type,
+            .routed_at = context_.now,
+            .from = context_.rules->peer_types()[sender.peer_type].number,
+            .dialect = frame.dialect};
   decision_ = decision;
   std::erase_if(decision_.drops, [&](const Drop& drop) {
     if (!found_nobody(drop.reason) || !drop.is_loss || message.has_confirm) return false;
@@ -185,9 +189,9 @@ void ReturnBuffer::give(const Kept& kept, const proto::Envelope& message, Peer& 
     return drop(kept, message, {DropReason::kQueueFull, peer.type, peer.id, &peer});
   if (recording_.on()) recording_.add(message, {kept.from, peer.id, context_.rules->peer_types()[peer.type].number});
   Run frame{.bytes = kept.frame,
-                  .dialect = kept.dialect,
-                  .is_batch = message.has_batch,
-                  .handling = {.is_urgent = message.to != 0 && message.references != 0}};
+            .dialect = kept.dialect,
+            .is_batch = message.has_batch,
+            .handling = {.is_urgent = message.to != 0 && message.references != 0}};
   frame.set_freshness(freshness, kept.routed_at);
   const Recipient recipient{peer.connection, peer.type};
   if (peer.connection.shard == context_.shard) return forwarder_.deliver(frame, {&recipient, 1});

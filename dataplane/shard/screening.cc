@@ -52,7 +52,8 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
     std::uint64_t type = 0;
     proto::read_number_field(welcome.message, WelcomeMessage::kTypeFieldNumber, type);
     WelcomeMessage more;
-    *more.mutable_freshness() = freshness_for(*context_.rules, context_.rules->find_peer_type(static_cast<std::uint32_t>(type)));
+    *more.mutable_freshness() =
+        freshness_for(*context_.rules, context_.rules->find_peer_type(static_cast<std::uint32_t>(type)));
     own.message = longer = std::string(own.message) + more.SerializePartialAsString();
   }
   writer_.enqueue_own(connection, own);
@@ -67,7 +68,8 @@ bool Screening::admits_unusual(Connection& connection, const Incoming& incoming)
     return false;
   }
   count(connection, incoming.type.index, 1, incoming.frame.bytes.size());
-  if (message.has_batch && throttle_.limits(connection)) throttle_.charge_records(connection, proto::records_in(message) - 1);
+  if (message.has_batch && throttle_.limits(connection))
+    throttle_.charge_records(connection, proto::records_in(message) - 1);
 
   if (context_.phase >= Phase::kUnrouted) {
     if (message.type == kFlowControl && message.to == 0) {

@@ -18,8 +18,14 @@ struct Incoming {
 
 class Screening {
  public:
-  Screening(ShardContext& context, Connections& connections, Writer& writer, Router& router, Forwarder& forwarder, Throttle& throttle)
-      : context_(context), connections_(connections), writer_(writer), router_(router), forwarder_(forwarder), throttle_(throttle) {}
+  Screening(ShardContext& context, Connections& connections, Writer& writer, Router& router, Forwarder& forwarder,
+            Throttle& throttle)
+      : context_(context),
+        connections_(connections),
+        writer_(writer),
+        router_(router),
+        forwarder_(forwarder),
+        throttle_(throttle) {}
 
   // Returns whether the message is the router's. The answer depends on nothing that can differ between a leader and its
   // followers, so for those count() is all that is left.

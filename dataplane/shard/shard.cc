@@ -74,7 +74,10 @@ bool Shard::turn() {
 void Shard::sleep() {
   context_.shared.shards[context_.shard].doorbell.sleep_unless(
       [&] { return mail_.has_incoming() || changes_.has_commands(); },
-      [&] { context_.transport.wait(std::min({connections_.timers.next_tick() - context_.now, reader_.patience(), throttle_.patience()})); });
+      [&] {
+        context_.transport.wait(
+            std::min({connections_.timers.next_tick() - context_.now, reader_.patience(), throttle_.patience()}));
+      });
 }
 
 void Shard::on_tick() {

@@ -44,7 +44,8 @@ class Shard final : private StreamEvents {
   Throttle throttle_{context_, connections_};
   Reader reader_{context_, connections_, writer_, forwarder_, recording_, returns_, throttle_};
   Liveness liveness_{context_, connections_, writer_};
-  Changes changes_{context_, connections_, mail_, writer_, losses_, reader_, liveness_, recording_, returns_, snapshots_, throttle_};
+  Changes changes_{context_,  connections_, mail_,    writer_,    losses_,  reader_,
+                   liveness_, recording_,   returns_, snapshots_, throttle_};
   Instant next_tick_;
   Instant next_trim_;
   std::uint64_t busy_ns_at_trim_ = 0;

@@ -36,7 +36,8 @@ Snapshots::Job& Snapshots::job_of(const Connection& connection) {
 Snapshots::Setting Snapshots::setting_of(const PeerDescription& peer, ChangeNumber change) const {
   const auto is_candidate = [&](const Peer* other) { return other->id != peer.id && other->paths.all; };
   const bool takes_any =
-      peer.paths.all || (peer.paths.last_resort && std::ranges::none_of(context_.peers.group(peer.type)->members(), is_candidate));
+      peer.paths.all ||
+      (peer.paths.last_resort && std::ranges::none_of(context_.peers.group(peer.type)->members(), is_candidate));
   return {change, takes_any, peer.filters};
 }
 
@@ -151,7 +152,8 @@ bool Snapshots::open_next_type(Job& job, const Connection& connection) {
   const RulesTable& rules = *context_.rules;
   TypeIndex next = kMaxIndexes;
   for (const TypeIndex index : rules.keyed_types()) {
-    if (index > job.type && index < next && rules.gives_retained(rules.types()[index], connection.peer_type)) next = index;
+    if (index > job.type && index < next && rules.gives_retained(rules.types()[index], connection.peer_type))
+      next = index;
   }
   if (next == kMaxIndexes) return false;
   job.type = next;
@@ -162,13 +164,15 @@ bool Snapshots::open_next_type(Job& job, const Connection& connection) {
 }
 
 // It is owed under the first of the settings that have taken its key without a break until now.
-std::optional<bool> Snapshots::is_owed(Job& job, std::uint32_t type, const RetainedValue& value, MatchAllowance& allowance) {
+std::optional<bool> Snapshots::is_owed(Job& job, std::uint32_t type, const RetainedValue& value,
+                                       MatchAllowance& allowance) {
   if (value.change >= job.settings[job.in_pass].change) return false;
   for (; job.settings_passed < job.settings.size(); ++job.settings_passed, job.patterns_tried = 0) {
     const Setting& setting = job.settings[job.settings.size() - 1 - job.settings_passed];
     if (!setting.takes_any) break;
     const KeyFilter* const filter = value.has_key && setting.filters ? setting.filters->find(type) : nullptr;
-    const std::optional<bool> takes = filter != nullptr ? filter->takes(value.key(), job.patterns_tried, allowance) : true;
+    const std::optional<bool> takes =
+        filter != nullptr ? filter->takes(value.key(), job.patterns_tried, allowance) : true;
     if (!takes) return std::nullopt;
     if (!*takes) break;
   }

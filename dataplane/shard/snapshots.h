@@ -79,7 +79,8 @@ class Snapshots {
   bool open_next_type(Job& job, const Connection& connection);
   void send_slice(Job& job, Connection& connection, MatchAllowance& allowance);
   // Nothing when the allowance ran out first.
-  static std::optional<bool> is_owed(Job& job, std::uint32_t type, const RetainedValue& value, MatchAllowance& allowance);
+  static std::optional<bool> is_owed(Job& job, std::uint32_t type, const RetainedValue& value,
+                                     MatchAllowance& allowance);
   void give(Connection& connection, const MessageType& type, std::string_view body, Instant stored_at);
   void tell(Connection& connection, bool ends_snapshot);
 

@@ -40,8 +40,8 @@ Run Translator::start(const Run& original, proto::Dialect dialect, std::size_t b
           .handling = original.handling,
           .fan_out = original.fan_out,
           .sampled_at = original.sampled_at,
-.expires_at = original.expires_at,
-.latest_type = original.latest_type};
+          .expires_at = original.expires_at,
+          .latest_type = original.latest_type};
 }
 
 void Translator::add_frame(Run& run, std::string_view body) {

@@ -34,7 +34,8 @@ void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling
 
 [[gnu::noinline]] void Writer::append_with_care(Connection& connection, Run run) {
   const RulesTable& rules = *context_.rules;
-  run.handling.is_latest = run.latest_type != 0 && rules.keeps_latest(rules.find_type(run.latest_type), connection.peer_type);
+  run.handling.is_latest =
+      run.latest_type != 0 && rules.keeps_latest(rules.find_type(run.latest_type), connection.peer_type);
   if (connection.is_backed_up() && (run.is_fresh() || connection.output.is_indexed())) return index(connection, &run);
   connection.output.append(run, context_.queue_memory);
 }
@@ -42,7 +43,8 @@ void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling
 void Writer::index(Connection& connection, const Run* run) {
   const auto note_superseded = [&](const proto::Envelope& newer, std::uint64_t records) {
     const TypeIndex type = context_.rules->find_type(newer.type).index;
-    context_.counters.drops.add({DropReason::kSuperseded, false, type, connection.peer_type}, records, newer.id, newer.type);
+    context_.counters.drops.add({DropReason::kSuperseded, false, type, connection.peer_type}, records, newer.id,
+                                newer.type);
     connection.sampled_at = {};
   };
   const Indexing indexing{context_.queue_memory, context_.spare_parser, connection.dialect, note_superseded};
@@ -56,7 +58,8 @@ std::size_t Writer::expire(Connection& connection) {
   const auto [unexpired_bytes, is_finished] = connection.output.expire(
       context_.now, connection.blocked ? connection.outstanding_bytes : 0, expired, context_.queue_memory);
   if (expired.empty()) return unexpired_bytes;
-  connections_.dead_queues.push_back({std::move(expired), connection.peer_type, DropReason::kExpired, connection.handle});
+  connections_.dead_queues.push_back(
+      {std::move(expired), connection.peer_type, DropReason::kExpired, connection.handle});
   connection.sampled_at = {};
   update_room(connection);
   if (!is_finished) mark_dirty(connection);
@@ -81,7 +84,8 @@ void Writer::begin_to_wait(Connection& connection) {
   connection.last_progress = context_.now;
   connection.output.unpin(context_.queue_memory);
   const bool may_be_fresh = context_.rules->has_had_keyed_types() || context_.rules->has_had_max_age();
-  if (may_be_fresh && !connection.output.is_indexed() && connection.output.has_fresh()) connection.output.start_index(context_.spare_parser);
+  if (may_be_fresh && !connection.output.is_indexed() && connection.output.has_fresh())
+    connection.output.start_index(context_.spare_parser);
   connections_.timers.set_no_later(connection.handle.stream, context_.now + kRetryWhileBlocked);
 }
 
@@ -106,7 +110,9 @@ void Writer::update_room(Connection& connection) {
   Peer& peer = *connection.peer;
   const bool has_news_for_waiters =
       status.room == Room::kFullHold && status.last_progress - peer.queue.last_progress >= TimingWheel::kTick;
-  if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room && status.latest_room == peer.queue.latest_room && !has_news_for_waiters) return;
+  if (status.room == peer.queue.room && status.urgent_room == peer.queue.urgent_room &&
+      status.latest_room == peer.queue.latest_room && !has_news_for_waiters)
+    return;
   mail_.post_queue_status(peer, status);
   connections_.set_queue_status(peer, status);
 }
@@ -140,8 +146,10 @@ void Writer::tell_losses(Connection& connection) {
     char* at = proto::write_number_field(payload, LossNotice::kMultiplexerIdFieldNumber, context_.settings.broker_id);
     at = proto::write_number_field(at, LossNotice::kDroppedFieldNumber, std::exchange(*count, 0));
     at = proto::write_number_field(at, LossNotice::kTotalFieldNumber, connection.dropped_messages - losses.expired);
-    if (count == &losses.expired) at = proto::write_number_field(at, LossNotice::kCauseFieldNumber, LossNotice::EXPIRED);
-    for (const std::uint32_t type : losses.types) at = proto::write_number_field(at, LossNotice::kTypeFieldNumber, type);
+    if (count == &losses.expired)
+      at = proto::write_number_field(at, LossNotice::kCauseFieldNumber, LossNotice::EXPIRED);
+    for (const std::uint32_t type : losses.types)
+      at = proto::write_number_field(at, LossNotice::kTypeFieldNumber, type);
     at = proto::write_number_field(at, LossNotice::kSinceUsFieldNumber, losses.since_us);
     at = proto::write_number_field(at, LossNotice::kUntilUsFieldNumber, losses.until_us);
     proto::Envelope notice = context_.own_envelope(proto::message_type::kLossNotice, connection.peer_id);
@@ -177,7 +185,8 @@ void Writer::prepare(Connection& connection) {
   if (connection.output.empty()) end_output(connection);
   if (!may_send || most_bytes == 0 || !connection.output.has_sendable()) {
     // All that the socket had refused has expired, or a pause keeps it back. The next send will show how things stand.
-    if (may_send && !connection.output.has_sendable() && std::exchange(connection.blocked, false)) update_room(connection);
+    if (may_send && !connection.output.has_sendable() && std::exchange(connection.blocked, false))
+      update_room(connection);
     return connections_.gauge(connection);
   }
   if (connection.blocked) connection.retry_send = false;

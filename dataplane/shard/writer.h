@@ -54,7 +54,8 @@ class Writer {
 
   // Works out whether the peer is full, and tells the other shards when that has changed.
   void update_room(Connection& connection);
-  void note_drops(Connection& connection, std::uint32_t count, std::uint32_t type, DropReason reason = DropReason::kQueueFull);
+  void note_drops(Connection& connection, std::uint32_t count, std::uint32_t type,
+                  DropReason reason = DropReason::kQueueFull);
 
   // Sends to each connection that has output: once, or until it blocks if its queue has grown. Returns whether there
   // was any.

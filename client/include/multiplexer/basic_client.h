@@ -44,6 +44,7 @@ class BasicClient {
   using LossObserver = std::function<void(const LossNotice& notice)>;
   using RefusalObserver = std::function<void(const std::string& reason)>;
   using ConnectionObserver = std::function<void(const ConnectionWrapper& connection, bool up)>;
+  using SnapshotObserver = std::function<void()>;
   using SilenceObserver = std::function<void(const ConnectionWrapper& connection, bool silent)>;
 
   // The first kind of drop_lines() that is the program's to use.
@@ -116,6 +117,12 @@ class BasicClient {
   // Hears of a broker that gives no sign of life on a connection that has not ended, and when it speaks again.
   void set_silence_observer(SilenceObserver observer);
 
+  // Hears when the retained values that connecting or a change of filters called for have all been handed over.
+  void set_snapshot_observer(SnapshotObserver observer);
+  // Whether a broker is connected, and no such value is still to come.
+  bool snapshot_complete() const;
+  // Messages that this client left out under `latest`, because the program was behind and a newer one had come.
+  std::uint64_t superseded() const;
   std::uint64_t dropped() const;
   std::uint64_t dropped_while_closing() const;
   std::size_t held_for_a_connection() const;

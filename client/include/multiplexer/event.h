@@ -55,6 +55,8 @@ struct Event {
     SILENT,        // message.connection: its broker gives no sign of life, and new traffic takes the others
     SPEAKING,      // message.connection: that broker speaks again
     LOG,           // level, text, count: a line for the program's log, and how often it came in a row
+
+    SNAPSHOT_COMPLETE,  // the retained values that connecting or a change of filters called for have all been returned
   };
 
   Kind kind = MESSAGE;

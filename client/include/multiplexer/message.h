@@ -40,6 +40,7 @@ struct MessageView {
   // Of a query's request: an id that is the same for both attempts, and when its sender stops waiting for this one.
   std::uint64_t query_id = 0;
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+  bool retained = false;  // it comes from a broker's snapshot, and may be old
 
   float time_left() const { return detail::seconds_until(deadline); }
 

@@ -116,6 +116,10 @@ class PolledClient {
   std::size_t retained_bytes() const;
   // Tells the producer of a confirmed send how it ended. Nothing happens for any other message.
   void confirm(const MessageView& message, Confirmed outcome = Confirmed::PROCESSED);
+  // Whether a broker is connected, and every retained value that the brokers have for this client has been returned.
+  bool snapshot_complete() const;
+  // Messages that this client left out under `latest`, because the program was behind and a newer one had come.
+  std::uint64_t superseded() const;
   // While it is paused, poll() returns no MESSAGE, and the backlog stays with the brokers.
   void set_paused(bool paused);
   // Whether a search for a backend is answered; by default it is not. A PING always is.

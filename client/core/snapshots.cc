@@ -1,0 +1,99 @@
+// Decides which of a key's values is the newest.
+#include "client/core/snapshots.h"
+
+#include <algorithm>
+
+namespace multiplexer::core {
+namespace {
+
+std::uint64_t subject_of(const mx::proto::Envelope& message) {
+  const std::uint64_t of_type = id_for(message.type);
+  return message.has_key ? mx::proto::xxh3(message.key) ^ of_type : ~of_type;
+}
+
+std::vector<std::uint32_t> types_of_all(const Brokers& brokers,
+                                        const google::protobuf::RepeatedField<std::uint32_t>& (Freshness::*list)()
+                                            const) {
+  std::vector<std::uint32_t> types;
+  for (const Connection& connection : brokers.connections()) {
+    if (connection.freshness) std::ranges::copy((*connection.freshness.*list)(), std::back_inserter(types));
+  }
+  std::ranges::sort(types);
+  return types;
+}
+
+}  // namespace
+
+void Snapshots::take_freshness(Connection& connection, const Freshness& freshness) {
+  connection.freshness = freshness;
+  conflater_.set_types(types_of_all(brokers_, &Freshness::latest_type));
+  types_ = types_of_all(brokers_, &Freshness::retained_type);
+  if (freshness.ends_snapshot()) connection.in_snapshot = false;
+}
+
+void Snapshots::expect_from(Connection& connection) {
+  if (!connection.freshness) return;
+  connection.in_snapshot = true;
+  ends_at_ = UINT64_MAX;
+  if (!std::exchange(is_open_, true)) ++snapshot_;
+}
+
+bool Snapshots::all_have_come() const {
+  const auto is_awaited = [](const Connection& connection) {
+    return connection.live() ? connection.in_snapshot
+                             : connection.phase() < Connection::Phase::kLive && connection.health.first;
+  };
+  return brokers_.live_count() > 0 && !subscription_.awaits_status() &&
+         std::ranges::none_of(brokers_.connections(), is_awaited);
+}
+
+void Snapshots::end_if_all_have_come() {
+  if (!all_have_come()) return;
+  is_open_ = false;
+  ends_at_ = context_.arrived;
+  conflater_.keep_what_has_arrived();
+}
+
+Snapshots::Value Snapshots::value_of(const Connection& connection, const mx::proto::Envelope& message,
+                                     std::optional<Epoch> epoch, Time at) const {
+  const auto broker = static_cast<std::uint32_t>(connection.state().multiplexer_id);
+  return {message.id, message.sender, at, broker, snapshot_, epoch, message.message.empty() && !message.has_batch};
+}
+
+const Snapshots::Value* Snapshots::find(std::uint64_t subject) const {
+  for (const Values& values : newest_) {
+    if (const auto found = values.find(subject); found != values.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+void Snapshots::remember(std::uint64_t subject, const Value& value) {
+  newest_[0][subject] = value;
+  if (newest_[0].size() == kRememberedKeys) newest_[1] = std::exchange(newest_[0], {});
+}
+
+void Snapshots::note_live(const Connection& connection, const mx::proto::Envelope& message,
+                          std::optional<Epoch> epoch) {
+  if (message.to == 0 && !message.has_override_rules && std::ranges::binary_search(types_, message.type))
+    remember(subject_of(message), value_of(connection, message, epoch, context_.now));
+}
+
+bool Snapshots::admits(const Connection& connection, const mx::proto::Envelope& message, std::optional<Epoch> epoch,
+                       std::uint64_t stored_us) {
+  const std::uint64_t subject = subject_of(message);
+  const Value value = value_of(connection, message, epoch, connection.clock().past_from_broker(stored_us));
+  const Value* const known = find(subject);
+  if (known != nullptr && known->id == value.id && known->sender == value.sender) {
+    if (known->snapshot == snapshot_) return false;  // it went through several brokers
+  } else if (known != nullptr && known->broker != value.broker) {
+    // A broker that was frozen stores an old message late, so the producer's own count comes first.
+    const bool has_moved = known->sender == value.sender && known->epoch && epoch && known->epoch != epoch;
+    if (has_moved ? epoch < known->epoch : value.at < known->at) return false;
+  }
+  // That a key was cleared is news only to a program that has a value for it.
+  const bool is_news = !value.is_cleared || (known != nullptr && !known->is_cleared);
+  remember(subject, value);
+  return is_news;
+}
+
+}  // namespace multiplexer::core
