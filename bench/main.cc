@@ -134,8 +134,31 @@ void add_stream_options(CLI::App& command, Workload& workload) {
        }) {
     raw_only->excludes(library);
   }
+  add_choice(command, "--fresh", workload.fresh, "Send a type with this setting; give it more keys than fit the window",
+             {{"latest", Fresh::kLatest}, {"retain", Fresh::kRetain}})
+      ->needs(keys)
+      ->excludes(whom);
   add_count(command, "--types", workload.types, "Send this many of `rules --extra-types` in turn", 1, 100'000)
       ->excludes(library, "--consumers", "--patterns", "--stalled");
+}
+
+CLI::App& add_quotes_command(CLI::App& app, Flags& flags) {
+  CLI::App& command =
+      add_run_command(app, "quotes", "Send quotes under `latest` to a slow and a fast SDK consumer", flags);
+  for (const char* unused : {"--system", "--client", "--rings", "--spacers", "--tls-ca", "--library", "--idle",
+                             "--transport", "--dpdk-args", "--dpdk-address", "--dpdk-prefix-length"}) {
+    command.remove_option(command.get_option(unused));
+  }
+  Workload& workload = flags.workload;
+  command.add_option("--rate", workload.rate, "Quotes a second (200000)")->check(between(1, 1e9));
+  add_count(command, "--keys", workload.keys, "Keys, taken in turn (100)", 1, 1 << 22);
+  add_seconds(command, "--work", workload.slow_work, "The slow consumer's seconds for each quote; 0 leaves it out", 0);
+  command.add_flag("--fast", workload.times_fast, "Report the age of the fast consumer's quotes, not the slow one's");
+  command.preparse_callback([&workload](std::size_t) {
+    workload.rate = 200'000;
+    workload.keys = 100;
+  });
+  return command;
 }
 
 CLI::App& add_forwarder_command(CLI::App& app, Flags& flags) {
@@ -211,8 +234,8 @@ Result run_workload(const Flags& flags) {
   if ((workload.patterns > 0 || workload.whom == Whom::kOwner) && !workload.keyed()) {
     throw std::runtime_error("--patterns and --whom owner need --keys or --new-keys");
   }
-  if (workload.types > 0 && workload.system != System::kMxd) {
-    throw std::runtime_error("--types is for mxd");
+  if ((workload.types > 0 || workload.fresh != Fresh::kNo) && workload.system != System::kMxd) {
+    throw std::runtime_error("--types and --fresh are for mxd");
   }
   std::optional<Address> monitor;
   if (!flags.monitor_address.empty()) {
@@ -220,6 +243,9 @@ Result run_workload(const Flags& flags) {
     monitor = to_address(flags.monitor_address, endpoint.second);
   }
   Meter meter(flags.broker_pid, monitor);
+  if (workload.shape == Shape::kQuotes) {
+    return run_quotes(workload, meter);
+  }
   if (workload.library && flags.transport == "dpdk") {
     return run_through_library(workload, meter, clients_on_dpdk(flags));
   }
@@ -264,6 +290,7 @@ int run_command_line(int argc, char** argv) {
   }
   add_count(mixed, "--window", flags.workload.window, "Most events in flight (1024)", Feed::kBurstEvents,
             Feed::kEvents / 2);
+  auto& quotes = add_quotes_command(app, flags);
   auto& rules = *app.add_subcommand("rules", "Print the rules that an mxd needs for mxbench");
   add_count(rules, "--extra-types", flags.extra_types, "Add this many types, for stream --types", 0, 100'000);
   auto& relay = *app.add_subcommand("relay", "Serve a bare byte relay, the limit for any broker on kernel sockets");
@@ -299,6 +326,7 @@ int run_command_line(int argc, char** argv) {
   }
   flags.workload.shape = round_trip || flags.forwarder.round_trips ? Shape::kRoundTrip
                          : mixed                                   ? Shape::kMixed
+                         : quotes                                  ? Shape::kQuotes
                                                                    : Shape::kStream;
   const Result result = forwarder ? run_forwarder(flags) : run_workload(flags);
   fmt::print("{}\n", flags.json ? to_json(result) : to_text(flags.workload, result));

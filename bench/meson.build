@@ -31,6 +31,7 @@ mxbench_sources = files(
   'libraries/mxd.cc',
   'libraries/mxd_polling.cc',
   'libraries/nats.cc',
+  'quotes.cc',
   'relay.cc',
   'ring_relay.cc',
   'through_library.cc',

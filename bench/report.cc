@@ -51,8 +51,10 @@ std::string to_text(const Workload& workload, const Result& result) {
                           percent < 100 ? ", " : " µs");
     }
   }
-  text += fmt::format("\nchecked    {} {}s in {:.2f} s; none lost, repeated or reordered", result.messages, unit,
-                      result.elapsed.count());
+  text += fmt::format("\nchecked    {} {}s in {:.2f} s; {}", result.messages, unit, result.elapsed.count(),
+                      workload.shape == Shape::kQuotes
+                          ? fmt::format("{} came, in order and with each key's last", result.deliveries)
+                          : "none lost, repeated or reordered");
   if (!result.tls_cipher.empty()) {
     text += "\ncipher     " + result.tls_cipher;
   }

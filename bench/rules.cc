@@ -23,6 +23,12 @@ std::string make_rules(std::uint32_t extra_types) {
   add_peer(peer_type::kAsker, "ASKER", "WAIT");
   add_peer(peer_type::kAnswerer, "ANSWERER", "WAIT");
   add_peer(peer_type::kIdle, "IDLE", "DROP");
+  add_peer(peer_type::kFreshConsumer, "FRESH_CONSUMER", "WAIT");
+  add_type(message_type::kLatest, "LATEST", "FRESH_CONSUMER", "ALL latest: true");
+  rules += fmt::format(
+      "type {{ type: {} name: \"BENCH_RETAINED\" retain: true retain_bytes: 1073741824 "
+      "to {{ peer: \"BENCH_FRESH_CONSUMER\" whom: ALL }} }}\n",
+      message_type::kRetained);
   add_type(message_type::kToAll, "TO_ALL", "CONSUMER", "ALL");
   add_type(message_type::kToAny, "TO_ANY", "CONSUMER", "ANY");
   add_type(message_type::kToOwner, "TO_OWNER", "CONSUMER", "OWNER");
@@ -39,6 +45,9 @@ std::string make_rules(std::uint32_t extra_types) {
 }
 
 std::uint32_t event_type_of(const Workload& workload) {
+  if (workload.fresh != Fresh::kNo) {
+    return workload.fresh == Fresh::kLatest ? message_type::kLatest : message_type::kRetained;
+  }
   if (workload.stalled) {
     return message_type::kLossy;
   }

@@ -15,6 +15,7 @@ inline constexpr std::uint32_t kLossyConsumer = 9002;
 inline constexpr std::uint32_t kAsker = 9003;
 inline constexpr std::uint32_t kAnswerer = 9004;
 inline constexpr std::uint32_t kIdle = 9005;
+inline constexpr std::uint32_t kFreshConsumer = 9006;
 }  // namespace peer_type
 
 namespace message_type {
@@ -24,6 +25,8 @@ inline constexpr std::uint32_t kToOwner = 9102;
 inline constexpr std::uint32_t kLossy = 9103;
 inline constexpr std::uint32_t kRequest = 9104;
 inline constexpr std::uint32_t kReply = 9105;
+inline constexpr std::uint32_t kLatest = 9106;
+inline constexpr std::uint32_t kRetained = 9107;
 inline constexpr std::uint32_t kFirstOfFeed = 9110;
 inline constexpr std::uint32_t kFirstExtra = 100'000;
 }  // namespace message_type

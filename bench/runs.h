@@ -18,6 +18,9 @@ Result run_mixed(const Workload& workload, Link& link, Meter& meter);
 // A stream or round trips, through the system's client library.
 Result run_through_library(const Workload& workload, Meter& meter, const PolledClientMaker& make_polled = {});
 
+// A feed under `latest` through the SDK, to a fast and a slow consumer. Throws unless both end on each key's last.
+Result run_quotes(const Workload& workload, Meter& meter);
+
 // The most messages that a stream keeps in flight. It depends on the payload alone, so it is equal for all systems.
 inline std::uint32_t window_of(const Workload& workload) {
   // NATS, Redis and ZeroMQ all slow down with more in flight, as their queues outgrow the cache.

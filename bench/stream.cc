@@ -91,6 +91,10 @@ class Stream final : private Connections::Reader {
     if (workload_.stalled) {
       fill_stalled_sockets();
     }
+    if (workload_.fresh != Fresh::kNo) {  // However short the run, the broker holds every key.
+      Result discarded;
+      run_phase({.messages = slots_, .window = window_of(workload_)}, discarded);
+    }
     warm_up_and_measure(workload_, meter, result, [this](Seconds duration, Result& into) {
       const Plan flat_out{.duration = duration, .window = window_of(workload_)};
       const Plan paced{.messages = static_cast<std::uint64_t>(std::ceil(workload_.rate * duration.count())),

@@ -16,7 +16,8 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 enum class System { kMxd, kNats, kRedis, kZeromq, kRelay };
-enum class Shape { kStream, kRoundTrip, kMixed };
+enum class Shape { kStream, kRoundTrip, kMixed, kQuotes };
+enum class Fresh { kNo, kLatest, kRetain };
 enum class SdkClient { kThreaded, kPolled, kSync };
 enum class Whom { kAll, kAny, kOwner };
 
@@ -52,6 +53,12 @@ struct Workload {
   bool batch = false;
   bool confirm = false;
   bool whole_messages = false;  // The SDK sends and receives MultiplexerMessage objects, not views.
+
+  Fresh fresh = Fresh::kNo;
+
+  // Quotes.
+  Seconds slow_work{200e-6};  // The slow consumer's for each quote. With 0 there is no such consumer.
+  bool times_fast = false;    // The result is the fast consumer's.
 
   [[nodiscard]] bool keyed() const { return keys > 0 || new_keys; }
 };

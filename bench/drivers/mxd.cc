@@ -113,6 +113,9 @@ class MxdDriver final : public Driver {
       case Role::kProducer:
         return peer_type::kProducer;
       case Role::kConsumer:
+        if (workload_.fresh != Fresh::kNo) {
+          return peer_type::kFreshConsumer;
+        }
         return workload_.stalled ? peer_type::kLossyConsumer : peer_type::kConsumer;
       case Role::kAsker:
         return peer_type::kAsker;

@@ -22,6 +22,7 @@ struct Load {
   unsigned patterns = 0;
   unsigned types = 1;   // taken in turn
   unsigned shards = 1;  // consumers are on the last
+  const char* type_settings = "";
 };
 
 class Shards {
@@ -69,7 +70,8 @@ std::string rules_of(const Load& load) {
   std::string text = R"(peer { type: 200 name: "P" is_passive: true } peer { type: 201 name: "C" is_passive: true })";
   for (unsigned type = kEventType; type < kEventType + load.types; ++type) {
     const std::string number = std::to_string(type);
-    text += "type { type: " + number + " name: 'T" + number + "' to { peer: 'C' whom: " + load.whom + " } }";
+    text += "type { type: " + number + " name: 'T" + number + "' " + load.type_settings +
+            " to { peer: 'C' whom: " + load.whom + " } }";
   }
   return text;
 }
@@ -114,6 +116,9 @@ BENCHMARK_CAPTURE(route, across_shards, Load{.shards = 2});
 BENCHMARK_CAPTURE(route, all_of_16, Load{.consumers = 16});
 BENCHMARK_CAPTURE(route, any_of_16, (Load{.whom = "ANY", .consumers = 16}));
 BENCHMARK_CAPTURE(route, owner_of_16, (Load{.whom = "OWNER", .consumers = 16, .keys = 10'000}));
+BENCHMARK_CAPTURE(route, keyed, Load{.keys = 10'000});
+BENCHMARK_CAPTURE(route, latest, (Load{.whom = "ALL latest: true", .keys = 10'000}));
+BENCHMARK_CAPTURE(route, retained, (Load{.keys = 10'000, .type_settings = "retain: true"}));
 BENCHMARK_CAPTURE(route, recurring_keys, (Load{.keys = 10'000, .patterns = 10'000}));
 
 // Joins as the peer whose welcome is the frame `greeting`.

@@ -133,7 +133,7 @@ def launch_multiplexer(setup: Setup, case: Case, folder: Path) -> Launch:
     rules = output_of([str(setup.mxbench), "rules", "--extra-types", str(case.extra_types)])
     # It cannot hold a sender. A queue that is longer than any window loses nothing either.
     rules = rules.replace("when_full: WAIT", "queue_size: 1000000").replace("when_full: DROP", "")
-    (folder / "bench.rules").write_text(re.sub(r".*whom: OWNER.*\n", "", rules))
+    (folder / "bench.rules").write_text(re.sub(r".*(whom: OWNER|latest: |retain: ).*\n", "", rules))
     command = [str(MULTIPLEXER), "run_multiplexer", "--rules", "bench.rules", "--port-file", "port",
                "--address", f"{HOST}:0", "--monitor-address", f"{HOST}:0", "--monitor-port-file", "monitor",
                "--threads", str(case.shards)]

@@ -226,6 +226,29 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         costed("any", "`ANY`", "--whom any", baseline=True),
         costed("owner", "`OWNER`", "--whom owner"),
     )),
+    # With more keys than messages in flight, a reader that keeps up has nothing replaced.
+    Workload("fresh", "100 B with 10,000 keys, 1→1, kept fresh", "stream --keys 10000", COSTS, (
+        costed("plain", "plain", baseline=True),
+        costed("latest", "`latest`", "--fresh latest"),
+        costed("retain", "`retain`", "--fresh retain"),
+    )),
+    Workload("replacing", "100 B under `latest`, to a reader and a stalled one", "stream --fresh latest --stalled 1",
+             COSTS, (
+                 costed("tenth", "1,000 keys wait", "--keys 1000", baseline=True),
+                 costed("mxd", "10,000 keys wait", "--keys 10000"),
+                 costed("tenfold", "100,000 keys wait", "--keys 100000"),
+             )),
+    Workload("retained", "100 B, 1→1, many keys retained", "stream --fresh retain", COSTS, (
+        costed("tenth", "100,000 keys", "--keys 100000", baseline=True),
+        costed("mxd", "1,000,000 keys", "--keys 1000000"),
+    )),
+    Workload("quotes", "200,000 quotes a second over 100 keys under `latest`, SDK to SDK", "quotes",
+             (DELIVERIES, P50, "p90_us", P99), (
+                 Case("slow", "a consumer that takes 200 µs for each"),
+                 Case("slow-tcp", "the same on TCP", load="--no-shared-memory"),
+                 Case("fast", "a fast consumer beside it", load="--fast"),
+                 Case("alone", "the fast consumer alone", load="--fast --work 0", baseline=True),
+             ), length=2),
     with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", "--size 135", (RATE, BUSY)),
     with_and_without_dpdk("dpdk-stream-1k", "DPDK, 1 KiB, 1→1", "stream --size 1024", "--size 1060", (RATE, BUSY)),
     with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", "--size 135 --round-trips", PERCENTILES),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .catalogue import BUSY, BY_NAME, CIPHER, CONNECT, CPU, IDLE_RSS, P50, P99, RATE
+from .catalogue import BUSY, BY_NAME, CIPHER, CONNECT, CPU, IDLE_RSS, P50, P99, RATE, RSS
 from .results import Results
 
 RIVALS = ("redis", "zeromq")
@@ -79,6 +79,12 @@ TARGETS = (
     Target("A scrape every 100 ms: CPU against none", "watched", "scraped", "plain", CPU, None),
     Target("Recording allowed but off: CPU against not allowed", "watched", "recording-off", "plain", CPU, None),
     Target("`OWNER`: CPU against `ANY`", "owner", "owner", "any", CPU, 1.2),
+    Target("`latest`, with a reader that keeps up: CPU against plain", "fresh", "latest", "plain", CPU, 1.1),
+    Target("`retain` over 10,000 keys: CPU against plain", "fresh", "retain", "plain", CPU, 2),
+    Target("Ten times the keys that wait under `latest`: CPU", "replacing", "mxd", "tenth", CPU, 1.2),
+    Target("Ten times the retained keys: RSS", "retained", "mxd", "tenth", RSS, 10),
+    Target("A slow consumer's quotes: p99 of their age", "quotes", "slow", None, P99, 100_000),
+    Target("Beside a slow consumer: the fast one's p50", "quotes", "fast", "alone", P50, None),
     Target("DPDK over memif: round trip p50 against io_uring, polling", "dpdk-round-trip", "dpdk", "kernel", P50, 0.15),
     Target("SDK over memif: query p50 against the raw generator", "dpdk-round-trip", "sdk", "dpdk", P50, 1.3),
     Target("DPDK over memif: busy time for 100 B against io_uring", "dpdk-stream", "dpdk", "kernel", BUSY, 0.9),

@@ -22,6 +22,25 @@ foreach name, source : example_sources
 endforeach
 programs += echo_programs
 
+market_constants = custom_target(
+  input: 'market/market.rules',
+  output: 'market.constants.h',
+  command: [mxcontrol, 'generate_constants', '@INPUT@', '--cxx', '@OUTPUT@'],
+)
+market_program = executable(
+  'example-market',
+  'market/feed.cc',
+  'market/gateway.cc',
+  'market/late_joiner.cc',
+  'market/main.cc',
+  'market/screen.cc',
+  'market/strategy.cc',
+  market_constants,
+  dependencies: multiplexer_dep,
+  cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
+)
+programs += market_program
+
 if dpdk_dep.found()
   programs += executable(
     'example-dpdk-client',

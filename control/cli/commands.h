@@ -14,6 +14,7 @@ void add_message_commands(Command& program);
 void add_partitions_command(Command& program);
 void add_peers_command(Command& program);
 void add_recording_commands(Command& program);
+void add_replay_command(Command& program);
 void add_rules_commands(Command& program);
 void add_top_command(Command& program);
 

@@ -17,6 +17,7 @@ void declare_commands(Command& program, LogFlags& log) {
   add_rules_commands(program);
   add_recording_commands(program);
   add_dump_recording_command(program);
+  add_replay_command(program);
   add_message_commands(program);
   add_log_commands(program);
   add_generate_commands(program);

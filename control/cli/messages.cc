@@ -58,6 +58,7 @@ void print_message(const MultiplexerMessage& message, const Names& names, const 
   if (message.to() != 0) fields["to"] = std::to_string(message.to());
   if (message.references() != 0) fields["references"] = std::to_string(message.references());
   if (message.has_key()) set_bytes(fields, "key", message.key());
+  if (message.retained()) fields["retained"] = true;
   if (!message.workflow().empty()) set_bytes(fields, "workflow", message.workflow());
   set_bytes(fields, "payload", message.message());
   flags.json ? print_json(fields) : print_line(format_fields(fields));

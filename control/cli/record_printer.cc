@@ -74,6 +74,7 @@ class RecordFields {
     if (!routed.workflow().empty()) set_bytes(fields_, "workflow", routed.workflow());
     if (routed.error_reported()) fields_["error_reported"] = true;
     if (routed.batch()) fields_["batch"] = true;
+    if (routed.retained()) fields_["retained"] = true;
     if (routed.truncated()) fields_["truncated"] = true;
     set_bytes(fields_, "payload", routed.payload());
   }
@@ -94,29 +95,6 @@ class RecordFields {
 };
 
 }  // namespace
-
-void RecordFlags::declare(Command& command) {
-  declare_rules_flag(command, rules);
-  command.texts("--type", "TYPE", types, "Only messages of this type, by name or number; repeatable");
-  command.texts("--peer", "ID", peers, "Only what this instance sent, was sent or did; repeatable");
-  command.toggle("--json", json, "One JSON object for each record");
-}
-
-RecordPrinter::RecordPrinter(const RecordFlags& flags) : names_(flags.rules), json_(flags.json) {
-  for (const std::string& type : flags.types) types_.insert(names_.types.number(type));
-  for (const std::string& peer : flags.peers) peers_.insert(parse_number("--peer", peer));
-  // As in the Multiplexer's mxcontrol, 0 is no filter.
-  types_.erase(0);
-  peers_.erase(0);
-}
-
-bool RecordPrinter::wants(const Record& record) const {
-  if (record.has_gap()) return true;  // what is missing may have been wanted
-  const multiplexer::RoutedMessage& routed = record.routed();
-  if (!types_.empty() && !(record.has_routed() && types_.contains(routed.type()))) return false;
-  return peers_.empty() || peers_.contains(record.peer().peer_id()) || peers_.contains(routed.sender()) ||
-         peers_.contains(routed.recipient()) || peers_.contains(routed.to());
-}
 
 void RecordPrinter::print(const Record& record) const {
   RecordFields event(names_, json_);

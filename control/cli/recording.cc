@@ -130,7 +130,8 @@ void require_whole_recording(const std::string& path) {
 // Where a tap's records go: as text to standard output, or as a recording to there or to --out.
 class TapOutput {
  public:
-  explicit TapOutput(const RecordingFlags& flags) : printer_(flags.records), max_bytes_(flags.max_bytes.value_or(0)) {
+  explicit TapOutput(const RecordingFlags& flags)
+      : printer_(flags.records), selection_(flags.records, printer_.names()), max_bytes_(flags.max_bytes.value_or(0)) {
     const bool wants_text = flags.text || flags.records.json || flags.records.rules || ::isatty(STDOUT_FILENO) != 0;
     if (!flags.out && wants_text) return;
     const std::string path = flags.out.value_or("-");
@@ -143,7 +144,7 @@ class TapOutput {
   std::uint64_t missing_records() const { return missing_records_; }
 
   void add(multiplexer::Record record, std::uint64_t broker_id) {
-    if (full() || !printer_.wants(record)) return;
+    if (full() || !selection_.wants(record)) return;
     if (!record.has_multiplexer_id()) record.set_multiplexer_id(broker_id);
     missing_records_ += record.gap().records();
     std::string bytes;
@@ -167,6 +168,7 @@ class TapOutput {
 
  private:
   RecordPrinter printer_;
+  RecordSelection selection_;
   std::optional<OutputFile> file_;
   std::uint64_t max_bytes_;
   std::uint64_t bytes_ = 0;

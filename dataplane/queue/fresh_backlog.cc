@@ -14,6 +14,8 @@ std::string_view frame_around(std::string_view body) {
   return {body.data() - proto::kHeaderBytes, body.size() + proto::kHeaderBytes};
 }
 
+absl::string_view key_of(const proto::Envelope& message) { return {message.key.data(), message.key.size()}; }
+
 void swap_places(SegmentList& list, Segment* earlier, Segment* later) {
   Segment* const after_earlier = earlier->next;
   list.remove(earlier);
@@ -90,7 +92,7 @@ void OutputQueue::note_followers(const Run& run) {
     index.parser.read(body, message);
     if (message.type <= proto::message_type::kLastReserved && !run.handling.is_urgent) ++index.barriers;
     if (message.type == proto::message_type::kFlowControl) index.stay_before = index.barriers;
-    const auto found = message.has_key ? index.keys.find(message.key) : index.keys.end();
+    const auto found = message.has_key ? index.keys.find(key_of(message)) : index.keys.end();
     if (found == index.keys.end()) return;
     for (QueueIndex::Waiting& waiting : found->second) waiting.is_followed = true;
   });
@@ -104,7 +106,7 @@ void OutputQueue::place(const Run& frame, const Indexing& indexing) {
   Segment* const segment = make_replaceable(frame, message, indexing);
   count_replaceable(*segment, message.key, 1, indexing.memory);
 
-  QueueIndex::OfOneKey& others = index.keys[message.key];
+  QueueIndex::OfOneKey& others = index.keys[key_of(message)];
   auto* old = std::ranges::find(others, message.type, &QueueIndex::Waiting::type);
   if (old == others.end()) {
     list.push_back(segment);
@@ -175,7 +177,7 @@ void OutputQueue::count_replaceable(const Segment& segment, std::string_view key
 void OutputQueue::unindex(Segment* segment, QueueMemory& memory) {
   proto::Envelope message;
   index_->parser.read(segment->run().body(), message);
-  const auto found = index_->keys.find(message.key);
+  const auto found = index_->keys.find(key_of(message));
   MX_INVARIANT(found != index_->keys.end());
   found->second.erase(std::ranges::find(found->second, segment, &QueueIndex::Waiting::segment));
   if (found->second.empty()) index_->keys.erase(found);

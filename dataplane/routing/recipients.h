@@ -1,6 +1,8 @@
 // Tells the producer of a confirmed batch whom the rules chose, so that it can wait for each. Shard thread.
 #pragma once
 
+#include <span>
+
 #include "dataplane/routing/decision.h"
 #include "multiplexer/Multiplexer.pb.h"
 

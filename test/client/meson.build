@@ -34,11 +34,14 @@ test(
 )
 test('client_example', client_tests, args: '--gtest_filter=Example.*', env: test_env, depends: echo_programs)
 
+test('market_example', files('../../scripts/demo-market'), env: test_env, depends: programs, timeout: 300)
+
 core_tests = executable(
   'client_core_tests',
   'core/audience_test.cc',
   'core/freshness_test.cc',
   'core/names_test.cc',
+  'core/market_test.cc',
   'core/order_test.cc',
   'core/polled_test.cc',
   'core/pressure_test.cc',

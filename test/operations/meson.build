@@ -1,5 +1,5 @@
-foreach name : ['access', 'offline', 'messages', 'rules', 'recording', 'service', 'stopping', 'monitoring', 'install',
-                'dissector', 'manual']
+foreach name : ['access', 'offline', 'messages', 'rules', 'recording', 'replay', 'service', 'stopping', 'monitoring',
+                'install', 'dissector', 'manual']
   # What is packed must link without a sanitizer's runtime.
   if name != 'install' or not sanitized
     test(

@@ -56,6 +56,16 @@ TEST(Rules, AMistakeIsNamedWithItsLine) {
            {"peer { type: 102 name: 'B' max_wait_seconds: nan }", "max_wait_seconds must be"},
            {"peer { type: 102 name: 'B' allow_from: ['::1', '10.0.0.0/33'] }", "\"10.0.0.0/33\" is no CIDR block"},
            {"peer { type: 102 name: 'B' may_send: 'T' }", "may_send names \"T\""},
+           {"peer { type: 102 name: 'B' max_messages_per_second: 0 }", "max_messages_per_second must be"},
+           {"peer { type: 102 name: 'B' max_bytes_per_second: inf }", "max_bytes_per_second must be"},
+           {"type { type: 101 name: 'T' max_age_seconds: 0 }", "max_age_seconds must be"},
+           {"type { type: 101 name: 'T' max_age_seconds: nan }", "max_age_seconds must be"},
+           {"type { type: 1 name: 'T' max_age_seconds: 1 }", "not for the protocol's types"},
+           {"type { type: 101 name: 'T' retain_bytes: 9 }", "needs `retain: true`"},
+           {"type { type: 101 name: 'T' retain: true retain_bytes: 0 }", "must not be 0"},
+           {"type { type: 101 name: 'T' retain: true to { peer: 'A' } }", "needs a rule with `whom: ALL`"},
+           {"type { type: 101 name: 'T' to { peer: 'A' } to { peer: 'A' latest: true } }", "the only one"},
+           {"type { type: 101 name: 'T' to { peer: 'ALL_TYPES' } to { peer: 'A' latest: true } }", "the only one"},
            {std::string("#\0", 2), "not UTF-8"},
        }) {
     const std::string refusal = refusal_of(kPeerLine + line);

@@ -101,6 +101,11 @@ void FakeTransport::send(std::span<dataplane::Send> sends) {
     send.failed = socket.write_failed = socket.reset;
     send.taken = write_to(socket, send.parts);
     socket.blocked = !send.failed && send.taken < send.bytes;
+    if (socket.begins_on_bytes == 0) continue;
+    std::string offered;
+    for (const iovec& part : send.parts) offered.append(static_cast<const char*>(part.iov_base), part.iov_len);
+    require(offered.starts_with(socket.begun), "a shard did not offer again what the transport had begun on");
+    send.begun = (socket.begun = offered.substr(send.taken, socket.begins_on_bytes)).size();
   }
 }
 

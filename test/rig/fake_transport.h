@@ -24,11 +24,13 @@ struct Socket {
   bool reset = false;
   std::size_t room_bytes = SIZE_MAX;  // what it will still take
   bool tells_writable = true;
+  std::size_t begins_on_bytes = 0;  // of what it does not take, as TLS does
   std::size_t unacknowledged_bytes = 0;
   int local_descriptor = -1;  // of the real socket, if it came by a LocalListener
 
   // Set by the transport.
   std::string output;
+  std::string begun;
   std::size_t handed_bytes = 0;     // of `input`
   std::size_t discarded_bytes = 0;  // of those, as the shard counted them at the close
   unsigned late_reads = 0;          // that still come although it is paused

@@ -1,6 +1,7 @@
 // What the peers of one simulated run did and saw. Nothing here comes from inside the broker but its counters.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <vector>
@@ -23,6 +24,14 @@ inline constexpr std::uint32_t kPeerTypes = 4;
 enum class Way : std::uint8_t { kAny, kOwner, kAll, kDirect };
 inline constexpr std::uint32_t kFirstType = 200;
 inline constexpr std::array kWays = {Way::kAny, Way::kAny, Way::kOwner, Way::kAll, Way::kAll, Way::kDirect};
+// In some runs these have `latest`, `retain` and `max_age_seconds`, and kRatedPeer has rates.
+inline constexpr std::array<std::size_t, 2> kLatestWays = {2, 3};
+inline constexpr std::size_t kRetainedWay = 4;
+inline constexpr std::array<std::size_t, 3> kPerishableWays = {1, 3, 5};
+inline constexpr dataplane::Duration kMaxAge = std::chrono::milliseconds(100);
+inline constexpr std::uint32_t kRatedPeer = kDefaultPeer;
+inline constexpr double kMessagesPerSecond = 100;
+inline constexpr double kBytesPerSecond = 500'000;
 inline constexpr std::uint32_t kPartitions = 7;
 
 inline constexpr std::array kKeys = {"", "a", "a.1", "a.2", "b.1", "b.22"};
@@ -58,7 +67,7 @@ struct Peer {
   Step welcomed_at = kNever;
   Step ending_at = kNever;      // from here on, some shard may have taken it out
   Step forgotten_at = kNever;   // from here on, all have
-  Step drained_at = 0;          // the last time that the broker was at rest and had written it all
+  std::vector<Step> drains{0};  // when the broker was at rest and had written it all
   std::vector<Period> backups;  // from a short write or a pause until it was drained
   std::uint64_t told_losses = 0;
 };
@@ -68,6 +77,8 @@ struct Delivery {
   // The latest that the recipient had seen confirmed by then.
   std::size_t setting;
   std::size_t rules;
+  Step at;
+  bool began_earlier;  // some of it may have been written or worked on before that step
 };
 
 struct Sent {
@@ -77,6 +88,7 @@ struct Sent {
   std::uint64_t to = 0;
   bool is_reply = false;
   bool asks_for_report = true;
+  bool is_empty = false;
   std::size_t begins_at_byte = 0;  // of its socket's input
   std::size_t ends_at_byte = 0;
   std::string record;  // of a batch
@@ -91,11 +103,23 @@ struct Sent {
 struct History {
   bool waits_without_end = false;  // max_wait_seconds is longer than the run
   bool memory_is_short = false;    // nothing else fills a default queue in a run
-  bool all_was_served = false;     // before the stop
+  bool has_latest = false;
+  bool has_retain = false;
+  bool has_max_age = false;
+  bool has_rates = false;
+  bool all_was_served = false;  // before the stop
   Step stopped_at = kNever;
   std::deque<Peer> peers;
   std::vector<RulesVersion> rules;
-  std::map<std::uint64_t, Sent> sent;  // by id
+  std::map<std::uint64_t, Sent> sent;         // by id
+  std::vector<dataplane::Instant> times{{}};  // at the end of each step
+
+  bool may_be_replaced(const Sent& one) const {
+    return has_latest && one.key && std::ranges::count(kLatestWays, one.way) > 0;
+  }
+  bool is_retained(const Sent& one) const { return has_retain && one.way == kRetainedWay; }
+  bool may_expire(const Sent& one) const { return has_max_age && std::ranges::count(kPerishableWays, one.way) > 0; }
+  dataplane::Instant time_of(Step step) const { return times[std::min<std::size_t>(step, times.size() - 1)]; }
 };
 
 }  // namespace mx::sim

@@ -23,10 +23,30 @@ void on_crash(int signal) {
 // A simulation that no longer reaches a fault would pass for ever.
 bool has_reached_everything(mx::sim::Tally& tally) {
   bool complete = true;
-  for (const char* const name :
-       {"deliveries",    "waits",     "no_receiver", "routing_off", "all_full",    "key_not_taken", "queue_full",
-        "not_connected", "peer_gone", "closing",     "no_rule",     "peer_closed", "read_failed",   "write_failed",
-        "bad_checksum",  "refused",   "replaced",    "silence",     "stopping",    "memory_limit"}) {
+  for (const char* const name : {"deliveries",
+                                 "waits",
+                                 "no_receiver",
+                                 "routing_off",
+                                 "all_full",
+                                 "key_not_taken",
+                                 "queue_full",
+                                 "not_connected",
+                                 "peer_gone",
+                                 "closing",
+                                 "no_rule",
+                                 "peer_closed",
+                                 "read_failed",
+                                 "write_failed",
+                                 "bad_checksum",
+                                 "refused",
+                                 "replaced",
+                                 "silence",
+                                 "stopping",
+                                 "memory_limit",
+                                 "superseded",
+                                 "expired",
+                                 "values from snapshots",
+                                 "throttled"}) {
     if (tally[name] > 0) continue;
     fmt::print(stderr, "no seed led to {}\n", name);
     complete = false;

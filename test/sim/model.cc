@@ -9,6 +9,7 @@
 
 #include "proto/rendezvous.h"
 #include "proto/reserved.h"
+#include "test/sim/fresh_model.h"
 
 namespace mx::sim {
 namespace {
@@ -54,8 +55,13 @@ struct Eligibility {
 
 class MessageCheck {
  public:
-  MessageCheck(const History& history, std::uint64_t id, const Sent& sent)
-      : history_(history), id_(id), sent_(sent), way_(kWays[sent.way]) {
+  MessageCheck(const History& history, std::uint64_t id, const Sent& sent, bool clock_stands_in_a_turn)
+      : history_(history),
+        id_(id),
+        sent_(sent),
+        way_(kWays[sent.way]),
+        clock_stands_in_a_turn_(clock_stands_in_a_turn),
+        may_have_a_successor_(history.may_be_replaced(sent) && may_have_a_successor(history, sent)) {
     for (const Peer& peer : history.peers) {
       const Eligibility eligibility = eligibility_of(peer);
       if (eligibility.sure) sure_.push_back(&peer);
@@ -65,6 +71,7 @@ class MessageCheck {
 
   void check_deliveries() const {
     expect(sent_.accepted || sent_.deliveries.empty(), "was delivered, yet its bytes count as discarded");
+    if (history_.is_retained(sent_)) return check_retained_deliveries();
     expect(way_ == Way::kAll || sent_.deliveries.size() <= 1, "went to more than one peer");
     expect(sent_.reports <= (sent_.deliveries.empty() ? 1 : 0), "was reported twice, or reported and delivered");
     expect(sent_.reports == 0 || sent_.asks_for_report, "was reported although it did not ask");
@@ -73,6 +80,9 @@ class MessageCheck {
       expect(eligibility_of(*delivery.to).may(), "went to a peer that was not to have it");
       const Eligibility eligibility = eligibility_of(*delivery.to, delivery.setting, delivery.rules);
       expect(eligibility.may(), "was routed before a change, and came behind the status that confirmed it");
+      const dataplane::Duration waited = history_.time_of(delivery.at - 1) - history_.time_of(sent_.routed_by);
+      expect(!history_.may_expire(sent_) || delivery.began_earlier || waited < kMaxAge || !clock_stands_in_a_turn_,
+             "was written although it had expired");
       for (const Peer* const other : sure_) check_precedence(*delivery.to, eligibility, *other);
     }
   }
@@ -96,7 +106,7 @@ class MessageCheck {
         continue;
       expect(own.any(), "never reached a peer that was there and had room");
       ++sure_misses;
-      if (!may_have_left_it_unwritten(*peer)) ++missed_for_room[peer];
+      if (!may_have_left_it_unwritten(*peer) && !may_be_superseded(*peer)) ++missed_for_room[peer];
     }
     expect(!reached_nobody || excuses.any(), "was lost for no reason");
     if (way_ != Way::kAll) return losses.add(1, 1, excuses);
@@ -115,11 +125,34 @@ class MessageCheck {
   bool must_be_reported() const {
     const Peer& sender = *sent_.from;
     return sent_.accepted && sent_.deliveries.empty() && sent_.asks_for_report && way_ != Way::kAll &&
-           history_.all_was_served && sent_.routed_by < history_.stopped_at &&
+           history_.all_was_served && sent_.routed_by < history_.stopped_at && !may_have_a_successor_ &&
            sender.ending_at >= history_.stopped_at && sender.backups.empty();
   }
 
-  bool is_current(const Period& period) const { return period.overlaps(sent_.handed_at, sent_.routed_by); }
+  // A snapshot may give it at any later time.
+  void check_retained_deliveries() const {
+    for (const Delivery& delivery : sent_.deliveries)
+      expect(eligibility_of(*delivery.to, delivery.setting, delivery.rules).may(),
+             "went to a peer that was not to have it");
+  }
+
+  bool is_current(const Period& period) const {
+    return period.overlaps(sent_.handed_at, history_.is_retained(sent_) ? kNever : sent_.routed_by);
+  }
+
+  bool may_be_superseded(const Peer& peer) const {
+    return may_have_a_successor_ && std::ranges::any_of(peer.backups, [&](const Period& backup) {
+             return backup.overlaps(sent_.handed_at, kNever);
+           });
+  }
+
+  // By the end of the first step after which all that was routed here had been written.
+  bool may_have_expired(const Peer& peer) const {
+    const auto drained = std::ranges::lower_bound(peer.drains, sent_.routed_by);
+    const Step written_by = drained != peer.drains.end() ? *drained : kNever;
+    return history_.may_expire(sent_) &&
+           history_.time_of(written_by) - history_.time_of(sent_.handed_at - 1) >= kMaxAge;
+  }
 
   Eligibility eligibility_of(const Peer& peer, std::size_t first_setting = 0, std::size_t first_rules = 0) const {
     if (!is_current({peer.connected_at, peer.forgotten_at})) return {};
@@ -155,12 +188,13 @@ class MessageCheck {
 
   bool may_have_been_full(const Peer& peer) const {
     if (peer.type == kWaitingPeer && history_.waits_without_end) return false;
+    if (history_.may_be_replaced(sent_) && !history_.memory_is_short) return false;
     const bool is_waited_for = history_.waits_without_end && !sent_.is_reply;
     if (peer.type == kDefaultPeer && (is_waited_for || !history_.memory_is_short)) return false;
     return std::ranges::any_of(peer.backups, [&](const Period& backup) { return is_current(backup); });
   }
 
-  bool may_have_left_it_unwritten(const Peer& peer) const { return peer.drained_at < sent_.routed_by; }
+  bool may_have_left_it_unwritten(const Peer& peer) const { return peer.drains.back() < sent_.routed_by; }
 
   Excuses excuses_for_missing(const Peer& peer) const {
     Excuses excuses;
@@ -169,6 +203,8 @@ class MessageCheck {
         std::ranges::all_of(sure_, [&](const Peer* each) { return may_have_been_full(*each); });
     excuses.allow(DropReason::kAllFull, picks_any && may_have_been_full(peer) && all_may_be_full);
     excuses.allow(DropReason::kQueueFull, !picks_any && may_have_been_full(peer));
+    excuses.allow(DropReason::kSuperseded, may_be_superseded(peer));
+    excuses.allow(DropReason::kExpired, may_have_expired(peer));
     excuses.allow(DropReason::kPeerGone, may_have_left_it_unwritten(peer));
     excuses.allow(DropReason::kClosing, may_have_left_it_unwritten(peer) && peer.forgotten_at >= history_.stopped_at);
     return excuses;
@@ -191,6 +227,8 @@ class MessageCheck {
   const std::uint64_t id_;
   const Sent& sent_;
   const Way way_;
+  const bool clock_stands_in_a_turn_;
+  const bool may_have_a_successor_;
   std::vector<const Peer*> sure_;
   std::vector<const Peer*> possible_;
 };
@@ -215,11 +253,17 @@ void check_against_model(const History& history, const rig::Rig& broker) {
   std::array<Losses, kWays.size()> losses;
   std::map<const Peer*, std::uint64_t> missed_for_room;
   for (const auto& [id, sent] : history.sent) {
-    const MessageCheck check(history, id, sent);
+    const MessageCheck check(history, id, sent, broker.clock.each_reading == dataplane::Duration());
     check.check_deliveries();
-    check.count_losses(losses[sent.way], missed_for_room);
+    if (!history.is_retained(sent)) check.count_losses(losses[sent.way], missed_for_room);
   }
-  for (std::size_t way = 0; way < kWays.size(); ++way) check_counters(losses[way], kFirstType + way, broker);
+  for (std::size_t way = 0; way < kWays.size(); ++way) {
+    if (!history.is_retained({.way = way})) check_counters(losses[way], kFirstType + way, broker);
+  }
+  for (const DropReason reason : {DropReason::kNoReceiver, DropReason::kRoutingOff, DropReason::kKeyNotTaken}) {
+    rig::require(!history.has_retain || broker.drops(reason, kFirstType + kRetainedWay) == 0,
+                 "a retained message with no receiver was counted as a drop");
+  }
   for (const auto& [peer, missed] : missed_for_room) {
     rig::require(!peer->wants_loss_notices || peer->told_losses >= missed, "a peer was not told of all that it missed");
   }

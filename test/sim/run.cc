@@ -5,6 +5,7 @@
 #include "proto/frame.h"
 #include "proto/reserved.h"
 #include "test/sim/dice.h"
+#include "test/sim/fresh_model.h"
 #include "test/sim/model.h"
 #include "test/sim/witness.h"
 
@@ -53,6 +54,8 @@ class Run {
     stop();
     witness_.settle_acceptance();
     check_against_model(history_, broker_);
+    checked_snapshots_ = check_retained_values(history_);
+    check_rates(history_);
     for (const dataplane::PerShard& shard : broker_.shared.shards) {
       rig::require(shard.counters.backlogged_connections.get() == 0, "input is still held after the stop");
     }
@@ -63,6 +66,8 @@ class Run {
   void add_to(Tally& tally) {
     std::uint64_t& deliveries = tally["deliveries"];
     for (const auto& [id, sent] : history_.sent) deliveries += sent.deliveries.size();
+    tally["values from snapshots"] += checked_snapshots_;
+    tally["throttled"] += broker_.total(&ShardCounters::throttled_ns) > 0 ? 1 : 0;
     tally["messages"] += history_.sent.size();
     tally["waits"] += broker_.total(&ShardCounters::wait_for_room_ns) > 0 ? 1 : 0;
     for (std::size_t index = 0; index < dataplane::kDropReasonNames.size(); ++index) {
@@ -107,19 +112,26 @@ class Run {
       if (type != kDefaultPeer) text += fmt::format("queue_size: {} ", dice_.one_of({1, 3, 20}));
       if (type != kDefaultPeer && dice_.one_in(3)) text += "queue_bytes: 2000 ";
       if (type == kPassivePeer) text += "is_passive: true ";
+      if (type == kRatedPeer && history_.has_rates)
+        text +=
+            fmt::format("max_messages_per_second: {} max_bytes_per_second: {} ", kMessagesPerSecond, kBytesPerSecond);
       if (type == kWaitingPeer) text += "when_full: WAIT ";
       text += "}\n";
     }
     RulesVersion& version = history_.rules.emplace_back(RulesVersion{{now}});
     for (std::size_t way = 0; way < kWays.size(); ++way) {
       std::string rule;
+      const Sent example{.way = way, .key = 0};
       if (kWays[way] != Way::kDirect && !dice_.one_in(12)) {
         const bool to_all_types = kWays[way] == Way::kAll && dice_.one_in(3);
         version.target[way] = to_all_types ? proto::peer_type::kAllTypes : choose_peer_type();
         const std::string whom = kWays[way] == Way::kOwner ? fmt::format("OWNER partitions: {}", kPartitions)
                                                            : (kWays[way] == Way::kAll ? "ALL" : "ANY");
-        rule = fmt::format("to {{ peer_type: {} whom: {} }}", version.target[way], whom);
+        rule = fmt::format("to {{ peer_type: {} whom: {} latest: {} }}", version.target[way], whom,
+                           history_.may_be_replaced(example));
+        if (history_.is_retained(example)) rule += " retain: true";
       }
+      if (history_.may_expire(example)) rule += fmt::format(" max_age_seconds: {}", dataplane::to_seconds(kMaxAge));
       text += fmt::format("type {{ type: {0} name: 'T{0}' {1} }}\n", kFirstType + way, rule);
     }
     version.fingerprint = proto::rules_fingerprint(text);
@@ -246,7 +258,9 @@ class Run {
                          .id = id,
                          .from = dice_.one_in(4) ? "10.0.0.2" : "10.0.0.1",
                          .dialect = dice_.one_in(4) ? proto::Dialect::kLegacy : proto::Dialect::kCurrent});
+    if (dice_.one_in(4)) client.socket.begins_on_bytes = dice_.one_of({10, 300, 16'000});
     multiplexer::WelcomeMessage welcome;
+    welcome.set_wants_freshness(dice_.one_in(2));
     welcome.set_type(choose_peer_type());
     welcome.set_id(client.id);
     welcome.set_understands_leaving(dice_.one_in(4));
@@ -325,6 +339,7 @@ class Run {
 
   void send(Peer& peer, Sent sent, std::size_t payload_bytes) {
     rig::Message message = rig::make_message(kFirstType + sent.way, std::string(payload_bytes, 'a' + dice_.below(26)));
+    sent.is_empty = payload_bytes == 0;
     if (sent.key) message.set_key(kKeys[*sent.key]);
     if (kWays[sent.way] == Way::kDirect) {
       message.set_to(sent.to);
@@ -347,8 +362,8 @@ class Run {
 
   // The end.
 
-  // With the faults lifted the broker must catch up, and no timer may be needed for that but those of shedding and of a
-  // pause whose end cannot be heard.
+  // With the faults lifted the broker must catch up, and no timer may be needed for that but those of shedding, of
+  // rates and of a pause whose end cannot be heard.
   void calm_down() {
     for (Peer& peer : history_.peers) {
       peer.client.read_on();
@@ -358,7 +373,8 @@ class Run {
     rest();
     const auto is_held_for_memory = [&] { return history_.memory_is_short && broker_.buffer_bytes() != 0; };
     for (int tries = 0; !witness_.all_is_served() || is_held_for_memory(); ++tries) {
-      rig::require((history_.memory_is_short || has_paused_) && tries < 2000, "the broker makes no progress");
+      rig::require((history_.memory_is_short || has_paused_ || history_.has_rates) && tries < 2000,
+                   "the broker makes no progress");
       broker_.clock.time += tries < 100 ? 1ms : 50ms;
       rest();
     }
@@ -378,7 +394,7 @@ class Run {
     for (const control::Member* const member : broker_.controller.context().registry.peers()) {
       filter_bytes += static_cast<std::int64_t>(member->memory_bytes());
     }
-    return broker_.shared.memory.used_bytes() == filter_bytes;
+    return broker_.shared.memory.used_bytes() == filter_bytes + broker_.shared.retained.memory_bytes();
   }
 
   void stop() {
@@ -395,13 +411,18 @@ class Run {
 
   Dice dice_;
   const bool sends_large_ = dice_.one_in(12);
-  History history_{.waits_without_end = dice_.one_in(2)};
+  History history_{.waits_without_end = dice_.one_in(2),
+                   .has_latest = dice_.one_in(3),
+                   .has_retain = dice_.one_in(3),
+                   .has_max_age = dice_.one_in(3),
+                   .has_rates = dice_.one_in(5)};
   rig::Rig broker_;
   Witness witness_{broker_, history_};
   std::vector<Action> actions_;
   std::optional<unsigned> starved_;
   bool may_preempt_ = false;
   bool has_paused_ = false;
+  std::uint64_t checked_snapshots_ = 0;
 };
 
 }  // namespace

@@ -71,6 +71,11 @@ void Witness::look() {
     if (!may_wait) note_first(sent->routed_by, now_);
     return sent->routed_by != kNever;
   });
+  end_step();
+}
+
+void Witness::end_step() {
+  history_.times.push_back(broker_.clock.time);
   ++now_;
 }
 
@@ -88,7 +93,11 @@ void Witness::look_at(Stream& stream) {
     peer.backups.push_back({now_});
   }
   if (!socket.output.empty()) {
-    for (const rig::Message& message : peer.client.take()) receive(stream, message);
+    for (const rig::Message& message : peer.client.take()) {
+      receive(stream, message);
+      stream.is_inside_a_frame = false;
+    }
+    stream.is_inside_a_frame = !socket.output.empty();
   }
   if (socket.write_failed || socket.closed) note_first(peer.ending_at, now_);
   if ((stream.close_seen = socket.closed)) check_close(stream);
@@ -123,21 +132,40 @@ void Witness::receive(Stream& stream, const rig::Message& message) {
   }
 }
 
-void Witness::receive_routed(Stream& stream, const rig::Message& message) {
-  Sent& sent = history_.sent.at(message.id());
+void Witness::check_order(Stream& stream, const Sent& sent, std::uint64_t id) {
+  if (history_.is_retained(sent)) {
+    // A snapshot comes behind other messages, and a filter that takes a key anew brings its value again.
+    std::uint64_t& last = stream.last_retained[{sent.from, sent.key}];
+    require(last < id || (last == id && stream.setting > 0), "a retained value came twice, or behind a newer one");
+    last = id;
+    return;
+  }
   std::uint64_t& last_other = stream.last_id_from[sent.from];
   std::uint64_t& last_reply = stream.last_reply_from[sent.from];
   const bool may_be_overtaken = stream.has_paused && !sent.is_reply;
-  require(last_other < message.id() && (last_reply < message.id() || may_be_overtaken),
+  require(last_other < id && (last_reply < id || may_be_overtaken),
           "a message came twice, or behind a later one of the same connection");
-  (sent.is_reply ? last_reply : last_other) = message.id();
+  // One that has replaced another passes those of other keys.
+  if (!history_.may_be_replaced(sent)) (sent.is_reply ? last_reply : last_other) = id;
+  if (sent.key && !sent.is_reply)
+    require(std::exchange(stream.last_of_key[{sent.from, sent.key}], id) < id, "the order within a key broke");
+}
+
+void Witness::receive_routed(Stream& stream, rig::Message message) {
+  Sent& sent = history_.sent.at(message.id());
+  check_order(stream, sent, message.id());
+  if (history_.is_retained(sent)) message.clear_retained_mark();
   const std::size_t body_at = sent.begins_at_byte + proto::kHeaderBytes;
   const std::string_view body =
       std::string_view(sent.from->client.socket.input).substr(body_at, sent.ends_at_byte - body_at);
-  const bool is_split = !sent.record.empty() && stream.peer.client.dialect == proto::Dialect::kLegacy;
+  const bool may_be_its_last_record =
+      (history_.may_be_replaced(sent) || history_.is_retained(sent)) && !message.has_batch();
+  const bool is_split =
+      !sent.record.empty() && (stream.peer.client.dialect == proto::Dialect::kLegacy || may_be_its_last_record);
   require(message.SerializeAsString() == (is_split ? sent.record : body), "a message was changed on its way");
   note_first(sent.routed_by, now_);
-  sent.deliveries.push_back({&stream.peer, stream.setting, stream.rules});
+  sent.deliveries.push_back({&stream.peer, stream.setting, stream.rules, now_,
+                             stream.is_inside_a_frame || stream.peer.client.socket.begins_on_bytes > 0});
 }
 
 void Witness::receive_answer(Stream& stream, const rig::Message& message) {
@@ -179,10 +207,10 @@ void Witness::note_rest() {
                                     broker_.shared.shards[peer.shard].counters.backlogged_connections.get() == 0;
     if (is_read_to_its_end) stream.may_be_paused = stream.wants_pause;
     if (socket.closed || socket.write_failed || socket.blocked || stream.may_be_paused) continue;
-    peer.drained_at = now_;
+    peer.drains.push_back(now_);
     if (!peer.backups.empty()) note_first(peer.backups.back().replaced_at, now_);
   }
-  ++now_;
+  end_step();
 }
 
 bool Witness::all_is_served() const {

@@ -44,6 +44,9 @@ class Witness {
     std::deque<Question> questions;
     std::map<const Peer*, std::uint64_t> last_id_from;
     std::map<const Peer*, std::uint64_t> last_reply_from;
+    std::map<std::pair<const Peer*, std::optional<std::size_t>>, std::uint64_t> last_of_key;
+    std::map<std::pair<const Peer*, std::optional<std::size_t>>, std::uint64_t> last_retained;
+    bool is_inside_a_frame = false;
     bool wants_pause = false;
     bool may_be_paused = false;
     bool has_paused = false;
@@ -56,9 +59,11 @@ class Witness {
   };
 
   Stream& stream_of(const Peer& peer);
+  void end_step();
   void look_at(Stream& stream);
   void receive(Stream& stream, const rig::Message& message);
-  void receive_routed(Stream& stream, const rig::Message& message);
+  void check_order(Stream& stream, const Sent& sent, std::uint64_t id);
+  void receive_routed(Stream& stream, rig::Message message);
   void receive_answer(Stream& stream, const rig::Message& message);
   void check_close(const Stream& stream);
 
