@@ -62,7 +62,8 @@ class Replay(OperationsTest):
     def test_a_signal_ends_a_long_wait_that_shows_its_progress(self):
         self.listen(self.broker)
         replay = self.start(self.broker, "replay", self.recording(routed(0, 1, "a"), routed(3600, 2, "b")))
-        self.assertEqual(0, replay.await_err("replayed 1 of 2 messages (50%)").stop())
+        self.assertEqual(1, replay.await_err("replayed 1 of 2 messages (50%)").stop())
+        self.assertIn("stopped by a signal", replay.err)
 
     def test_nothing_is_sent_if_a_selected_payload_is_truncated(self):
         path = self.recording(routed(0, 1, "whole"), routed(1, 2, "cut", {TRUNCATED: 1}))
