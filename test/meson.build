@@ -18,7 +18,7 @@ test_env = {
 foreach folder : ['proto', 'rig', 'dataplane', 'dataplane/tcp', 'dataplane/dpdk', 'dataplane/tls',
                   'dataplane/kernel', 'control', 'sim',
                   'fuzz', 'http', 'client', 'cluster', 'device', 'stream', 'bench', 'end_to_end', 'operations',
-                  'interop', 'soak', 'layers']
+                  'interop', 'python', 'soak', 'layers']
   skip = folder.endswith('dpdk') and not dpdk_dep.found()
   skip = skip or (folder == 'bench' and not get_option('benchmarks'))
   if not skip

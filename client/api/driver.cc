@@ -122,6 +122,12 @@ void Driver::start_query(const core::Draft& request, core::Asking asking, Follow
   }
 }
 
+void Driver::forsake(const Follower& follower) {
+  for (FollowerPtr& each : followers_) {
+    if (each.get() == &follower) each = std::make_shared<Ticket>();
+  }
+}
+
 bool Driver::lacked_connection(const Ticket& ticket, core::Time deadline) const {
   return (ticket.state == Ticket::kLost && core_.now() < deadline) || !core_.brokers().any_takes_new_traffic();
 }

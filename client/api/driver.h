@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/api/callbacks.h"
+#include "client/api/embedder.h"
 #include "client/api/messages.h"
 #include "client/core/core.h"
 #include "client/links/socket_network.h"
@@ -88,6 +89,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   std::uint32_t peer_type() const { return core_.context().peer_type; }
   std::uint64_t random64() { return core::id_for(random_counter_.fetch_add(1, std::memory_order_relaxed)); }
   std::uint64_t next_id() { return id_counter_.fetch_add(1, std::memory_order_relaxed); }
+  void embed(Embedder& embedder) { embedder_ = &embedder; }
   LogSummary& lines() { return lines_; }
   bool orphaned() const { return fork_generation_ != mx::fork_generation(); }
   void check_process() const {
@@ -153,6 +155,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
     submit_with_care(draft, sending, follower, room);
   }
   void start_query(const core::Draft& request, core::Asking asking, FollowerPtr follower);
+  // Its last notice is still to come, and nobody will be there to take it.
+  void forsake(const Follower& follower);
 
   // Outside it.
   void write_lines(core::Fifo<Line>& lines);
@@ -165,6 +169,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   links::SocketNetwork network_;
   core::Core core_;
   const core::Duration busy_poll_;
+  std::atomic<Embedder*> embedder_ = nullptr;
   LogSummary lines_;
   Observers observers_;
   Callbacks callbacks_;

@@ -114,6 +114,7 @@ void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
     arm();
     lock.unlock();
 
+    const Embedder::Span span(embedder_);
     write_lines(lines_in_hand_);
     for (std::size_t index = 0;; delivered_of_page_.store(++index, std::memory_order_release)) {
       if (!due_.empty()) run_callbacks(due_, drop_observer, in_order ? first + index : UINT64_MAX);

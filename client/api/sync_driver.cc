@@ -100,6 +100,7 @@ bool SyncDriver::run_until(Time deadline, Done done) {
     core_.write();
     announce();
     run_due_callbacks();
+    if (Embedder* const embedder = embedder_) embedder->check();
     if (done()) return true;
     const bool over = core_.now() >= deadline;
     if (over && turned) return false;
@@ -139,7 +140,11 @@ void SyncDriver::turn(bool block) {
 
 void SyncDriver::step(bool block) {
   links::Poller::Ready storage;
-  turn_core(poller().wait(storage, block, busy_poll_));
+  Embedder* const embedder = block ? embedder_.load() : nullptr;
+  if (embedder != nullptr) poller().wake_by(embedder->pause(core_.now()));
+  const auto ready = poller().wait(storage, block, busy_poll_);
+  if (embedder != nullptr) embedder->resume();
+  turn_core(ready);
   turned_at_ = core_.now();
   announce();
 }
@@ -299,6 +304,12 @@ bool SyncDriver::flush_all(float timeout) {
 }
 
 IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, ReceivedCallback received) {
+  QueryEnd end(std::move(received));
+  query(request, asking, end);
+  return end.result().check();
+}
+
+void SyncDriver::query(Draft request, const core::Asking& asking, QueryEnd& end) {
   begin_call();
   check_may_read("a query");
   last_query_attempts_ = 0;
@@ -315,7 +326,6 @@ IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, Rec
   }
 
   const Counted querying(queries_);
-  QueryEnd end(std::move(received));
   const auto give_up = [&](Event::Kind outcome) {
     core_.queries().end_all(outcome);
     announce();
@@ -323,13 +333,12 @@ IncomingMessage SyncDriver::query(Draft request, const core::Asking& asking, Rec
   start_query(request, asking, borrowed(end));
   try {
     run_until(kNever, [&] { return end.outcome || core_.has_no_broker(); });
-  } catch (...) {  // from another's handler in the shared io_context
+  } catch (...) {  // from the embedder, or from another's handler in the shared io_context
     give_up(Event::SHUT_DOWN);
     throw;
   }
   if (!end.outcome) give_up(Event::NOT_CONNECTED);
   last_query_attempts_ = end.attempts;
-  return end.result().check();
 }
 
 std::optional<Arrival> SyncDriver::receive(float timeout, bool end_on_acknowledgement) {
@@ -343,7 +352,8 @@ std::optional<Arrival> SyncDriver::receive(float timeout, bool end_on_acknowledg
   const auto done = [&] {
     core_.skip_spent_requests();
     const bool stopped_holding = std::exchange(was_holding, core_.held_for_a_connection() != 0) && !was_holding;
-    if (run_acknowledged() || stopped_holding) ended = end_on_acknowledgement;
+    const bool nudged = nudged_.load(std::memory_order_relaxed) && nudged_.exchange(false);
+    if (run_acknowledged() || stopped_holding || nudged) ended = end_on_acknowledgement;
     return ended || !unread.empty() || (deadline == kNever && core_.has_no_broker());
   };
   if (!unread.empty() && core_.now() - turned_at_ >= kFreshForReceiving) turn(false);

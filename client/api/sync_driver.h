@@ -44,12 +44,18 @@ class SyncDriver final : public Driver {
   bool flush_all(float timeout);
 
   IncomingMessage query(core::Draft request, const core::Asking& asking, ReceivedCallback received);
+  void query(core::Draft request, const core::Asking& asking, QueryEnd& end);
 
   // Says that the program reads what arrives: from then on a backlog stays with the brokers, and is not dropped.
   void expect_receives() { core_.flow().set_unattended(false); }
   // Nothing at the timeout.
   std::optional<Arrival> receive(float timeout, bool end_on_acknowledgement);
   std::optional<Arrival> take_unread();
+  // Acts on the receive under way, or on the next, as an acknowledgement does. Any thread.
+  void nudge() {
+    nudged_ = true;
+    poller().wake();
+  }
 
   void note_acknowledged(BasicClient::AcknowledgedCallback acknowledged) override;
 
@@ -96,6 +102,7 @@ class SyncDriver final : public Driver {
   unsigned last_query_attempts_ = 0;
   unsigned queries_ = 0;
   bool any_acknowledged_ = false;
+  std::atomic<bool> nudged_ = false;
   std::vector<BasicClient::AcknowledgedCallback> acknowledged_;  // for the next receive
 };
 

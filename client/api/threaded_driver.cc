@@ -144,8 +144,35 @@ bool ThreadedDriver::wait_until(Time deadline, Done done, bool expects_soon) {
   announce();
   if (done()) return true;
   Waiter waiter{std::ref(done), expects_soon};
-  wait(waiter, deadline);
+  Embedder* const embedder = embedder_;
+  embedder != nullptr ? wait_embedded(waiter, deadline, *embedder) : wait(waiter, deadline);
   return done();
+}
+
+template <typename Done>
+void ThreadedDriver::await_end(const Follower& borrowed, Done done, bool expects_soon) {
+  try {
+    wait_until(kNever, done, expects_soon);
+  } catch (...) {
+    forsake(borrowed);
+    throw;
+  }
+}
+
+// The caller is no waiter during a check, which may thus make any call, a shutdown included.
+void ThreadedDriver::wait_embedded(Waiter& waiter, Time deadline, Embedder& embedder) {
+  for (;;) {
+    wait(waiter, std::min(deadline, embedder.pause(core_.read_clock())));
+    if (waiter.done() || core_.now() >= deadline) return;
+    leave(Pace::kNow);
+    try {
+      embedder.check();
+    } catch (...) {
+      enter();
+      throw;
+    }
+    enter();
+  }
 }
 
 void ThreadedDriver::wait(Waiter& waiter, Time deadline) {
@@ -199,13 +226,13 @@ void ThreadedDriver::poll_for(Waiter& waiter, Time deadline, std::unique_lock<Br
 
 void ThreadedDriver::await_reports() {
   if (reports_due_ == 0) return;
-  bool ran = false;
-  defer("", [this, &ran] {
+  const auto ran = std::make_shared<bool>(false);
+  defer("", [this, ran] {
     const Locked core = look();
-    ran = true;
+    *ran = true;
     announce();
   });
-  wait_until(kNever, [&] { return ran; });
+  wait_until(kNever, [&] { return *ran; });
 }
 
 std::size_t ThreadedDriver::connect(std::span<const core::HostAndPort> targets, float timeout) {
@@ -285,7 +312,7 @@ ThreadedDriver::SendOutcome ThreadedDriver::send_and_wait(core::Draft& draft, co
   sending.report_by = follower.deadline;
   const Locked core(*this);
   send_locked(draft, sending, borrowed(follower));
-  wait_until(kNever, [&] { return follower.state != Ticket::kPending; });
+  await_end(follower, [&] { return follower.state != Ticket::kPending; });
   return follower.outcome;
 }
 
@@ -308,7 +335,7 @@ bool ThreadedDriver::flush_and_wait(float timeout) {
   Ticket ticket;
   const Locked core(*this);
   core->flush(follow(borrowed(ticket)), core::duration_of(timeout));
-  wait_until(kNever, [&] { return ticket.state != Ticket::kPending; });
+  await_end(ticket, [&] { return ticket.state != Ticket::kPending; });
   await_reports();
   return ticket.state == Ticket::kWritten;
 }
@@ -316,28 +343,33 @@ bool ThreadedDriver::flush_and_wait(float timeout) {
 void ThreadedDriver::query(const core::Draft& request, const core::Asking& asking, ReceivedCallback received,
                            ThreadedClient::Callback callback) {
   const auto follower = std::make_shared<CallbackQuery>(std::move(received), std::move(callback));
-  {
-    const Locked core(*this, Pace::kShared);
-    core->check_own(asking.lane, asking.preferred);
-    if (!core->stopping()) return start_query(request, asking, follower);
-  }
-  call_guarded(lines_, "a query's callback", [&] { follower->finish(); });
+  if (!query(request, asking, follower)) call_guarded(lines_, "a query's callback", [&] { follower->finish(); });
+}
+
+bool ThreadedDriver::query(const core::Draft& request, const core::Asking& asking, const FollowerPtr& end) {
+  const Locked core(*this, Pace::kShared);
+  core->check_own(asking.lane, asking.preferred);
+  if (core->stopping()) return false;
+  start_query(request, asking, end);
+  return true;
 }
 
 ThreadedClient::Result ThreadedDriver::query_and_wait(const core::Draft& request, const core::Asking& asking,
                                                       ReceivedCallback received) {
-  check_may_wait("a query with no callback");
   QueryEnd end(std::move(received));
-  {
-    const Locked core(*this);
-    core->check_own(asking.lane, asking.preferred);
-    if (core->stopping()) return end.result();
-    start_query(request, asking, borrowed(end));
-    wait_until(
-        kNever, [&] { return end.outcome.has_value(); }, true);
-    if (end.received != nullptr) await_reports();
-  }
+  query_and_wait(request, asking, end);
   return end.result();
+}
+
+void ThreadedDriver::query_and_wait(const core::Draft& request, const core::Asking& asking, QueryEnd& end) {
+  check_may_wait("a query with no callback");
+  const Locked core(*this);
+  core->check_own(asking.lane, asking.preferred);
+  if (core->stopping()) return;
+  start_query(request, asking, borrowed(end));
+  await_end(
+      end, [&] { return end.outcome.has_value(); }, true);
+  if (end.received != nullptr) await_reports();
 }
 
 void ThreadedDriver::note_acknowledged(BasicClient::AcknowledgedCallback acknowledged) {

@@ -58,8 +58,11 @@ class ThreadedDriver final : public Driver {
 
   void query(const core::Draft& request, const core::Asking& asking, ReceivedCallback received,
              ThreadedClient::Callback callback);
+  // False after shutdown(), and then `end` hears nothing.
+  bool query(const core::Draft& request, const core::Asking& asking, const FollowerPtr& end);
   ThreadedClient::Result query_and_wait(const core::Draft& request, const core::Asking& asking,
                                         ReceivedCallback received);
+  void query_and_wait(const core::Draft& request, const core::Asking& asking, QueryEnd& end);
 
   void confirm(std::uint64_t producer, std::uint64_t number, Confirmed outcome) override;
   void note_acknowledged(BasicClient::AcknowledgedCallback acknowledged) override;
@@ -96,7 +99,10 @@ class ThreadedDriver final : public Driver {
   // Gives up the lock meanwhile.
   template <typename Done>
   bool wait_until(core::Time deadline, Done done, bool expects_soon = false);
+  template <typename Done>
+  void await_end(const Follower& borrowed, Done done, bool expects_soon = false);
   void wait(Waiter& waiter, core::Time deadline);
+  void wait_embedded(Waiter& waiter, core::Time deadline, Embedder& embedder);
   void poll_for(Waiter& waiter, core::Time deadline, std::unique_lock<BriefMutex>& lock);
   void await_reports();
 

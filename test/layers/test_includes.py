@@ -39,6 +39,7 @@ LAYERS = {
     "client/dpdk/include/": PUBLIC,
     "client/dpdk/": [*PUBLIC, "proto/", "client/core/", "client/links/", "client/api/", "client/dpdk/include/",
                      *DATAPLANE[:-1]],
+    "client/python/": [*PUBLIC, "proto/", "client/core/", "client/links/", "client/api/"],
     "client/examples/": [*PUBLIC, *LIBRARIES, "client/dpdk/include/"],
     "control/": [*PUBLIC, *LIBRARIES, "proto/", *DATAPLANE],
 }
