@@ -12,7 +12,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import runner, tables, veth
+from . import python, runner, tables, veth
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of
 from .catalogue import SYSTEM_NAMES, TWIN, WORKLOADS
 from .results import Results
@@ -101,9 +101,13 @@ def measure(arguments: argparse.Namespace) -> Results:
     if any(case.veth for _, cases in plan for case in cases) and (reason := veth.missing()):
         print(f"the cases over a veth are left out: {reason}", file=sys.stderr)
         plan = [(workload, [case for case in cases if not case.veth]) for workload, cases in plan]
-    if not MULTIPLEXER.exists() and any(case.system == "multiplexer" for _, cases in plan for case in cases):
+    for workload, cases in plan:
+        if workload.python and cases and (reason := python.missing(setup)):
+            print(f"{workload.name} is left out: {reason}", file=sys.stderr)
+            cases.clear()
+    if not MULTIPLEXER.exists() and any(case.needs_multiplexer for _, cases in plan for case in cases):
         print("the Multiplexer is left out: scripts/install-multiplexer has not installed it", file=sys.stderr)
-        plan = [(workload, [case for case in cases if case.system != "multiplexer"]) for workload, cases in plan]
+        plan = [(workload, [case for case in cases if not case.needs_multiplexer]) for workload, cases in plan]
     if not any(cases for _, cases in plan):
         raise BenchError("no case is left")
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.

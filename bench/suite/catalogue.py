@@ -33,6 +33,7 @@ class Case:
     broker: str = ""  # More flags for the broker.
     baseline: bool = False  # Runs twice a round, which shows how far a thing differs from itself.
     raw: bool = False  # Leaves out the workload's --library.
+    their_package: bool = False  # In a Python workload, `multiplexer` is the Multiplexer's own.
     # The rest is for mxd, and some of it for the Multiplexer.
     shards: int = 1
     second_core: bool = False  # The second shard runs on another core than the first.
@@ -44,6 +45,10 @@ class Case:
     # For the relay: the buffer sizes to try before the first round. The cheapest is kept.
     buffers: tuple[int, ...] = ()
 
+    @property
+    def needs_multiplexer(self) -> bool:
+        return self.system == "multiplexer" or self.their_package
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -53,6 +58,7 @@ class Workload:
     figures: tuple[str, ...]  # The columns of its table.
     cases: tuple[Case, ...]
     length: float = 1  # In units of --seconds.
+    python: bool = False  # `load` is for bench/python/load.py.
 
     def cases_with_twins(self) -> tuple[Case, ...]:
         return self.cases + tuple(replace(case, name=case.name + TWIN) for case in self.cases if case.baseline)
@@ -115,6 +121,25 @@ def with_and_without_dpdk(name: str, title: str, load: str, forwarded: str, figu
         Case("forwarder", "bare memif forwarder", "relay", forwarded, memif=True),
     ))
 
+
+def in_python(load: str, title: str, *cases: Case) -> Workload:
+    return Workload(f"python-{load}", f"Python, {title}", load, (RATE,), cases, length=2, python=True)
+
+
+OUR_PACKAGE = (Case("mxd", "`mxd`"), Case("tcp", "`mxd`, on TCP", load="--no-shared-memory"))
+THEIR_PACKAGE = Case("multiplexer", "`mx-multiplexer`", "multiplexer", baseline=True, their_package=True)
+BOTH_PACKAGES = (*OUR_PACKAGE, THEIR_PACKAGE, Case("theirs-on-mxd", "`mx-multiplexer` through mxd", their_package=True))
+PYTHON_WORKLOADS = (
+    in_python("events", "100 B events to `on_message`", *BOTH_PACKAGES),
+    in_python("queries", "blocking queries", *BOTH_PACKAGES,
+              Case("threaded", "`mxd`, `ThreadedClient`", load="--threaded"),
+              replace(THEIR_PACKAGE, name="their-threaded", label="`mx-multiplexer`, `ThreadedClient`",
+                      load="--threaded", baseline=False)),
+    in_python("asyncio", "asyncio with 64 queries in flight", *BOTH_PACKAGES,
+              Case("uvloop", "`mxd`, on uvloop", load="--uvloop"), Case("nats", "`nats-py`", "nats", baseline=True)),
+    in_python("lists", "100 B events, a list at a time", *OUR_PACKAGE,
+              Case("zeromq", "pyzmq through its proxy, one at a time", "zeromq", baseline=True)),
+)
 
 # The Multiplexer runs whatever NATS does, and these cases of mxd too. It has no TLS, DPDK, polling or `OWNER`.
 ALSO_FOR_MULTIPLEXER = {"keys": ("no-key", "new-keys"), "rules": ("mxd",), "shards": ("same", "across-cores"),
@@ -252,6 +277,6 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     with_and_without_dpdk("dpdk-stream", "DPDK, 100 B, 1→1", "stream", "--size 135", (RATE, BUSY)),
     with_and_without_dpdk("dpdk-stream-1k", "DPDK, 1 KiB, 1→1", "stream --size 1024", "--size 1060", (RATE, BUSY)),
     with_and_without_dpdk("dpdk-round-trip", "DPDK, round trip", "round-trip", "--size 135 --round-trips", PERCENTILES),
-))
+)) + PYTHON_WORKLOADS
 
 BY_NAME = {workload.name: workload for workload in WORKLOADS}

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from . import python
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of, pinned, serving
 from .catalogue import BUFFER, CIPHER, CPU, TWIN, Case, Workload
 from .cipher import nanoseconds_per_byte
@@ -57,7 +58,8 @@ def run_case(setup: Setup, workload: Workload, case: Case, seconds: float) -> di
     if case.memif and case.system == "relay":
         load, broker = "memif-forwarder", contextlib.nullcontext(["--cpu", str(setup.broker_cpu)])
     with broker as flags:
-        command = [str(setup.mxbench), *shlex.split(f"{load} {case.load}"), *flags, "--json",
+        generator = python.generator(setup, case) if workload.python else [str(setup.mxbench)]
+        command = [*generator, *shlex.split(f"{load} {case.load}"), *flags, "--json",
                    "--seconds", str(seconds), "--warmup", str(seconds * WARMUP_SHARE)]
         output = output_of(pinned({setup.generator_cpu}, command), timeout=2 * seconds + 120)
     figures: dict[str, Any] = json.loads(output)

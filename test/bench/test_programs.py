@@ -36,12 +36,13 @@ class Suite(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
         results = Results.load(self.folder / "results.json")
         ran = [workload for workload in WORKLOADS if f"{workload.name} is left out" not in done.stderr]
-        self.assertLessEqual({workload.name for workload in WORKLOADS if workload not in ran},
+        self.assertLessEqual({workload.name for workload in WORKLOADS if workload not in ran and not workload.python},
                              {"dpdk-stream", "dpdk-stream-1k", "dpdk-round-trip"})
         no_veth = "the cases over a veth are left out" in done.stderr
+        no_multiplexer = "the Multiplexer is left out" in done.stderr
         for workload in ran:
             for case in workload.cases_with_twins():
-                if case.system == "multiplexer" and "the Multiplexer is left out" in done.stderr:
+                if case.needs_multiplexer and no_multiplexer:
                     continue
                 if case.veth and no_veth:
                     continue
@@ -49,6 +50,7 @@ class Suite(unittest.TestCase):
                     self.assertEqual(len(results.values(workload.name, case.name, figure)), 1, (case, figure))
         for target in TARGETS:
             measurable = BY_NAME[target.workload] in ran and not (target.baseline == "veth" and no_veth)
+            measurable &= not (no_multiplexer and target.baseline in ("multiplexer", "their-threaded"))
             self.assertEqual(judge(target, results) is not None, measurable, target.title)
         self.assertEqual(len(list(self.folder.glob("*.svg"))), 3)
         self.assertEqual(bench(self.folder / "again", "--from", self.folder / "results.json").stdout, done.stdout)

@@ -9,7 +9,7 @@ import textwrap
 import unittest
 from pathlib import Path
 
-os.environ.setdefault("MX_LOG_VERBOSITY", "DEBUG:ZERO,INFO:ZERO")  # read at the import
+os.environ["MX_LOG_VERBOSITY"] = "DEBUG:ZERO,INFO:ZERO"  # read at the import
 FOLDER = tempfile.TemporaryDirectory(prefix="mx-python-")
 os.environ["MX_TEST_OUTPUT"] = FOLDER.name
 
@@ -17,6 +17,8 @@ from multiplexer import testing  # noqa: E402
 from multiplexer.clients import SyncClient  # noqa: E402
 from multiplexer.servers import BaseMultiplexerServer  # noqa: E402
 from multiplexer.threaded_client import ThreadedClient  # noqa: E402
+
+del os.environ["MX_LOG_VERBOSITY"]  # brokers would read it too
 
 HERE = Path(__file__).resolve().parent
 ASKER, WORKER, LISTENER, READER = 200, 201, 202, 203

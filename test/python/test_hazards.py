@@ -39,13 +39,13 @@ class Exit(ClusterTest):
         done = self.run_program(IMPORTS + """
             async def send():
                 client = await AsyncClient.create(endpoints, ASKER)
-                client.set_delivery(EVENT, batch=True, max_delay=100)
+                client.set_delivery(EVENT, batch=True, max_delay=100, timeout=-1)
                 await client.send_message(b"async", type=EVENT)
 
             asyncio.run(send())
             clients = SyncClient(endpoints, ASKER), ThreadedClient(endpoints, ASKER, on_message=print)
             for client in clients:
-                client.set_delivery(EVENT, batch=True, max_delay=100)
+                client.set_delivery(EVENT, batch=True, max_delay=100, timeout=-1)
                 client.send_message(type(client).__name__, type=EVENT)
             threading.Thread(target=lambda kept: time.sleep(999), args=[clients], daemon=True).start()
         """)
@@ -152,7 +152,7 @@ class Fork(ClusterTest):
                 global client
                 client = ThreadedClient(endpoints, ASKER, on_message=print)
                 assert client.query(b"x", REQUEST).message == b"X"
-                client.set_delivery(EVENT, batch=True, max_delay=100)
+                client.set_delivery(EVENT, batch=True, max_delay=100, timeout=-1)
                 client.send_message(str(number), type=EVENT)
 
             def again(reply):
@@ -404,7 +404,7 @@ class Lifetime(ClusterTest):
         got = self.listener()
         for kind in SyncClient, ThreadedClient:
             client = kind(self.endpoints, ASKER)
-            client.set_delivery(EVENT, batch=True, max_delay=100)
+            client.set_delivery(EVENT, batch=True, max_delay=100, timeout=-1)
             client.send_message(b"x", type=EVENT)
             del client
             self.cluster.wait_for_peer_gone(ASKER, PATIENCE)
