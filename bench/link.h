@@ -1,4 +1,4 @@
-// The load generator's byte streams: kernel sockets, TLS over another link, or user-space TCP. Generator thread only.
+// The load generator's byte streams: kernel sockets, user-space TCP, or sessions over either. Generator thread only.
 #pragma once
 
 #include <cstddef>
@@ -44,6 +44,9 @@ std::unique_ptr<Link> make_socket_link();
 
 // TLS 1.3 over `inner`. The server's certificate must chain to `ca_file` and name the host that is connected to.
 std::unique_ptr<Link> make_tls_link(std::unique_ptr<Link> inner, const std::string& ca_file);
+
+// Sessions with a Zenoh router over `inner`. What is sent must be whole network messages.
+std::unique_ptr<Link> make_zenoh_link(std::unique_ptr<Link> inner);
 
 struct DpdkOptions {
   std::string eal_arguments;

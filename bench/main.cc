@@ -21,6 +21,7 @@ namespace {
 constexpr const char* kVersion = "mxbench " MX_VERSION ", with DPDK";
 #else
 constexpr const char* kVersion = "mxbench " MX_VERSION;
+constexpr const char* kNoDpdk = "this mxbench was built without DPDK";
 #endif
 
 struct Flags {
@@ -77,6 +78,8 @@ CLI::App& add_run_command(CLI::App& app, const std::string& name, const std::str
              {{"mxd", System::kMxd},
               {"nats", System::kNats},
               {"redis", System::kRedis},
+              {"valkey", System::kRedis},
+              {"zenoh", System::kZenoh},
               {"zeromq", System::kZeromq},
               {"relay", System::kRelay}});
   command.add_option("-M,--address", flags.address, "HOST:PORT (127.0.0.1, and the system's usual port)");
@@ -178,7 +181,7 @@ Result run_forwarder([[maybe_unused]] const Flags& flags) {
 #ifdef MXBENCH_DPDK
   return run_memif_forwarder(flags.forwarder, flags.workload);
 #else
-  throw std::runtime_error("this mxbench was built without DPDK");
+  throw std::runtime_error(kNoDpdk);
 #endif
 }
 
@@ -188,11 +191,9 @@ Address to_address(const std::string& text, std::uint16_t default_port) {
 }
 
 void resolve_addresses(Flags& flags) {
-  static const std::map<System, std::uint16_t> usual_ports = {{System::kMxd, 1980},
-                                                              {System::kNats, 4222},
-                                                              {System::kRedis, 6379},
-                                                              {System::kZeromq, 5559},
-                                                              {System::kRelay, 1990}};
+  static const std::map<System, std::uint16_t> usual_ports = {{System::kMxd, 1980},    {System::kNats, 4222},
+                                                              {System::kRedis, 6379},  {System::kZenoh, 7447},
+                                                              {System::kZeromq, 5559}, {System::kRelay, 1990}};
   Workload& workload = flags.workload;
   workload.address = to_address(flags.address, usual_ports.at(workload.system));
   workload.consumer_address = workload.address;
@@ -214,7 +215,7 @@ std::unique_ptr<Link> make_plain_link(const Flags& flags) {
 #ifdef MXBENCH_DPDK
   return make_dpdk_link(flags.dpdk);
 #else
-  throw std::runtime_error("this mxbench was built without DPDK");
+  throw std::runtime_error(kNoDpdk);
 #endif
 }
 
@@ -225,7 +226,7 @@ PolledClientMaker clients_on_dpdk(const Flags& flags) {
 #ifdef MXBENCH_DPDK
   return make_dpdk_clients(flags.dpdk);
 #else
-  throw std::runtime_error("this mxbench was built without DPDK");
+  throw std::runtime_error(kNoDpdk);
 #endif
 }
 
@@ -252,7 +253,9 @@ Result run_workload(const Flags& flags) {
   if (workload.library) {
     return run_through_library(workload, meter);
   }
-  const auto link = flags.tls_ca.empty() ? make_plain_link(flags) : make_tls_link(make_plain_link(flags), flags.tls_ca);
+  auto link = make_plain_link(flags);
+  if (!flags.tls_ca.empty()) link = make_tls_link(std::move(link), flags.tls_ca);
+  if (workload.system == System::kZenoh) link = make_zenoh_link(std::move(link));
   const auto run = workload.shape == Shape::kStream  ? run_stream
                    : workload.shape == Shape::kMixed ? run_mixed
                                                      : run_round_trips;

@@ -15,7 +15,7 @@ namespace mxbench {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-enum class System { kMxd, kNats, kRedis, kZeromq, kRelay };
+enum class System { kMxd, kNats, kRedis, kZenoh, kZeromq, kRelay };
 enum class Shape { kStream, kRoundTrip, kMixed, kQuotes };
 enum class Fresh { kNo, kLatest, kRetain };
 enum class SdkClient { kThreaded, kPolled, kSync };

@@ -41,6 +41,8 @@ std::unique_ptr<Driver> make_driver(const Workload& workload) {
       return make_nats_driver(workload);
     case System::kRedis:
       return make_redis_driver(workload);
+    case System::kZenoh:
+      return make_zenoh_driver(workload);
     case System::kZeromq:
       return make_zeromq_driver(workload);
     case System::kRelay:

@@ -72,6 +72,7 @@ std::unique_ptr<Driver> make_driver(const Workload& workload);
 std::unique_ptr<Driver> make_mxd_driver(const Workload& workload);
 std::unique_ptr<Driver> make_nats_driver(const Workload& workload);
 std::unique_ptr<Driver> make_redis_driver(const Workload& workload);
+std::unique_ptr<Driver> make_zenoh_driver(const Workload& workload);
 std::unique_ptr<Driver> make_zeromq_driver(const Workload& workload);
 std::unique_ptr<Driver> make_relay_driver(const Workload& workload);
 

@@ -12,7 +12,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import python, runner, tables, veth
+from . import peers, python, runner, tables, veth
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of
 from .catalogue import SYSTEM_NAMES, TWIN, WORKLOADS
 from .results import Results
@@ -21,8 +21,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("scripts/bench", description="Measures mxd beside the Multiplexer, NATS, Redis, "
-                                     "a ZeroMQ proxy and a byte relay, on loopback. It takes about ten minutes.")
+    parser = argparse.ArgumentParser("scripts/bench", description="Measures mxd beside the Multiplexer, NATS, Valkey, "
+                                     "Zenoh, ZeroMQ and a byte relay, on loopback. It takes about twenty minutes.")
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="names or globs (all)")
     add("--list", action="store_true", help="show the workloads and their cases")
@@ -80,9 +80,8 @@ def make_setup(arguments: argparse.Namespace, plan: runner.Plan) -> Setup:
     if len(set(cpus[:2])) == 1:
         print("warning: the generator and the broker share a CPU, so the figures mean little", file=sys.stderr)
     systems = {case.system for _, cases in plan for case in cases}
-    for system, program in (("mxd", arguments.mxd), ("nats", "nats-server"), ("redis", "redis-server")):
-        if system in systems and not shutil.which(program):
-            raise BenchError(f"{program} is missing: install it, or leave {system} out of --systems")
+    if "mxd" in systems and not shutil.which(arguments.mxd):
+        raise BenchError(f"{arguments.mxd} is missing: run scripts/build, or leave mxd out of --systems")
     if not shutil.which(arguments.mxbench):
         raise BenchError(f"{arguments.mxbench} is missing: run scripts/build")
     # Without a third CPU, a second shard shares the generator's.
@@ -108,6 +107,12 @@ def measure(arguments: argparse.Namespace) -> Results:
     if not MULTIPLEXER.exists() and any(case.needs_multiplexer for _, cases in plan for case in cases):
         print("the Multiplexer is left out: scripts/install-multiplexer has not installed it", file=sys.stderr)
         plan = [(workload, [case for case in cases if not case.needs_multiplexer]) for workload, cases in plan]
+    for system in sorted({case.system for _, cases in plan for case in cases} & peers.PROGRAMS.keys()):
+        if not (program := peers.program(system)):
+            print(f"{SYSTEM_NAMES[system]} is left out: scripts/install-peers has not installed it", file=sys.stderr)
+            plan = [(workload, [case for case in cases if case.system != system]) for workload, cases in plan]
+        elif not Path(program).is_relative_to(peers.FOLDER):
+            print(f"warning: {program} may be old; scripts/install-peers has a current one", file=sys.stderr)
     if not any(cases for _, cases in plan):
         raise BenchError("no case is left")
     os.sched_setaffinity(0, {setup.generator_cpu})  # Keeps scrapes off the broker's core.

@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import os
 import re
 import shlex
 import socket
@@ -12,10 +11,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from . import veth
+from . import peers, veth
 from .catalogue import Case, Workload
 
 HOST = "127.0.0.1"
@@ -48,7 +47,6 @@ class Launch:
 
     command: list[str]
     reach: Callable[[], list[str]]  # mxbench's flags; raises OSError until the system serves.
-    environment: dict[str, str] = field(default_factory=dict)
 
 
 def pinned(cpus: set[int], command: list[str]) -> list[str]:
@@ -73,14 +71,8 @@ def free_ports() -> tuple[int, int]:
 def launch_peer(setup: Setup, workload: Workload, case: Case) -> Launch:
     port, second_port = free_ports()
     address = ["--address", f"{HOST}:{port}"]
-    environment = {}
-    if case.system == "nats":
-        command = ["nats-server", "--addr", HOST, "--port", str(port)]
-        if workload.name != "idle":  # Trades memory for fewer collections, except where memory is the contest.
-            environment["GOGC"] = "400"
-    elif case.system == "redis":
-        command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", "", "--maxclients", "11000",
-                   "--client-output-buffer-limit", "pubsub 0 0 0", "--latency-tracking", "no"]
+    if case.system in peers.PROGRAMS:
+        command = peers.command(case.system, workload, HOST, port)
     elif case.system == "zeromq":
         address += ["--consumer-address", f"{HOST}:{second_port}"]
         kind = "round-trip" if "round-trip" in workload.load else "any" if "--whom any" in workload.load else "all"
@@ -92,7 +84,7 @@ def launch_peer(setup: Setup, workload: Workload, case: Case) -> Launch:
         socket.create_connection((HOST, port), timeout=START_SECONDS).close()
         return address
 
-    return Launch(command, reach, environment)
+    return Launch(command, reach)
 
 
 def memif_flags(role: str, cpu: int, folder: Path) -> list[str]:
@@ -147,7 +139,7 @@ def await_serving(launch: Launch, process: "subprocess.Popen[bytes]", log: Path)
             return launch.reach()
         time.sleep(0.003)
     last_words = " ".join(log.read_text(errors="replace").splitlines()[-3:])
-    raise BenchError(f"{launch.command[0]} did not start: {last_words}")
+    raise BenchError(f"the broker did not start: {last_words}")
 
 
 @contextlib.contextmanager
@@ -186,7 +178,7 @@ def serving(setup: Setup, workload: Workload, case: Case) -> Iterator[list[str]]
             stack.enter_context(veth.removed_afterwards())
         log = stack.enter_context((folder / "log").open("wb"))
         process = stack.enter_context(subprocess.Popen(
-            pinned(cpus, launch.command + shlex.split(case.broker)), cwd=folder, env=os.environ | launch.environment,
+            pinned(cpus, launch.command + shlex.split(case.broker)), cwd=folder,
             stdin=subprocess.DEVNULL, stdout=log, stderr=log))
         stack.callback(process.kill)
         flags = await_serving(launch, process, folder / "log")

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-SYSTEM_NAMES = {"mxd": "mxd", "multiplexer": "Multiplexer", "nats": "NATS", "redis": "Redis", "zeromq": "ZeroMQ",
-                "relay": "byte relay"}
+SYSTEM_NAMES = {"mxd": "mxd", "multiplexer": "Multiplexer", "nats": "NATS", "valkey": "Valkey", "zenoh": "Zenoh",
+                "zeromq": "ZeroMQ", "relay": "byte relay"}
+BROKERS = tuple(system for system in SYSTEM_NAMES if system != "relay")
 TWIN = "-again"
 
 # Figures, named as in mxbench's JSON.
@@ -34,6 +35,7 @@ class Case:
     baseline: bool = False  # Runs twice a round, which shows how far a thing differs from itself.
     raw: bool = False  # Leaves out the workload's --library.
     their_package: bool = False  # In a Python workload, `multiplexer` is the Multiplexer's own.
+    offered: int = 0  # Messages a second.
     # The rest is for mxd, and some of it for the Multiplexer.
     shards: int = 1
     second_core: bool = False  # The second shard runs on another core than the first.
@@ -73,10 +75,10 @@ NO_POLLING = "--busy-poll 0"
 MXD = peer("mxd")
 MXD_SLEEPING = Case("mxd-sleeping", "mxd, `--busy-poll 0`", broker=NO_POLLING)
 MXD_POLLING = Case("mxd-polling", "mxd, `--busy-poll always`", broker="--busy-poll always")
-NATS, REDIS, ZEROMQ, RELAY = peer("nats"), peer("redis"), peer("zeromq"), peer("relay")
+NATS, VALKEY, ZENOH, ZEROMQ, RELAY = map(peer, ("nats", "valkey", "zenoh", "zeromq", "relay"))
 NATS_BASELINE = peer("nats", baseline=True)
 RELAY_POLLING = Case("relay-polling", "byte relay, polling", "relay", broker="--spin", baseline=True)
-CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, REDIS, ZEROMQ)
+CONTEST = (MXD, MXD_SLEEPING, NATS_BASELINE, VALKEY, ZENOH, ZEROMQ)
 # No stream has more than 512 KiB in flight.
 BEST_RELAY = replace(RELAY, baseline=True, buffers=tuple(kib << 10 for kib in (16, 32, 64, 128, 256, 512)))
 STREAM_CONTEST = (*CONTEST, BEST_RELAY)
@@ -94,6 +96,7 @@ MEMORY_STREAMS = (
 )
 
 OVER_TCP = "--library --no-shared-memory"
+OFFERED_RATES = (10_000, 100_000, 250_000, 500_000, *(millions * 1_000_000 for millions in (1, 2, 4, 8, 16)))
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
 LATENCIES = (*PERCENTILES, CPU, RSS)
@@ -171,25 +174,30 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     Workload("any", "100 B, to any of 16", "stream --consumers 16 --whom any", COSTS, (MXD, NATS, ZEROMQ)),
     Workload("askers", "64 askers, one answerer", "round-trip --askers 64", (RATE, P50, P99, CPU, RSS), CONTEST),
     Workload("round-trip", "Round trip, one asker", "round-trip", LATENCIES,
-             (MXD, MXD_POLLING, NATS_BASELINE, REDIS, ZEROMQ, RELAY, RELAY_POLLING)),
+             (MXD, MXD_POLLING, NATS_BASELINE, VALKEY, ZENOH, ZEROMQ, RELAY, RELAY_POLLING)),
     Workload("busy-poll", "Round trip by `--busy-poll`", "round-trip", (P50, P99, CPU), tuple(
         Case(f"spin-{time}", f"{time} µs", broker=f"--busy-poll {time}") for time in (0, 5, 15, 50, 200))),
     Workload("paced", "One way at 20,000 messages a second", "stream --rate 20000", LATENCIES,
-             (MXD, MXD_POLLING, NATS, REDIS, ZEROMQ, RELAY), length=2),
+             (MXD, MXD_POLLING, NATS, VALKEY, ZENOH, ZEROMQ, RELAY), length=2),
+    Workload("load", "One way, by the rate offered", "stream", (RATE, P50, P99, "p99.9_us"), tuple(
+        Case(f"{system}-{rate}", f"{SYSTEM_NAMES[system]}, {rate:,} a second", system, f"--rate {rate}", offered=rate)
+        for system in BROKERS for rate in OFFERED_RATES)),
     Workload("keys", "Keys against patterns", "stream", COSTS, (
         costed("no-key", "mxd, no key", baseline=True),
         costed("one-pattern", "mxd, 10,000 keys, 1 pattern", "--keys 10000 --patterns 1"),
         costed("mxd", "mxd, 10,000 keys, 10,000 patterns", MANY_PATTERNS),
         costed("new-keys", "mxd, ever-new keys, 10,000 patterns", "--new-keys --patterns 10000"),
         Case("nats", "NATS, 10,000 keys, 10,000 wildcards", "nats", MANY_PATTERNS),
-        # Redis tries every pattern on every message, so a full window would take seconds to drain.
-        Case("redis", "Redis, 10,000 keys, 10,000 globs, 64 in flight", "redis", f"{MANY_PATTERNS} --window 64"),
+        # Valkey tries every pattern on every message, so a full window would take seconds to drain.
+        Case("valkey", "Valkey, 10,000 keys, 10,000 globs, 64 in flight", "valkey", f"{MANY_PATTERNS} --window 64"),
+        # Zenoh tries every wildcard on every key as they are declared, which takes it half a minute for 10,000.
+        Case("zenoh", "Zenoh, 10,000 declared keys, only 100 wildcards", "zenoh", "--keys 10000 --patterns 100"),
         Case("zeromq", "ZeroMQ, 10,000 keys, 10,000 prefixes", "zeromq", MANY_PATTERNS),
     )),
     Workload("idle", "100 B, 1→1, beside 10,000 idle connections", "stream", (IDLE_RSS, CONNECT, *COSTS), (
         costed("tenth", "mxd, only 1,000", "--idle 1000", baseline=True),
         costed("mxd", "mxd", "--idle 10000"),
-        *(peer(system, "--idle 10000") for system in ("nats", "redis", "zeromq")),
+        *(peer(system, "--idle 10000") for system in ("nats", "valkey", "zenoh", "zeromq")),
     )),
     Workload("rules", "100 B, 1→1, each message of another type", "stream", COSTS, (
         replace(costed("tenth", "1,000 types", "--types 1000", baseline=True), extra_types=1000),
@@ -198,7 +206,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
     Workload("stalled", "1 KiB at 2,000 a second to nine consumers, beside a stalled one",
              "stream --size 1024 --rate 2000 --consumers 9", (P50, "p90_us", P99, CPU, RSS), (
                  Case("none", "mxd, without the stalled one", load="--stalled 0", baseline=True),
-                 *(peer(system, "--stalled 1") for system in ("mxd", "nats", "redis", "zeromq")),
+                 *(peer(system, "--stalled 1") for system in ("mxd", "nats", "valkey", "zeromq")),
              ), length=3),
     # Connections are dealt round robin, so one spacer puts the consumer on the producer's shard.
     Workload("shards", "100 B, 1→1, two shards", "stream", COSTS, (

@@ -7,16 +7,17 @@ from typing import Any
 import matplotlib  # type: ignore
 from matplotlib.figure import Figure  # type: ignore
 
-from .catalogue import BY_NAME, CPU, DELIVERIES, IDLE_RSS, P50, PERCENTILES, RATE, SYSTEM_NAMES, Case
+from .catalogue import BROKERS, BY_NAME, CPU, DELIVERIES, IDLE_RSS, P50, P99, PERCENTILES, RATE, SYSTEM_NAMES, Case
 from .results import Results
 from .tables import number
 
 # From Okabe and Ito's palette, which stays distinct for colour-blind readers.
-COLOURS = {"mxd": "#0072b2", "multiplexer": "#cc79a7", "nats": "#e69f00", "redis": "#d55e00", "zeromq": "#009e73",
-           "relay": "#aaaaaa"}
+COLOURS = {"mxd": "#0072b2", "multiplexer": "#cc79a7", "nats": "#e69f00", "valkey": "#d55e00", "zenoh": "#56b4e9",
+           "zeromq": "#009e73", "relay": "#aaaaaa"}
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "mxd", "font.size": 9, "axes.spines.top": False,
          "axes.spines.right": False, "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"]}
-PEERS = ("multiplexer", "nats", "redis", "zeromq")
+PEERS = BROKERS[1:]
+KEPT_UP = 0.9  # Of the rate offered.
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,48 @@ def latency_chart(results: Results) -> Any:
     return figure
 
 
+def up_to_saturation(system: str, results: Results) -> tuple[list[Case], bool]:
+    """The cases of `load` up to the first in which the system fell behind, and whether there is such a one."""
+    cases = []
+    for case in BY_NAME["load"].cases:
+        if case.system == system and (rate := results.median("load", case.name, RATE)):
+            cases.append(case)
+            if rate < KEPT_UP * case.offered:
+                return cases, True
+    return cases, False
+
+
+def load_chart(results: Results) -> Any:
+    curves = {system: curve for system in BROKERS if (curve := up_to_saturation(system, results))[0]}
+    if not curves:
+        return None
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    for axes, percentile in zip(panels, (P50, P99, "p99.9_us")):
+        for system, (cases, saturated) in curves.items():
+            rates = [case.offered for case in cases]
+            latencies = [results.median("load", case.name, percentile) for case in cases]
+            axes.plot(rates, latencies, label=SYSTEM_NAMES[system], color=COLOURS[system], marker="o", markersize=3)
+            if saturated:
+                axes.plot(rates[-1], latencies[-1], color=COLOURS[system], marker="x", markersize=8)
+        axes.set(xscale="log", yscale="log", xlabel="messages offered a second")
+        axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter())
+        axes.yaxis.set_major_formatter("{x:,g}")
+        axes.grid(color="#e5e5e5")
+        axes.set_title(percentile.removesuffix("_us"), loc="left", fontsize=10, fontweight="bold")
+    panels[0].set_ylabel("µs, less is better")
+    panels[0].legend(frameon=False, loc="upper left")
+    figure.suptitle("Latency against load: 100 B, one way, one broker core", fontsize=12, fontweight="bold")
+    figure.supxlabel(f"× marks the first rate of which a system carried less than {KEPT_UP:.0%}.", fontsize=8,
+                     color="#555555")
+    return figure
+
+
 def write_charts(results: Results, folder: Path) -> None:
     """Writes those that the results have figures for, and removes the others."""
     with matplotlib.rc_context(STYLE):
         figures = {name: bar_chart(title, panels, results) for name, (title, panels) in BAR_CHARTS.items()}
-        for name, figure in (figures | {"latency": latency_chart(results)}).items():
+        for name, figure in (figures | {"latency": latency_chart(results), "load": load_chart(results)}).items():
             if figure is None:
                 (folder / f"{name}.svg").unlink(missing_ok=True)
             else:

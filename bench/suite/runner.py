@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import python
+from . import peers, python
 from .brokers import MULTIPLEXER, BenchError, Setup, output_of, pinned, serving
 from .catalogue import BUFFER, CIPHER, CPU, TWIN, Case, Workload
 from .cipher import nanoseconds_per_byte
@@ -76,9 +76,9 @@ def describe(setup: Setup, plan: Plan, rounds: int, seconds: float) -> dict[str,
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     systems = {case.system for _, cases in plan for case in cases}
-    commands = {"mxd": str(setup.mxd), "nats": "nats-server", "redis": "redis-server"}
+    commands = {"mxd": str(setup.mxd)} | {system: peers.program(system) for system in peers.PROGRAMS}
     versions = [output_of([command, "--version"]).partition(" sha=")[0].strip()
-                for system, command in commands.items() if system in systems]
+                for system, command in commands.items() if command and system in systems]
     if "multiplexer" in systems:
         script = "from multiplexer import release; print('Multiplexer', release.version)"
         versions.append(output_of([str(MULTIPLEXER.with_name("bin") / "python"), "-I", "-c", script]).strip())

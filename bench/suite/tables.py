@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from .catalogue import (BUFFER, BUSY, CIPHER, CONNECT, CPU, DELIVERIES, IDLE_RSS, P50, PERCENTILES, RATE, RSS,
+from .catalogue import (BROKERS, BUFFER, BUSY, CIPHER, CONNECT, CPU, DELIVERIES, IDLE_RSS, P50, PERCENTILES, RATE, RSS,
                         SYSTEM_NAMES, TWIN, WORKLOADS, Workload)
 from .results import Results
 from .targets import TARGETS, Target, Verdict, judge
@@ -28,6 +28,21 @@ HEADLINES = (
     ("events a second of a mixed feed, 16→8", "mixed", RATE),
     ("median round trip, µs", "round-trip", P50),
     ("memory for an idle connection, B", "idle", IDLE_RSS),
+)
+
+# What a program gets: a title and a figure; as "workload/case", mxd on shared memory and on TCP; another library.
+PROGRAM_FIGURES = (
+    ("C++, 100 B events a second", RATE, "memory-stream/mxd", "memory-stream/tcp", "sdk-stream/nats", "libnats"),
+    ("C++, median blocking query, µs", P50, "memory-round-trip/mxd", "sdk-round-trip/mxd", "sdk-round-trip/nats",
+     "libnats"),
+    ("C++, median polled query, µs", P50, "memory-round-trip/polled", "sdk-round-trip/polled", "", ""),
+    ("Python, events a second to a callback", RATE, "python-events/mxd", "python-events/tcp",
+     "python-events/multiplexer", "`mx-multiplexer`"),
+    ("Python, events a second in lists", RATE, "python-lists/mxd", "python-lists/tcp", "python-lists/zeromq", "pyzmq"),
+    ("Python, blocking queries a second", RATE, "python-queries/mxd", "python-queries/tcp",
+     "python-queries/multiplexer", "`mx-multiplexer`"),
+    ("Python, asyncio queries a second", RATE, "python-asyncio/mxd", "python-asyncio/tcp", "python-asyncio/nats",
+     "`nats-py`"),
 )
 
 TARGETS_LEGEND = """\
@@ -130,9 +145,20 @@ def estimate_table(results: Results) -> str:
                   "32 cores"], rows)
 
 
+def programs_table(results: Results) -> str:
+    def cell(key: str, figure: str, suffix: str = "") -> str:
+        workload, _, case = key.partition("/")
+        median = results.median(workload, case, figure)
+        return "" if median is None else number(median) + suffix
+
+    rows = [[title, cell(memory, figure), cell(tcp, figure), cell(other, figure, f" with {name}")]
+            for title, figure, memory, tcp, other, name in PROGRAM_FIGURES]
+    return table(["", "shared memory", "TCP", "for comparison"], (row for row in rows if any(row[1:])))
+
+
 def headline_table(results: Results) -> str:
-    systems = [system for system in SYSTEM_NAMES if system != "relay"
-               and any(results.values(workload, system, figure) for _, workload, figure in HEADLINES)]
+    systems = [system for system in BROKERS
+               if any(results.values(workload, system, figure) for _, workload, figure in HEADLINES)]
     rows = []
     for title, workload, figure in HEADLINES:
         medians = [results.median(workload, system, figure) for system in systems]
@@ -149,8 +175,9 @@ Sections = dict[str, Callable[[Results], str]]
 
 # What --publish writes. The manual gets figures only: targets and verdicts are for the report.
 PAGES: dict[str, Sections] = {
-    "README.md": {"headline": headline_table},
-    "docs/performance.md": {"setup": setup_table, "workloads": workload_tables, "estimate": estimate_table},
+    "README.md": {"programs": programs_table, "headline": headline_table},
+    "docs/performance.md": {"programs": programs_table, "headline": headline_table, "setup": setup_table},
+    "docs/figures.md": {"workloads": workload_tables, "estimate": estimate_table},
 }
 
 

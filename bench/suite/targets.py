@@ -6,7 +6,7 @@ from typing import Literal
 from .catalogue import BUSY, BY_NAME, CIPHER, CONNECT, CPU, IDLE_RSS, P50, P99, RATE, RSS
 from .results import Results
 
-RIVALS = ("redis", "zeromq")
+RIVALS = ("valkey", "zenoh", "zeromq")
 
 
 @dataclass(frozen=True)
@@ -17,16 +17,15 @@ class Target:
     baseline: str | None  # None: the bound is on the figure itself.
     figure: str
     bound: float | None  # The least for a rate, else the most. None: no worse than the baseline's own spread.
-    rivals: bool = False  # The case must also be ahead of Redis and ZeroMQ.
+    rivals: bool = False  # The case must also be ahead of Valkey, Zenoh and ZeroMQ, where they run the workload.
     every_peer: bool = False  # Or of every other broker that runs the workload.
     # The cipher's own cost is taken off the case's, or added to the baseline's.
     cipher: Literal["taken off", "added"] | None = None
 
     def to_lead(self) -> tuple[str, ...]:
-        if self.every_peer:
-            return tuple(case.name for case in BY_NAME[self.workload].cases
-                         if case.name == case.system and case.system not in ("mxd", "relay"))
-        return RIVALS if self.rivals else ()
+        peers = tuple(case.name for case in BY_NAME[self.workload].cases
+                      if case.name == case.system and case.system not in ("mxd", "relay"))
+        return peers if self.every_peer else tuple(peer for peer in peers if self.rivals and peer in RIVALS)
 
 
 TARGETS = (

@@ -34,6 +34,7 @@ TEST(Drivers, MessageIsDecodedOnceItIsWhole) {
                                  ">3\r\n$7\r\nmessage\r\n$1\r\ne\r\n$16\r\n" + kAwkwardPayload + "\r\n");
   expect_message_only_when_whole(System::kZeromq, std::string("\0\x13key", 5) + kAwkwardPayload);
   expect_message_only_when_whole(System::kZeromq, std::string("\x02\0\0\0\0\0\0\0\x10", 9) + kAwkwardPayload);
+  expect_message_only_when_whole(System::kZenoh, std::string("\xbd\0\x01k\x21\x0d\x01\x10", 8) + kAwkwardPayload);
   std::string frame;
   driver_for(System::kMxd)->append_event(frame, "key", kAwkwardPayload);
   expect_message_only_when_whole(System::kMxd, frame);

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 from suite.brokers import Setup, serving
-from suite.catalogue import BUSY, BY_NAME, MXD, WORKLOADS, Case
+from suite.catalogue import BUSY, BY_NAME, MXD, SYSTEM_NAMES, WORKLOADS, Case
 from suite.results import Results
 from suite.targets import TARGETS, judge
 
@@ -32,6 +32,7 @@ class Suite(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def test_every_case_runs_and_every_target_gets_a_verdict(self):
+        run(BENCH.with_name("install-peers"), "valkey", "zenoh")  # Debian's NATS will do, and needs no compiling.
         done = bench(self.folder, "--rounds", "1", "--seconds", "0.01")
         self.assertEqual(done.returncode, 0, done.stderr)
         results = Results.load(self.folder / "results.json")
@@ -40,11 +41,12 @@ class Suite(unittest.TestCase):
                              {"dpdk-stream", "dpdk-stream-1k", "dpdk-round-trip"})
         no_veth = "the cases over a veth are left out" in done.stderr
         no_multiplexer = "the Multiplexer is left out" in done.stderr
+        absent = {system for system in ("valkey", "zenoh") if f"{SYSTEM_NAMES[system]} is left out" in done.stderr}
         for workload in ran:
             for case in workload.cases_with_twins():
                 if case.needs_multiplexer and no_multiplexer:
                     continue
-                if case.veth and no_veth:
+                if (case.veth and no_veth) or case.system in absent:
                     continue
                 for figure in set(workload.figures) - ({BUSY} if case.system == "multiplexer" else set()):
                     self.assertEqual(len(results.values(workload.name, case.name, figure)), 1, (case, figure))
@@ -52,8 +54,10 @@ class Suite(unittest.TestCase):
             measurable = BY_NAME[target.workload] in ran and not (target.baseline == "veth" and no_veth)
             measurable &= not (no_multiplexer and target.baseline in ("multiplexer", "their-threaded"))
             self.assertEqual(judge(target, results) is not None, measurable, target.title)
-        self.assertEqual(len(list(self.folder.glob("*.svg"))), 3)
+        self.assertEqual(len(list(self.folder.glob("*.svg"))), 4)
         self.assertEqual(bench(self.folder / "again", "--from", self.folder / "results.json").stdout, done.stdout)
+        if absent:
+            self.skipTest(f"all else passed, but scripts/install-peers could not install {sorted(absent)}")
 
     def test_broker_that_does_not_start_fails_its_case_and_no_other(self):
         done = bench(self.folder, "stream-100", "--cases", "mxd,relay", "--rounds", "1", "--seconds", "0.01",

@@ -43,15 +43,16 @@ class Verdicts(unittest.TestCase):
         self.assertEqual((verdict_of(results).by_cpu, verdict_of(results).met), (8, True))
 
     def test_rival_that_is_ahead_fails_the_row(self):
-        self.assertTrue(verdict_of(results_of("idle", IDLE_RSS, mxd=[900], redis=[2000])).met)
-        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[900], redis=[800])).met)
-        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[1100], redis=[9000])).met)
+        self.assertTrue(verdict_of(results_of("idle", IDLE_RSS, mxd=[900], valkey=[2000])).met)
+        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[900], valkey=[800])).met)
+        self.assertFalse(verdict_of(results_of("idle", IDLE_RSS, mxd=[1100], valkey=[9000])).met)
 
     def test_rival_that_was_not_measured_is_not_beaten(self):
         self.assertIn("| a rival was not measured |",
-                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[900], redis=[2000])))
+                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[900], valkey=[2000])))
         self.assertIn("| yes |",
-                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[900], redis=[2000], zeromq=[2000])))
+                      tables.targets_table(results_of("idle", IDLE_RSS, mxd=[900], valkey=[2000], zenoh=[2000],
+                                                      zeromq=[2000])))
 
     def test_one_hiccup_does_not_widen_the_spread(self):
         results = results_of("stalled", P50, mxd=[150] * 3, none=[100] * 3, none_again=[101, 1000, 102])
@@ -62,8 +63,8 @@ class Verdicts(unittest.TestCase):
         self.assertFalse(verdict_of(results_of("stalled", P50, mxd=[106], none=[100], none_again=[105])).met)
 
     def test_a_row_says_whether_the_bound_or_a_rival_stopped_it(self):
-        for mxd, answer in (80, "| reached, but **no lead** over Redis |"), (60, "| **no** |"):
-            results = results_of("stream-100", RATE, mxd=[mxd], nats=[10], redis=[90], zeromq=[10])
+        for mxd, answer in (80, "| reached, but **no lead** over Valkey |"), (60, "| **no** |"):
+            results = results_of("stream-100", RATE, mxd=[mxd], nats=[10], valkey=[90], zeromq=[10])
             self.assertIn(answer, tables.targets_table(results))
 
     def test_one_failed_round_voids_the_case(self):
@@ -73,7 +74,7 @@ class Verdicts(unittest.TestCase):
         self.assertIn(r"| mxd | failed: lost \| \<b> 1 |", tables.workload_tables(results))
 
     def test_large_streams_must_lead_every_peer(self):
-        peers = {name: [500] for name in ("multiplexer", "nats", "redis", "zeromq")}
+        peers = {name: [500] for name in ("multiplexer", "nats", "valkey", "zenoh", "zeromq")}
         self.assertTrue(verdict_of(results_of("stream-1k", CPU, mxd_sleeping=[104], relay=[100], **peers)).met)
         self.assertFalse(verdict_of(results_of("stream-1k", CPU, mxd_sleeping=[106], relay=[100], **peers)).met)
         verdict = verdict_of(results_of("stream-1k", CPU, mxd_sleeping=[104], relay=[100], **peers | {"nats": [103]}))
@@ -125,10 +126,10 @@ class Reports(unittest.TestCase):
         results = results_of("stream-100", RATE, mxd=[12345], nats=[10])
         sections = tables.PAGES["docs/performance.md"]
         rewritten = tables.rewrite(page, sections, results)
-        self.assertIn("| mxd | 12,300 |", rewritten)
+        self.assertIn("| 100 B events a second | 12,300 | 10.0 |", rewritten)
         self.assertEqual(tables.rewrite(rewritten, sections, Results()), tables.rewrite(page, sections, Results()))
         self.assertIn("## Method", rewritten)
-        with self.assertRaisesRegex(ValueError, "bench:setup"):
+        with self.assertRaisesRegex(ValueError, "bench:programs"):
             tables.rewrite("# No markers", sections, results)
 
     def test_verdicts_are_in_the_report_and_in_no_page(self):
