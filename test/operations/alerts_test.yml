@@ -203,3 +203,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: mxd, instance: a}
             exp_annotations: {summary: "a refuses its TLS files, and would not start with them."}
+
+  - name: fresh data and shared memory
+    interval: 1m
+    input_series:
+      - {series: 'mx_retained_forgotten_total{job="mxd",instance="a",type="QUOTE"}', values: '0x4 9x4'}
+      - {series: 'mx_shared_memory_refusals_total{job="mxd",instance="a"}', values: '0x4 1x4'}
+      - series: 'mx_messages_dropped_total{job="mxd",instance="a",reason="superseded",peer_type="SCREEN"}'
+        values: 0+900x20
+      - series: 'mx_messages_dropped_total{job="mxd",instance="a",reason="expired",peer_type="GATEWAY"}'
+        values: 0x15 3x4
+    alert_rule_test:
+      - {alertname: MxdRetainedValuesForgotten, eval_time: 4m}
+      - alertname: MxdRetainedValuesForgotten
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: mxd, instance: a, type: QUOTE, severity: warning}
+            exp_annotations: {summary: "a has no room for all keys of QUOTE, so late joiners miss some."}
+      - {alertname: MxdSharedMemoryRefused, eval_time: 4m}
+      - alertname: MxdSharedMemoryRefused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: mxd, instance: a, severity: info}
+            exp_annotations: {summary: "Peers on the host of a got no shared memory, and stay on TCP."}
+      - {alertname: MxdMessagesUnroutable, eval_time: 15m}
+      - {alertname: MxdConsumerLosingMessages, eval_time: 15m}
+      - alertname: MxdConsumerLosingMessages
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {job: mxd, instance: a, peer_type: GATEWAY, severity: critical}
+            exp_annotations: {summary: "a dropped messages for GATEWAY: too slow, or gone with a queue."}

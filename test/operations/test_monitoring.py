@@ -151,13 +151,15 @@ class PeersAndTop(OperationsTest):
 @unittest.skipUnless(shutil.which("prometheus") and shutil.which("promtool"), "Prometheus is not installed")
 class Prometheus(OperationsTest):
     def busy_broker(self):
-        broker = Broker(self, "--tls-address", "127.0.0.1:0", *self.certificate("localhost")[1])
+        rules = self.write("rules", RULES.read_text().replace('name: "NEWS"', 'name: "NEWS" retain: true'))
+        broker = Broker(self, "--tls-address", "127.0.0.1:0", *self.certificate("localhost")[1], rules=rules)
         self.listen(broker, stdout=subprocess.DEVNULL)
         self.add_traffic(broker)
         return broker
 
     def add_traffic(self, broker):
         self.send(broker, "JOB", "--lines", stdin=b"x\n" * 5000)
+        self.send(broker, "NEWS", "kept")
         self.send(broker, "SMALL_JOB", status=1)
 
     def test_promtool_accepts_the_metrics_whatever_the_names(self):

@@ -19,8 +19,8 @@ groups:
       - alert: MxdConsumerLosingMessages
         expr: >-
           sum by (job, instance, peer_type) (
-            increase(mx_messages_dropped_total{reason=~"queue_full|all_full|peer_gone"}[5m]) > 0
-            or (mx_messages_dropped_total{reason=~"queue_full|all_full|peer_gone"} > 0
+            increase(mx_messages_dropped_total{reason=~"queue_full|all_full|peer_gone|expired"}[5m]) > 0
+            or (mx_messages_dropped_total{reason=~"queue_full|all_full|peer_gone|expired"} > 0
                 unless mx_messages_dropped_total offset 5m
                 and on (job, instance) mx_build_info offset 5m))
         labels: {severity: critical}
@@ -102,6 +102,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} closed connections at a limit: {{ $labels.reason }}."
+
+      - alert: MxdRetainedValuesForgotten
+        expr: increase(mx_retained_forgotten_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no room for all keys of {{ $labels.type }}, so late joiners miss some."
+
+      - alert: MxdSharedMemoryRefused
+        expr: increase(mx_shared_memory_refusals_total[5m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Peers on the host of {{ $labels.instance }} got no shared memory, and stay on TCP."
 
       - alert: MxdCertificateExpiring
         expr: mx_tls_certificate_expiry_seconds - time() < 7 * 86400
