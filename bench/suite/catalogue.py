@@ -137,7 +137,7 @@ PYTHON_WORKLOADS = (
     in_python("queries", "blocking queries", *BOTH_PACKAGES,
               Case("threaded", "`mxd`, `ThreadedClient`", load="--threaded"),
               replace(THEIR_PACKAGE, name="their-threaded", label="`mx-multiplexer`, `ThreadedClient`",
-                      load="--threaded", baseline=False)),
+                      load="--threaded")),
     in_python("asyncio", "asyncio with 64 queries in flight", *BOTH_PACKAGES,
               Case("uvloop", "`mxd`, on uvloop", load="--uvloop"), Case("nats", "`nats-py`", "nats", baseline=True)),
     in_python("lists", "100 B events, a list at a time", *OUR_PACKAGE,

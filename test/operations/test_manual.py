@@ -33,7 +33,8 @@ class Links(unittest.TestCase):
                     self.assertTrue(target.exists())
                     if anchor:
                         headings = re.findall(r"^#+ (.*)", prose_of(target), re.M)
-                        self.assertIn(anchor, [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings])
+                        anchors = [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+                        self.assertIn(anchor, anchors)
 
     def test_each_page_is_linked_to(self):
         for page in PAGES[1:]:

@@ -63,7 +63,8 @@ class ContainerTest(OperationsTest):
 
     def fetch(self, path):
         return self.execute(*self.in_its_network(
-            "python3", "-c", f"import urllib.request as web; print(web.urlopen('http://127.0.0.1:1981{path}').read().decode())")).out
+            "python3", "-c", "import urllib.request as web; "
+            f"print(web.urlopen('http://127.0.0.1:1981{path}').read().decode())")).out
 
     def folder_with(self, files):
         folder = self.new_path("mount")

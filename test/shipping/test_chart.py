@@ -42,7 +42,8 @@ class Chart(ContainerTest):
             "--service-account-signing-key-file", key, "--service-cluster-ip-range=10.0.0.0/24"])
         self.env = {"HOME": str(self.folder), "KUBECONFIG": str(self.write("config", json.dumps({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
-            "clusters": [{"name": "test", "cluster": {"server": f"https://{host}:6443", "insecure-skip-tls-verify": True}}],
+            "clusters": [{"name": "test",
+                          "cluster": {"server": f"https://{host}:6443", "insecure-skip-tls-verify": True}}],
             "users": [{"name": "test", "user": {"token": "token"}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]})))}
         eventually(lambda: self.kubectl("get", "namespace", "default", status=None).returncode == 0, "the API server")
@@ -66,7 +67,8 @@ class Chart(ContainerTest):
                               (LEAST + ["--set", "tls.verifyClients=true"], "tls.secretName"),
                               (LEAST + DPDK + ["--set", "replicas=3"], "an address for each replica")):
             self.assertIn(cause, self.execute("helm", "template", CHART, *values, status=1).err)
-        self.assertIn('appVersion: "%s"' % self.control("--version").out.split()[-1], (CHART / "Chart.yaml").read_text())
+        self.assertIn('appVersion: "%s"' % self.control("--version").out.split()[-1],
+                      (CHART / "Chart.yaml").read_text())
 
     def test_an_api_server_takes_it_and_the_image_takes_its_arguments(self):
         self.start_api_server()
