@@ -1,4 +1,4 @@
-"""Runs the image of `scripts/package --image` with crun, as strictly as a cluster would."""
+"""Runs the image of `scripts/package --image` with runc, as strictly as a cluster would."""
 
 import json
 import os
@@ -26,8 +26,8 @@ class ContainerTest(OperationsTest):
                 tarfile.open(fileobj=blob(layer)).extractall(self.root)
             return json.load(blob(manifest["config"]))["config"]
 
-    def crun(self, *arguments):
-        return ["crun", "--root", self.folder / "state", *arguments]
+    def runc(self, *arguments):
+        return ["runc", "--root", self.folder / "state", *arguments]
 
     def run_image(self, arguments, mounts, command=None, cpus=2, memory_bytes=1 << 30):
         """In a network of its own. `mounts` gives this host's folder for each of the container's."""
@@ -51,14 +51,14 @@ class ContainerTest(OperationsTest):
                                     "cpu": {"quota": cpus * 100_000, "period": 100_000}},
                       "cgroupsPath": self.name,
                       "seccomp": NO_IO_URING}}))
-        self.addCleanup(self.execute, *self.crun("delete", "--force", self.name), status=None)
-        return Background(self, self.crun("run", "--bundle", bundle, self.name)).await_err("is serving")
+        self.addCleanup(self.execute, *self.runc("delete", "--force", self.name), status=None)
+        return Background(self, self.runc("run", "--bundle", bundle, self.name)).await_err("is serving")
 
     def inside(self, *command):
-        return self.crun("exec", self.name, *command)
+        return self.runc("exec", self.name, *command)
 
     def in_its_network(self, *command):
-        pid = json.loads(self.execute(*self.crun("state", self.name)).out)["pid"]
+        pid = json.loads(self.execute(*self.runc("state", self.name)).out)["pid"]
         return ["nsenter", "--target", pid, "--net", *command]
 
     def fetch(self, path):

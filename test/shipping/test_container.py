@@ -16,7 +16,7 @@ class Image(ContainerTest):
         self.assertIn("hello -> HELLO",
                       self.execute(*self.in_its_network(BUILD / "bin/example-echo-client", "127.0.0.1:1980")).out)
         self.assertIn("ECHO_BACKEND", self.execute(*self.inside("mxcontrol", "peers")).out)
-        self.execute(*self.crun("kill", self.name, "TERM"))
+        self.execute(*self.runc("kill", self.name, "TERM"))
         self.assertEqual(0, broker.wait())
 
     def test_holds_no_other_program_and_its_drivers_load(self):
