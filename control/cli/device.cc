@@ -171,7 +171,7 @@ void add_device_commands(Command& program) {
   state.action([flags] { return with_devices(*flags, false); });
 
   Command set = device.subcommand("set", "Set a property of devices");
-  set.text("KEY=VALUE", "", flags->setting, "Such as rate=100 or chans.out.address=host:1980").required();
+  set.text("SETTING", "", flags->setting, "KEY=VALUE, such as rate=100 or chans.out.address=host:1980").required();
   add_choice(set);
   set.action([flags] { return set_device_property(*flags); });
 

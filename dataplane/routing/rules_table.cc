@@ -1,9 +1,9 @@
 #include "dataplane/routing/rules_table.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/escaping.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "proto/bounds.h"
 #include "proto/reserved.h"
@@ -12,6 +12,17 @@ namespace mx::dataplane {
 namespace {
 
 constexpr std::uint32_t kSmallTypes = 65'536;
+
+// Abseil's call for this has no form that both Debian releases take. The parser has checked the digits.
+std::string bytes_of_hex(std::string_view digits) {
+  std::string bytes;
+  for (; digits.size() >= 2; digits.remove_prefix(2)) {
+    unsigned value = 0;
+    std::from_chars(digits.data(), digits.data() + 2, value, 16);
+    bytes.push_back(static_cast<char>(value));
+  }
+  return bytes;
+}
 
 bool rules_may_repeat(const std::vector<Rule>& rules) {
   absl::flat_hash_set<PeerTypeIndex> seen;
@@ -145,7 +156,7 @@ void RulesTable::add_peer_type(const multiplexer::MultiplexerPeerDescription& en
   type.bytes_per_second = entry.max_bytes_per_second();
   type.has_rate = type.messages_per_second > 0 || type.bytes_per_second > 0;
   for (const std::string& block : entry.allow_from()) type.allow_from.push_back(proto::CidrBlock::parse(block).value());
-  for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(absl::HexStringToBytes(digest));
+  for (const std::string& digest : entry.token_sha256()) type.token_digests.push_back(bytes_of_hex(digest));
   for (const std::string& name : entry.may_send()) type.may_send.push_back(type_named.at(name));
   std::sort(type.may_send.begin(), type.may_send.end());
   enforces_access_ |= type.has_access_field();

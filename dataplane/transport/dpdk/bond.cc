@@ -5,12 +5,24 @@
 #include <rte_devargs.h>
 #include <rte_ethdev.h>
 #include <rte_kvargs.h>
+#include <rte_version.h>
 
 #include <memory>
 #include <stdexcept>
 #include <string_view>
 
 namespace mx::dataplane::dpdk {
+namespace {
+
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0)
+constexpr const char* kMemberKey = "member";
+constexpr std::uint32_t kMemberFlag = RTE_ETH_DEV_BONDING_MEMBER;
+#else
+constexpr const char* kMemberKey = "slave";
+constexpr std::uint32_t kMemberFlag = RTE_ETH_DEV_BONDED_SLAVE;
+#endif
+
+}  // namespace
 
 bool is_bond(std::uint16_t port) {
   rte_eth_dev_info info{};
@@ -19,7 +31,7 @@ bool is_bond(std::uint16_t port) {
 
 std::vector<std::uint16_t> assemble_bond(std::uint16_t port) {
   rte_eth_dev_info info{};
-  rte_eth_dev_info_get(port, &info);
+  if (rte_eth_dev_info_get(port, &info) != 0) throw std::runtime_error("DPDK has no information on the bond");
   const char* const name = rte_dev_name(info.device);
   const std::unique_ptr<rte_kvargs, void (*)(rte_kvargs*)> arguments(
       rte_kvargs_parse(rte_dev_devargs(info.device)->args, nullptr), rte_kvargs_free);
@@ -38,13 +50,12 @@ std::vector<std::uint16_t> assemble_bond(std::uint16_t port) {
   const int error = rte_eth_dev_configure(port, 1, 1, &plain);
   std::vector<std::uint16_t> members;
   RTE_ETH_FOREACH_DEV(other) {
-    if (rte_eth_dev_info_get(other, &info) == 0 && (*info.dev_flags & RTE_ETH_DEV_BONDED_SLAVE) != 0)
-      members.push_back(other);
+    if (rte_eth_dev_info_get(other, &info) == 0 && (*info.dev_flags & kMemberFlag) != 0) members.push_back(other);
   }
-  if (error != 0 || members.empty() || members.size() < rte_kvargs_count(arguments.get(), "slave")) {
+  if (error != 0 || members.empty() || members.size() < rte_kvargs_count(arguments.get(), kMemberKey)) {
     throw std::runtime_error(fmt::format(
-        "the bond {} cannot take its members: name each once, as slave=PORT, and give it an -a or --vdev of its own",
-        name));
+        "the bond {} cannot take its members: name each once, as {}=PORT, and give it an -a or --vdev of its own", name,
+        kMemberKey));
   }
   return members;
 }

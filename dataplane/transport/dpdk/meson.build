@@ -6,7 +6,7 @@ xdp_filter = custom_target(
   depend_files: 'xdp_filter.h',
   # The maps are described by the debug information.
   command: [
-    find_program('clang-14', 'clang'), '-target', 'bpf', '-O2', '-g', '-fdebug-compilation-dir=.', '-Wall', '-Werror',
+    find_program('clang'), '-target', 'bpf', '-O2', '-g', '-fdebug-compilation-dir=.', '-Wall', '-Werror',
     '-idirafter', '/usr/include' / multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@',
   ],
 )

@@ -5,7 +5,7 @@ import socket
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import EAL, HOST, PATIENCE, BrokerTest, eventually, shell
+from broker import EAL, HOST, MEMBER, PATIENCE, BrokerTest, eventually, shell
 
 MEMBERS = "--vdev net_tap0,iface=member0 --vdev net_tap1,iface=member1"
 ARP = 0x0806
@@ -18,7 +18,7 @@ class Bond(BrokerTest):
         self.addCleanup(shell, "ip link set kernel0 up")
         self.start("--threads", "2", device=[
             "--transport", "dpdk",
-            f"--dpdk-args={EAL} {MEMBERS} --vdev net_bonding0,mode=1,slave=net_tap0,slave=net_tap1"])
+            f"--dpdk-args={EAL} {MEMBERS} --vdev net_bonding0,mode=1,{MEMBER}=net_tap0,{MEMBER}=net_tap1"])
         for index in range(2):
             shell(f"ip address add 198.18.0.1/24 dev member{index} metric {index + 1}")
         eventually(lambda: self.metric("mx_dpdk_bond_members_up") == 2, "both members")

@@ -23,6 +23,7 @@ HOST = os.environ["MXD_HOST"]
 FLAGS = shlex.split(os.environ["MXD_ARGS"])
 EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry"
 PATIENCE = 60
+MEMBER = "member" if subprocess.call(["pkg-config", "--atleast-version=23.11", "libdpdk"]) == 0 else "slave"
 PEER_TYPE, MESSAGE_TYPE, WELCOME = 200, 300, 2
 RULES = f"""
 peer {{ type: {PEER_TYPE} name: "PATIENT" is_passive: true queue_size: 4 when_full: WAIT max_wait_seconds: 600 }}

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from broker import EAL, HOST, MXD, PATIENCE, BrokerTest, shell
+from broker import EAL, HOST, MEMBER, MXD, PATIENCE, BrokerTest, shell
 
 AF_PACKET = f"{EAL} --vdev net_af_packet0,iface=dpdk0"
 
@@ -56,8 +56,8 @@ class Starting(BrokerTest):
 
     def test_a_bad_bond(self):
         bond = f"{EAL} --vdev net_null0 --vdev net_bonding0"
-        self.assert_refused("is not active-backup", f"{bond},mode=0,slave=net_null0")
-        self.assert_refused("cannot take its members", f"{bond},mode=1,slave=net_null0,slave=net_absent0")
+        self.assert_refused("is not active-backup", f"{bond},mode=0,{MEMBER}=net_null0")
+        self.assert_refused("cannot take its members", f"{bond},mode=1,{MEMBER}=net_null0,{MEMBER}=net_absent0")
         self.assert_refused("cannot take its members", f"{bond},mode=1")
 
     def test_ipv6(self):
