@@ -125,6 +125,7 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   }
   if (welcome.has_clock_us()) {
     clock_.add_reading(asked_at_, context_.read_clock(), welcome.clock_us());
+    state_->speaking = true;
     context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());
   }
   if (!SocketAddress::parse(state_->target)) state_->address = addresses_[next_address_ - 1];
@@ -156,8 +157,10 @@ bool Connection::read() {
   }
   if (transfer.bytes == 0) return false;
   heard_at_ = context_.now;
-  if (std::exchange(quiet_, Quiet::kHeard) != Quiet::kHeard)
+  if (std::exchange(quiet_, Quiet::kHeard) != Quiet::kHeard) {
+    state_->speaking = true;
     context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());
+  }
   // mxd holds a sender back only for a consumer that is consuming, which may take its messages in rare, large gulps.
   if (blocked_ && offers_flow_control_) note_progress();
   input_.commit(transfer.bytes);
@@ -312,6 +315,7 @@ void Connection::check_signs_of_life() {
     quiet_ = static_cast<Quiet>(static_cast<int>(quiet_) + 1);
     quiet_check_at_ = silent() ? kNever : now + kQuietWaits.at(static_cast<std::size_t>(quiet_));
   }
+  state_->speaking = !silent();
   // A passive peer is spoken to only when it has spoken.
   if (!blocked_ && (quiet_ == Quiet::kAsked || now >= asked_at_ + kClockPeriod)) ask_for_clock();
 }

@@ -12,6 +12,8 @@ ConnectionWrapper::operator bool() const { return state_ != nullptr && state_->s
 
 bool ConnectionWrapper::connected() const { return state_ != nullptr && state_->status == ConnectionState::kLive; }
 
+bool ConnectionWrapper::speaking() const { return connected() && state_->speaking; }
+
 const core::HostAndPort& ConnectionWrapper::target() const {
   static const core::HostAndPort none;
   return state_ != nullptr ? state_->target : none;

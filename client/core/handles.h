@@ -24,6 +24,7 @@ struct ConnectionState {
   core::SocketAddress address{};  // written before any wrapper says that it is resolved
   std::atomic<std::uint64_t> multiplexer_id = 0;
   std::atomic<Status> status = kStarting;
+  std::atomic<bool> speaking = false;      // its broker has promised signs of life, and is not silent
   std::atomic<bool> left = false;          // its leaving broker was told that nothing new will come
   core::Connection* connection = nullptr;  // set while it is live; the core's
 };

@@ -62,16 +62,27 @@ void DeliveryCheck::poll() {
   if (session_.client().dropped() > 0 && unsent() > 0) complain_once("no broker took it in time");
 }
 
+// A broker holds a sender for its rates or for a slow reader, and sockets take in many seconds of that.
+bool DeliveryCheck::await_routing() {
+  constexpr double kSecondsBetweenLooks = 0.1;
+  session_.leave_routing_behind_output();
+  for (Deadline deadline = session_.answer_deadline(); !interrupted();) {
+    const std::optional<Event> event = session_.next(std::min(deadline, deadline_in(kSecondsBetweenLooks)));
+    if (event && event->kind == Event::Kind::kRoutingAcknowledged) return true;
+    if (event) handle(*event);
+    if (session_.brokers_are_speaking()) deadline = session_.answer_deadline();
+    if (!event && has_passed(deadline)) break;
+  }
+  return false;
+}
+
 int DeliveryCheck::finish(std::uint64_t sent) {
-  session_.leave_routing();
-  const Deadline deadline = session_.answer_deadline();
-  std::optional<Event> event;
-  while ((event = session_.next(deadline)) && event->kind != Event::Kind::kRoutingAcknowledged) handle(*event);
+  const bool is_routed = await_routing();
   const std::uint64_t lost = unsent();
   if (lost > 0) complain(fmt::format("{} of {} messages never reached a broker", lost, sent));
   if (reported_ > 0 && sent > 1) complain(fmt::format("{} of {} messages were not delivered", reported_, sent));
-  if (!event) complain("no broker said within --timeout that it had routed everything");
-  return event && lost + reported_ == 0 ? kSucceeded : kFailed;
+  if (!is_routed && !interrupted()) complain("no broker said within --timeout that it had routed everything");
+  return is_routed && lost + reported_ == 0 ? kSucceeded : kFailed;
 }
 
 }  // namespace mx::cli

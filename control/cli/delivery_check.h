@@ -24,6 +24,8 @@ class DeliveryCheck {
   int finish(std::uint64_t sent);
 
  private:
+  // False at a signal, and when --timeout has passed with no sign of life.
+  bool await_routing();
   void handle(const Event& event);
   std::uint64_t unsent() const;
   void complain_once(const std::string& cause);

@@ -190,12 +190,12 @@ class Replayer {
     while (!interrupted() && !lane_->closed() && session_.client().dropped() == 0 && !session_.client().flush_all(0.2F))
       look_around();
     progress_.clear();
+    const int status = interrupted() ? kFailed : check_.finish(sent_);
     if (interrupted()) {
       note_failure();
       complain("stopped by a signal; " + progress_.text(sent_));
       return kFailed;
     }
-    const int status = check_.finish(sent_);
     require_connection();
     announce(progress_.text(sent_));
     return status;

@@ -138,8 +138,25 @@ void Session::leave_routing() {
   client_.set_routing(no_routing(), [this] { push({Event::Kind::kRoutingAcknowledged}); });
 }
 
+void Session::leave_routing_behind_output() {
+  client_.flush_all_with_callback(-1, [this](bool) {
+    try {
+      leave_routing();
+    } catch (const multiplexer::NotConnected&) {
+      push({Event::Kind::kDown});  // the command has given up waiting, and shuts down
+    }
+  });
+}
+
+bool Session::brokers_are_speaking() {
+  const std::lock_guard lock(mutex_);
+  return !connections_.empty() && std::ranges::all_of(connections_, &multiplexer::ConnectionWrapper::speaking);
+}
+
 void Session::push(Event event) {
   const std::lock_guard lock(mutex_);
+  if (event.kind == Event::Kind::kUp) connections_.push_back(event.connection);
+  if (event.kind == Event::Kind::kDown) std::erase(connections_, event.connection);
   if (events_.empty()) wake_main_thread();
   event_bytes_ += weight_of(event);
   events_.push_back(std::move(event));

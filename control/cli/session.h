@@ -39,8 +39,12 @@ class Session {
   // Before connecting: the peer only sends, and takes no share of the messages for its type.
   void stay_out_of_routing();
   // Turns the rules' paths to this peer off. kRoutingAcknowledged follows all that the brokers routed to it before,
-  // and all their reports on what it sent before.
+  // and all their reports on what it had written before.
   void leave_routing();
+  // The same, once all that was sent so far is written, since the request would pass what still waits for room.
+  void leave_routing_behind_output();
+  // Whether every connected broker is known to be alive, so that an answer is late only because the sender is held.
+  bool brokers_are_speaking();
 
  private:
   struct Host {
@@ -67,6 +71,7 @@ class Session {
   std::deque<Event> events_;
   std::size_t event_bytes_ = 0;
   bool paused_ = false;
+  std::vector<multiplexer::ConnectionWrapper> connections_;  // those that are up
 
   multiplexer::ThreadedClient client_;  // last, so that its thread ends before what its callbacks use
 };

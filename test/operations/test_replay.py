@@ -1,8 +1,9 @@
 """`mxcontrol replay`, and how it and `dump_recording` select."""
 
+import subprocess
 import time
 
-from support import RULES, Broker, OperationsTest, delimited, eventually, json_lines
+from support import MXCONTROL, RULES, Background, Broker, OperationsTest, delimited, eventually, json_lines
 
 START_US = 1_893_553_445_000_000  # 2030-01-02T03:04:05Z
 ID, SENDER, TO, TYPE, FROM_PEER_TYPE, RECIPIENT, DISPOSITION, PAYLOAD, TRUNCATED, KEY, BATCH = (
@@ -64,6 +65,30 @@ class Replay(OperationsTest):
         replay = self.start(self.broker, "replay", self.recording(routed(0, 1, "a"), routed(3600, 2, "b")))
         self.assertEqual(1, replay.await_err("replayed 1 of 2 messages (50%)").stop())
         self.assertIn("stopped by a signal", replay.err)
+
+    def test_it_and_send_wait_for_a_broker_that_holds_them_to_a_rate(self):
+        rules = RULES.read_text() + 'peer { type: 204 name: "RATED" max_bytes_per_second: 1500000 }'
+        broker = Broker(self, rules=self.write("rules", rules))
+        lines = [f"{number:01000}" for number in range(6000)]
+        path = self.recording(*(routed(0, number + 1, line) for number, line in enumerate(lines)))
+        worker = self.listen(broker, "--raw", "-n", 2 * len(lines))
+        flags = ("--as", 204, *broker.M, "--timeout", 3)
+        replay = Background(self, [MXCONTROL, "replay", path, "--flat-out", *flags])
+        self.control("send", 301, "--lines", *flags, stdin="\n".join(lines).encode())
+        self.assertEqual(0, replay.wait(), replay.err)
+        self.assertEqual(2 * len(lines), broker.metric("mx_messages_by_type_total", type="NEWS"))
+        self.assertEqual(0, worker.wait())
+
+    def test_a_broker_that_freezes_is_not_waited_for(self):
+        worker = self.listen(self.broker, "--raw")
+        sender = Background(self, [MXCONTROL, "send", "--as", 200, 301, "--lines", *self.broker.M, "--timeout", 3],
+                            stdin=subprocess.PIPE, bufsize=0)
+        sender.process.stdin.write(b"first\n")
+        eventually(lambda: worker.out, "the first message")
+        self.broker.freeze()
+        sender.process.stdin.close()
+        self.assertEqual(1, sender.wait())
+        self.assertIn("no broker said within --timeout", sender.err)
 
     def test_nothing_is_sent_if_a_selected_payload_is_truncated(self):
         path = self.recording(routed(0, 1, "whole"), routed(1, 2, "cut", {TRUNCATED: 1}))

@@ -25,6 +25,8 @@ class ConnectionWrapper {
   explicit operator bool() const;
   // True from the broker's welcome until the connection ends.
   bool connected() const;
+  // Connected to mxd, and that has given a sign of life within the last second or so, as it does to a sender it holds.
+  bool speaking() const;
 
   // The host and port given to connect().
   const std::pair<std::string, std::uint16_t>& target() const;
