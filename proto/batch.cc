@@ -38,7 +38,8 @@ std::uint64_t records_in(const Envelope& message) {
   return std::max<std::uint64_t>(records, 1);
 }
 
-std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& batch, EnvelopeParser& parser) {
+std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& batch, EnvelopeParser& parser,
+                                         std::uint64_t broker_id) {
   LastRecord last;
   for (const char* at = batch.batch.begin(); at != batch.batch.end();) {
     WireField field;
@@ -46,7 +47,9 @@ std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& 
     if (at == nullptr || (field.tag & 7) == kGroupEnd) return std::nullopt;
     if (field.tag == bytes_tag(1)) last.record = field.bytes;
   }
-  if (!parser.read(last.record, last.envelope) || !belongs_in_batch(last.envelope, batch)) return std::nullopt;
+  if (!parser.read(last.record, last.envelope) || !belongs_in_batch(last.envelope, batch) ||
+      last.envelope.sender == broker_id)
+    return std::nullopt;
   const std::string_view trailer = body.substr(body.size() - batch.trailer_bytes);
   std::uint64_t tag = 0;
   if (read_varint(trailer.begin(), trailer.end(), tag) != nullptr && tag == kEpochTag) last.epoch = trailer;

@@ -21,8 +21,10 @@ struct LastRecord {
   std::string_view epoch;
   Envelope envelope;  // read from `record`
 };
-// Nothing when the batch does not parse or that record does not belong in it. `batch` was read from `body`.
-std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& batch, EnvelopeParser& parser);
+// Nothing when the batch does not parse, or that record does not belong in it or poses as the broker's. `batch` was
+// read from `body`.
+std::optional<LastRecord> last_record_of(std::string_view body, const Envelope& batch, EnvelopeParser& parser,
+                                         std::uint64_t broker_id);
 
 // Whether `record` may travel in `batch`: a plain event of the batch's type and key.
 bool belongs_in_batch(const Envelope& record, const Envelope& batch);

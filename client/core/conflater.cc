@@ -14,14 +14,13 @@ constexpr std::size_t kLentAtFirst = 16;
 
 }  // namespace
 
-void Conflater::set_types(std::vector<std::uint32_t> types) {
-  if (types.empty() != types_.empty()) {
-    backlog_.lend_at_most(types.empty() ? SIZE_MAX : kLentAtFirst);
-    busy_since_ = kNever;
-    busy_for_ = {};
-    handed_over_ = backlog_.handed_over();
-  }
-  types_ = std::move(types);
+void Conflater::set_on(bool is_on) {
+  if (std::exchange(is_on_, is_on) == is_on) return;
+  backlog_.lend_at_most(is_on ? kLentAtFirst : SIZE_MAX);
+  flow_.read_ahead(0);
+  busy_since_ = kNever;
+  busy_for_ = {};
+  handed_over_ = backlog_.handed_over();
 }
 
 void Conflater::measure_pace() {
@@ -37,15 +36,22 @@ void Conflater::measure_pace() {
 void Conflater::update(bool has_read_all) {
   measure_pace();
   const Duration pace = std::min(paces_[0], paces_[1]);
-  const std::uint64_t unread = context_.arrived - backlog_.consumed();
-  if (pace == Duration() || unread <= static_cast<std::uint64_t>(kLongestBacklog / pace)) return;
+  if (pace == Duration()) return;
+  const auto most_unread = static_cast<std::uint64_t>(kLongestBacklog / pace);
+  flow_.read_ahead(2 * most_unread);  // or a program that is only a little too slow would leave it all in the sockets
+  if (context_.arrived - backlog_.consumed() <= most_unread) return;
   strike_out_superseded();
   if (has_read_all && backlog_.consumed() >= round_until_) round_until_ = context_.arrived;
 }
 
 bool Conflater::may_be_replaced(const MessageView& view) {
-  if (!view.key || view.to != 0 || view.confirmation != 0 || !std::ranges::binary_search(types_, view.type))
+  if (!view.key || view.to != 0 || view.confirmation != 0) return false;
+  // Its own broker's rules count, since another's may be older or newer.
+  const Connection* const source = Access::live(*view.connection);
+  if (source == nullptr || !source->freshness ||
+      !std::ranges::binary_search(source->freshness->latest_type(), view.type)) {
     return false;
+  }
   mx::proto::Envelope envelope;
   return context_.parser.read(view.serialized, envelope) && !envelope.has_override_rules;
 }

@@ -11,19 +11,20 @@
 
 #include "client/core/backlog.h"
 #include "client/core/context.h"
+#include "client/core/flow.h"
 
 namespace multiplexer::core {
 
 class Conflater {
  public:
-  Conflater(Context& context, Backlog& backlog) : context_(context), backlog_(backlog) {}
+  Conflater(Context& context, Backlog& backlog, Flow& flow) : context_(context), backlog_(backlog), flow_(flow) {}
 
-  // Sorted.
-  void set_types(std::vector<std::uint32_t> types);
+  // On while some broker gives this client a type under `latest`.
+  void set_on(bool is_on);
   // Nothing that has arrived so far is replaced by what arrives later.
   void keep_what_has_arrived() { kept_until_ = context_.arrived; }
 
-  bool is_on() const { return !types_.empty(); }
+  bool is_on() const { return is_on_; }
   // After a turn's reads.
   void update(bool has_read_all);
 
@@ -41,7 +42,8 @@ class Conflater {
 
   Context& context_;
   Backlog& backlog_;
-  std::vector<std::uint32_t> types_;
+  Flow& flow_;
+  bool is_on_ = false;
 
   // The program's time for a message, over its last two spells of work. One alone may have been the scheduler's doing.
   std::array<Duration, 2> paces_{};

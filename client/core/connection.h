@@ -134,7 +134,7 @@ class Connection {
   // The unconfirmed batches': types of which its broker has said that one consumer gets each.
   std::vector<std::uint32_t> go_to_one;
   // The snapshots'.
-  std::optional<Freshness> freshness;  // the last that its broker has said
+  std::optional<Freshness> freshness;  // the last that its broker has said, with `latest_type` sorted
   bool in_snapshot = false;
 
   // The inbox's.

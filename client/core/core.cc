@@ -91,6 +91,8 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
     snapshots_.expect_from(connection);
     // A snapshot comes before the program can have asked for a message.
     if (snapshots_.has_types()) flow_.set_unattended(false);
+  } else {
+    snapshots_.gather_types();
   }
   subscription_.connection_up(connection);
   brokers_.connection_up(connection);

@@ -217,7 +217,7 @@ class Core {
   Queries queries_{context_, brokers_, ledger_, outbox_};
   Subscription subscription_;
   Flow flow_{context_, brokers_, backlog_};
-  Conflater conflater_{context_, backlog_};
+  Conflater conflater_{context_, backlog_, flow_};
   Snapshots snapshots_{context_, brokers_, subscription_, conflater_};
   Inbox inbox_{
       context_,

@@ -17,9 +17,9 @@ constexpr Duration kConsumingPeriod = std::chrono::seconds(1);
 
 bool Flow::is_behind() const {
   const std::size_t share = behind_since_ == kNever ? 1 : kCaughtUpShare;
-  return paused_ || (!unattended_ && (backlog_.size() >= MAX_UNREAD_MESSAGES / share ||
-                                      backlog_.message_bytes() >= kBehindBytes / share ||
-                                      backlog_.pinned_bytes() >= kBehindPinnedBytes / share));
+  return paused_ || (!unattended_ &&
+                     (backlog_.size() >= most_unread_ / share || backlog_.message_bytes() >= kBehindBytes / share ||
+                      backlog_.pinned_bytes() >= kBehindPinnedBytes / share));
 }
 
 void Flow::set_paused(bool paused) {

@@ -20,6 +20,8 @@ class Flow {
   // Nobody may ever take the messages, so a backlog is no reason to stop reading.
   void set_unattended(bool unattended) { unattended_ = unattended; }
   bool unattended() const { return unattended_; }
+  // It is not behind before so many messages are unread, unless they are large.
+  void read_ahead(std::size_t messages) { most_unread_ = std::max<std::size_t>(messages, MAX_UNREAD_MESSAGES); }
   // The program has finished with some of what it received.
   void note_consuming();
 
@@ -46,6 +48,7 @@ class Flow {
   Context& context_;
   Brokers& brokers_;
   const Backlog& backlog_;
+  std::size_t most_unread_ = MAX_UNREAD_MESSAGES;
   bool paused_ = false;
   bool unattended_ = false;
   bool awaits_answers_ = false;

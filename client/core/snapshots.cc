@@ -11,24 +11,24 @@ std::uint64_t subject_of(const mx::proto::Envelope& message) {
   return message.has_key ? mx::proto::xxh3(message.key) ^ of_type : ~of_type;
 }
 
-std::vector<std::uint32_t> types_of_all(const Brokers& brokers,
-                                        const google::protobuf::RepeatedField<std::uint32_t>& (Freshness::*list)()
-                                            const) {
-  std::vector<std::uint32_t> types;
-  for (const Connection& connection : brokers.connections()) {
-    if (connection.freshness) std::ranges::copy((*connection.freshness.*list)(), std::back_inserter(types));
-  }
-  std::ranges::sort(types);
-  return types;
-}
-
 }  // namespace
 
 void Snapshots::take_freshness(Connection& connection, const Freshness& freshness) {
-  connection.freshness = freshness;
-  conflater_.set_types(types_of_all(brokers_, &Freshness::latest_type));
-  types_ = types_of_all(brokers_, &Freshness::retained_type);
+  std::ranges::sort(*connection.freshness.emplace(freshness).mutable_latest_type());
   if (freshness.ends_snapshot()) connection.in_snapshot = false;
+  gather_types();
+}
+
+void Snapshots::gather_types() {
+  bool has_latest = false;
+  types_.clear();
+  for (const Connection& connection : brokers_.connections()) {
+    if (!connection.freshness) continue;
+    has_latest = has_latest || !connection.freshness->latest_type().empty();
+    std::ranges::copy(connection.freshness->retained_type(), std::back_inserter(types_));
+  }
+  std::ranges::sort(types_);
+  conflater_.set_on(has_latest);
 }
 
 void Snapshots::expect_from(Connection& connection) {

@@ -22,6 +22,8 @@ class Snapshots {
 
   // From the broker's welcome, or a notice.
   void take_freshness(Connection& connection, const Freshness& freshness);
+  // Of all the brokers that are connected now.
+  void gather_types();
   // Its welcome or a PEER_STATUS has come.
   void expect_from(Connection& connection);
 

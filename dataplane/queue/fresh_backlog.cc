@@ -1,7 +1,9 @@
 // The part of OutputQueue that replaces and expires frames. A queue whose socket takes what it is given needs none of
 // it.
 #include <algorithm>
+#include <array>
 
+#include "dataplane/memory/prefetch.h"
 #include "dataplane/queue/output_queue.h"
 #include "proto/batch.h"
 #include "proto/invariant.h"
@@ -65,7 +67,7 @@ void OutputQueue::index(std::size_t begun_bytes, const Indexing& indexing) {
   }
 }
 
-void OutputQueue::append_indexed(const Run& run, const Indexing& indexing) {
+[[gnu::flatten]] void OutputQueue::append_indexed(const Run& run, const Indexing& indexing) {
   Run part = run;
   part.handling.is_indexed = true;
   if (!run.handling.is_latest) {
@@ -76,14 +78,75 @@ void OutputQueue::append_indexed(const Run& run, const Indexing& indexing) {
   if (run.fan_out != nullptr) part.handling.on_loss = Handling::OnLoss::kCount;
   indexing.memory.settle_quietly(std::exchange(part.fan_out, nullptr));
   index_->first_expiry = std::min(index_->first_expiry, run.expires_at);
+  std::array<QueueIndex::Arrival, kFramesAtOnce> arrivals;
+  std::size_t count = 0;
   for_each_body(run.bytes, [&](std::string_view body) {
-    part.bytes = frame_around(body);
-    place(part, indexing);
+    proto::Envelope message;
+    index_->parser.read(body, message);
+    QueueIndex::Arrival& arrival = arrivals[count++];
+    arrival.frame = frame_around(body);
+    arrival.key.text = key_of(message);
+    arrival.key.hash = QueueIndex::Hash()(key_of(message));
+    arrival.id = message.id;
+    arrival.type = message.type;
+    arrival.is_batch = message.has_batch;
+    index_->keys.prefetch(arrival.key);
+    if (count == arrivals.size()) take_arrivals({arrivals.data(), std::exchange(count, 0)}, part, indexing);
   });
+  take_arrivals({arrivals.data(), count}, part, indexing);
+}
+
+// Each step is taken for all of them before the next. A long backlog is not in the cache, and so its misses overlap.
+void OutputQueue::take_arrivals(std::span<QueueIndex::Arrival> arrivals, Run& frame, const Indexing& indexing) {
+  for (QueueIndex::Arrival& arrival : arrivals) {
+    arrival.others = index_->find(arrival.key);
+    if (arrival.others != nullptr) prefetch_for_writing(arrival.others, sizeof *arrival.others);
+  }
+  for (const QueueIndex::Arrival& arrival : arrivals) {
+    if (arrival.others != nullptr) prefetch_for_writing(arrival.others->back().segment, sizeof(Segment));
+  }
+  for (const QueueIndex::Arrival& arrival : arrivals) {
+    if (arrival.others != nullptr)
+      prefetch_for_writing(arrival.others->back().segment->block, sizeof(Block) + arrival.frame.size());
+  }
+  bool has_changed = false;  // the index, since those were looked up
+  std::uint64_t overwritten = 0;
+  for (QueueIndex::Arrival& arrival : arrivals) {
+    if (has_changed) arrival.others = index_->find(arrival.key);
+    frame.bytes = arrival.frame;
+    if (overwrite(arrival, frame)) {
+      ++overwritten;
+    } else {
+      place(frame, indexing);
+      has_changed = true;
+    }
+    if (overwritten > 0 && (&arrival == &arrivals.back() || (&arrival + 1)->type != arrival.type))
+      indexing.note_superseded(arrival.type, arrival.id, std::exchange(overwritten, 0));
+  }
+}
+
+// The common case of place(): the old frame's place in the queue is the new one's, and its own block suits that too.
+bool OutputQueue::overwrite(const QueueIndex::Arrival& arrival, const Run& frame) {
+  if (arrival.others == nullptr || arrival.is_batch) return false;
+  const QueueIndex::Waiting& old = arrival.others->back();
+  if (old.type != arrival.type || old.behind != index_->barriers || old.is_followed) return false;
+  Segment& segment = *old.segment;
+  Block& block = *segment.block;
+  const std::size_t size = frame.bytes.size();
+  if (segment.charged_bytes != block.capacity || block.is_shared() || size > block.capacity || frame.is_shared() ||
+      pins_too_much(size, block)) {
+    return false;
+  }
+  index_->bytes += size - segment.bytes().size();
+  backlog().resize(&segment, size);
+  block.size = frame.bytes.copy(block.data(), size);
+  segment.handling = frame.handling;
+  segment.expires_at = frame.expires_at;
+  return true;
 }
 
 // Of frames that cannot be replaced: what comes later must pass neither one of its key nor one of the protocol's.
-void OutputQueue::note_followers(const Run& run) {
+[[gnu::noinline]] void OutputQueue::note_followers(const Run& run) {
   QueueIndex& index = *index_;
   index.first_expiry = std::min(index.first_expiry, run.expires_at);
   if (index.keys.empty()) return;
@@ -98,7 +161,7 @@ void OutputQueue::note_followers(const Run& run) {
   });
 }
 
-void OutputQueue::place(const Run& frame, const Indexing& indexing) {
+[[gnu::noinline]] void OutputQueue::place(const Run& frame, const Indexing& indexing) {
   QueueIndex& index = *index_;
   SegmentList& list = backlog();
   proto::Envelope message;
@@ -133,26 +196,28 @@ void OutputQueue::place(const Run& frame, const Indexing& indexing) {
   }
   list.remove(replaced);
   free_segment(replaced, indexing.memory);
-  indexing.note_superseded(message, 1);
+  indexing.note_superseded(message.type, message.id, 1);
 }
 
 // The frame in a segment of its own; of a batch, the last record.
 Segment* OutputQueue::make_replaceable(const Run& frame, proto::Envelope& message, const Indexing& indexing) {
   BlockPool& pool = indexing.memory.blocks;
-  const auto last = message.has_batch ? proto::last_record_of(frame.body(), message, indexing.parser) : std::nullopt;
+  const auto last = message.has_batch
+                        ? proto::last_record_of(frame.body(), message, indexing.parser, indexing.broker_id)
+                        : std::nullopt;
   Block* block = nullptr;
   std::string_view bytes = frame.bytes;
   const bool shares = !last && frame.is_shared() && !pins_too_much(bytes.size(), *frame.block);
   if (shares) {
     block = frame.block->share();
-  } else if (last && last->envelope.sender == message.sender) {
+  } else if (last) {
     block = pool.allocate(proto::kHeaderBytes + last->record.size() + last->epoch.size());
     block->size = proto::kHeaderBytes;
     block->append(last->record);
     block->append(last->epoch);
     proto::seal_frame(block->data(), block->size - proto::kHeaderBytes, indexing.dialect);
     if (const std::uint64_t records = proto::records_in(message); records > 1)
-      indexing.note_superseded(message, records - 1);
+      indexing.note_superseded(message.type, message.id, records - 1);
   } else {
     block = pool.copy_of(bytes);
   }

@@ -104,6 +104,9 @@ class OutputQueue {
   void fix_front(std::size_t begun_bytes, QueueMemory& memory);
   Segment* split(Segment* segment, std::size_t least_bytes, QueueMemory& memory);
   void note_followers(const Run& run);
+  // `frame` has what they all share.
+  void take_arrivals(std::span<QueueIndex::Arrival> arrivals, Run& frame, const Indexing& indexing);
+  bool overwrite(const QueueIndex::Arrival& arrival, const Run& frame);
   void place(const Run& frame, const Indexing& indexing);
   Segment* make_replaceable(const Run& frame, proto::Envelope& message, const Indexing& indexing);
   void unindex(Segment* segment, QueueMemory& memory);

@@ -17,7 +17,8 @@ struct Indexing {
   QueueMemory& memory;
   proto::EnvelopeParser& parser;
   proto::Dialect dialect;  // of the queue's frames
-  absl::FunctionRef<void(const proto::Envelope& newer, std::uint64_t records)> note_superseded;
+  std::uint64_t broker_id;
+  absl::FunctionRef<void(std::uint32_t type, std::uint64_t newer_id, std::uint64_t records)> note_superseded;
 };
 
 struct QueueIndex {
@@ -32,13 +33,44 @@ struct QueueIndex {
   };
   using OfOneKey = absl::InlinedVector<Waiting, 1>;  // in the order of the queue
 
+  // A key whose hash is known.
+  struct Hashed {
+    absl::string_view text;
+    std::size_t hash;
+  };
+  struct Hash {
+    using is_transparent = void;
+    std::size_t operator()(absl::string_view key) const { return absl::Hash<absl::string_view>()(key); }
+    std::size_t operator()(const Hashed& key) const { return key.hash; }
+  };
+  struct Equal {
+    using is_transparent = void;
+    bool operator()(absl::string_view one, absl::string_view other) const { return one == other; }
+    bool operator()(absl::string_view one, const Hashed& other) const { return one == other.text; }
+  };
+
+  // A replaceable frame on its way in.
+  struct Arrival {
+    std::string_view frame;
+    Hashed key;
+    std::uint64_t id;
+    std::uint32_t type;
+    bool is_batch;
+    const OfOneKey* others;
+  };
+
+  const OfOneKey* find(const Hashed& key) const {
+    const auto found = keys.find(key);
+    return found != keys.end() ? &found->second : nullptr;
+  }
+
   // The table is between seven eighths and under half full.
   static std::int64_t memory_bytes_of(std::string_view key) {
     return static_cast<std::int64_t>(2 * (sizeof(std::string) + sizeof(OfOneKey)) + key.size());
   }
 
   proto::EnvelopeParser& parser;
-  absl::flat_hash_map<std::string, OfOneKey> keys;
+  absl::flat_hash_map<std::string, OfOneKey, Hash, Equal> keys;
   Barriers barriers = 0;
   Barriers stay_before = 0;  // the end of a snapshot, which what waits ahead of it may be part of
 

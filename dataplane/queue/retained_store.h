@@ -10,12 +10,13 @@ namespace mx::dataplane {
 class RetainedStore {
  public:
   // What it holds also counts in `memory` and `queues`.
-  RetainedStore(Budget& memory, Budget& queues) : own_(memory.limit_bytes() / 4), budgets_{&own_, &memory, &queues} {}
+  RetainedStore(Budget& memory, Budget& queues, std::uint64_t broker_id)
+      : own_(memory.limit_bytes() / 4), budgets_{&own_, &memory, &queues}, broker_id_(broker_id) {}
 
   // It lasts as long as the store.
   RetainedType& type(TypeIndex index) {
     const std::lock_guard lock(mutex_);
-    return types_.try_emplace(index, budgets_).first->second;
+    return types_.try_emplace(index, budgets_, broker_id_).first->second;
   }
 
   template <typename Function>
@@ -39,6 +40,7 @@ class RetainedStore {
  private:
   Budget own_;
   const RetainedType::Budgets budgets_;
+  const std::uint64_t broker_id_;
   mutable std::mutex mutex_;
   std::map<TypeIndex, RetainedType> types_;
 };

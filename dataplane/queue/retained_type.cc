@@ -2,19 +2,23 @@
 
 #include <algorithm>
 
+#include "dataplane/memory/prefetch.h"
 #include "proto/batch.h"
 #include "proto/envelope_shape.h"
 
 namespace mx::dataplane {
 namespace {
 
+constexpr std::uint64_t kShareOfClearings = 64;  // of retain_bytes
+
 // With its place in a table, and what the allocator rounds up.
-std::uint64_t memory_of(const RetainedValue& value) { return (sizeof value + value.capacity) * 9 / 8 + 24; }
+std::uint64_t memory_of(const RetainedValue& value) { return (sizeof value + value.capacity) * 9 / 8 + 32; }
 
 }  // namespace
 
-bool RetainedType::Equal::operator()(const RetainedValue* value, const Key& key) const {
-  return value->hash == key.hash && value->has_key == key.has_key && proto::same_text(value->key(), key.text);
+bool RetainedType::Equal::operator()(const Entry& entry, const Key& key) const {
+  return entry.hash == key.hash && entry.value->has_key == key.has_key &&
+         proto::same_text(entry.value->key(), key.text);
 }
 
 RetainedType::~RetainedType() {
@@ -32,38 +36,83 @@ void RetainedType::configure(std::uint64_t change, std::uint64_t limit_bytes, Du
   max_age_ = max_age;
 }
 
-void RetainedType::store(std::string_view frames, proto::EnvelopeParser& parser, std::uint64_t change, Instant now) {
+[[gnu::flatten]] void RetainedType::store(std::string_view frames, proto::EnvelopeParser& parser, std::uint64_t change,
+                                          Instant now) {
   const std::lock_guard lock(mutex_);
   if (limit_bytes_ == 0) return;
   last_stored_at_ = std::max(last_stored_at_, now);  // another shard's turn may have begun later
+  // The values outgrow the cache. So a frame's place in the table is asked for, its value some frames later, and it is
+  // stored later still.
+  constexpr std::size_t kLookLag = kFramesAtOnce / 2;
+  constexpr std::size_t kPutLag = kFramesAtOnce - 1;
+  std::array<Update, kFramesAtOnce> updates;
+  const auto numbered = [&](std::size_t number) -> Update& { return updates[number % updates.size()]; };
+  std::size_t count = 0;
+  const auto add = [&](std::string_view body, std::string_view epoch, const proto::Envelope& message) {
+    Update& update = numbered(count);  // filled where it lies, since copying one just made stalls the processor
+    update.body = body;
+    update.epoch = epoch;
+    update.key.hash = static_cast<std::uint32_t>(proto::xxh3(message.key));
+    update.key.has_key = message.has_key;
+    update.key.text = {message.key.data(), message.key.size()};
+    update.is_cleared = message.message.empty();
+    update.has_several_brokers = message.trailer_bytes != 0 || !epoch.empty();
+    table_of(update.key.hash).prefetch(update.key);
+    if (count >= kLookLag) look_ahead(numbered(count - kLookLag));
+    if (count >= kPutLag) put(numbered(count - kPutLag), change);
+    ++count;
+  };
+  proto::Envelope message;
+  proto::EnvelopeShape shape;
+  bool has_shape = false;
   for_each_body(frames, [&](std::string_view body) {
-    proto::Envelope message;
-    parser.read(body, message);
-    if (!message.has_batch) [[likely]] {
-      return put(body, {}, message, change);
+    if (proto::EnvelopeShape::Varying varying; has_shape && shape.match(body, varying)) [[likely]] {
+      message.message = {varying.message.data(), varying.message.size()};
+      message.key = {varying.key.data(), varying.key.size()};
+    } else {
+      parser.read(body, message = {});
+      has_shape = body.end() != frames.end() && !message.has_batch && shape.learn(body, message);
     }
-    const std::optional<proto::LastRecord> last = proto::last_record_of(body, message, parser);
-    if (last && last->envelope.sender == message.sender) put(last->record, last->epoch, last->envelope, change);
+    if (!message.has_batch) [[likely]] {
+      add(body, {}, message);
+    } else if (const auto last = proto::last_record_of(body, message, parser, broker_id_)) {
+      add(last->record, last->epoch, last->envelope);
+    }
   });
+  for (std::size_t left = std::min(count, kLookLag); left > 0; --left) look_ahead(numbered(count - left));
+  for (std::size_t left = std::min(count, kPutLag); left > 0; --left) put(numbered(count - left), change);
   publish();
 }
 
-void RetainedType::put(std::string_view body, std::string_view epoch, const proto::Envelope& message,
-                       std::uint64_t change) {
-  const Key key{static_cast<std::uint32_t>(proto::xxh3(message.key)), message.has_key, message.key};
-  const auto size = static_cast<std::uint32_t>(body.size() + epoch.size());
-  Table& table = table_of(key.hash);
-  const auto found = table.find(key);
-  RetainedValue* value = found != table.end() ? *found : nullptr;
+void RetainedType::look_ahead(Update& update) {
+  const Table& table = table_of(update.key.hash);
+  const auto found = table.find(Guess{update.key.hash});
+  update.guess = found != table.end() ? found->value : nullptr;
+  update.erased = erased_;
+  if (update.guess != nullptr) prefetch_for_writing(update.guess, sizeof(RetainedValue) + update.body.size());
+}
 
-  // A trailer shows that the sender has several brokers.
-  const bool is_cleared = message.message.empty();
-  const bool is_needed = !is_cleared || message.trailer_bytes != 0 || !epoch.empty();
+RetainedValue* RetainedType::find(const Update& update) {
+  if (update.guess != nullptr && update.erased == erased_ && Equal()({update.guess, update.key.hash}, update.key))
+    return update.guess;
+  const Table& table = table_of(update.key.hash);
+  const auto found = table.find(update.key);
+  return found != table.end() ? found->value : nullptr;
+}
+
+[[gnu::noinline, gnu::flatten]] void RetainedType::put(const Update& update, std::uint64_t change) {
+  const auto& [body, epoch, key, is_cleared, has_several_brokers, guess, erased] = update;
+  const auto size = static_cast<std::uint32_t>(body.size() + epoch.size());
+  // With one broker, few will need to hear of a clearing, and keys that come and go must not pile up.
+  if (const List& cleared = list_of(true);
+      is_cleared && !has_several_brokers && cleared.frame_bytes > limit_bytes_ / kShareOfClearings) {
+    erase(cleared.oldest);
+  }
+  RetainedValue* value = find(update);
   const bool fits = proto::kHeaderBytes + size <= limit_bytes_;
-  if (value != nullptr && (!is_needed || !fits || value->capacity < size || value->capacity > 2 * size + 16))
+  if (value != nullptr && (!fits || value->capacity < size || value->capacity > 2 * size + 16))
     erase(std::exchange(value, nullptr));
-  if (!is_cleared && !fits) forgotten.add();
-  if (!is_needed || !fits) return;
+  if (!fits) return forgotten.add(is_cleared ? 0 : 1);
 
   if (value != nullptr) {
     unlink(value);
@@ -72,23 +121,21 @@ void RetainedType::put(std::string_view body, std::string_view epoch, const prot
     value =
         new (::operator new(sizeof(RetainedValue) + capacity)) RetainedValue{.hash = key.hash, .capacity = capacity};
     memory_bytes.add(memory_of(*value));
-    table.insert(value);
+    table_of(key.hash).insert(Entry{value, key.hash});
   }
   char* const bytes = reinterpret_cast<char*>(value + 1);
   epoch.copy(bytes + body.copy(bytes, body.size()), epoch.size());
   value->change = change;
   value->stored_at = last_stored_at_;
   value->size = size;
-  value->key_offset = message.has_key ? message.key.data() - body.data() : 0;
-  value->key_bytes = message.key.size();
-  value->has_key = message.has_key;
+  value->key_offset = key.has_key ? key.text.data() - body.data() : 0;
+  value->key_bytes = key.text.size();
+  value->has_key = key.has_key;
   value->is_cleared = is_cleared;
-  link(value);
   // What a reload has put beyond the limit is left to trim().
-  for (const std::uint64_t most = std::max(limit_bytes_, frame_bytes.get() - proto::kHeaderBytes - size);
-       frame_bytes.get() > most;) {
-    forget_oldest();
-  }
+  const std::uint64_t most_bytes = std::max(limit_bytes_, used_bytes());
+  link(value);
+  while (used_bytes() > most_bytes) forget_oldest();
 }
 
 void RetainedType::link(RetainedValue* value) {
@@ -96,8 +143,8 @@ void RetainedType::link(RetainedValue* value) {
   value->newer = nullptr;
   value->older = std::exchange(list.newest, value);
   (value->older != nullptr ? value->older->newer : list.oldest) = value;
-  frame_bytes.add(proto::kHeaderBytes + value->size);
-  keys.add(value->is_cleared ? 0 : 1);
+  list.frame_bytes += proto::kHeaderBytes + value->size;
+  ++list.values;
 }
 
 void RetainedType::unlink(RetainedValue* value) {
@@ -109,14 +156,15 @@ void RetainedType::unlink(RetainedValue* value) {
   List& list = list_of(value->is_cleared);
   (value->older != nullptr ? value->older->newer : list.oldest) = value->newer;
   (value->newer != nullptr ? value->newer->older : list.newest) = value->older;
-  frame_bytes.subtract(proto::kHeaderBytes + value->size);
-  keys.subtract(value->is_cleared ? 0 : 1);
+  list.frame_bytes -= proto::kHeaderBytes + value->size;
+  --list.values;
 }
 
-void RetainedType::erase(RetainedValue* value) {
+[[gnu::noinline]] void RetainedType::erase(RetainedValue* value) {
+  ++erased_;
   unlink(value);
   Table& table = table_of(value->hash);
-  table.erase(value);
+  table.erase(Entry{value, value->hash});
   if (table.size() < table.capacity() / 8) table.rehash(0);
   memory_bytes.subtract(memory_of(*value));
   ::operator delete(value);
@@ -142,7 +190,7 @@ bool RetainedType::trim(Instant now) {
   for (const List& list : lists_) {
     for (; share > 0 && list.oldest != nullptr && has_ended(*list.oldest, now); --share) erase(list.oldest);
   }
-  for (; share > 0 && frame_bytes.get() > limit_bytes_; --share) forget_oldest();
+  for (; share > 0 && used_bytes() > limit_bytes_; --share) forget_oldest();
   publish();
   return share == 0;
 }
@@ -157,6 +205,8 @@ bool RetainedType::shed(std::int64_t wanted_bytes) {
 }
 
 void RetainedType::publish() {
+  keys.set(list_of(false).values);
+  frame_bytes.set(used_bytes());
   const auto bytes = static_cast<std::int64_t>(memory_bytes.get());
   if (bytes == published_bytes_) return;
   for (Budget* const budget : budgets_) budget->add(bytes - published_bytes_);

@@ -48,7 +48,7 @@ class RetainedType {
   };
   enum class Visit : std::uint8_t { kNext, kStop };
 
-  explicit RetainedType(const Budgets& budgets) : budgets_(budgets) {}
+  RetainedType(const Budgets& budgets, std::uint64_t broker_id) : budgets_(budgets), broker_id_(broker_id) {}
   RetainedType(const RetainedType&) = delete;
   ~RetainedType();
 
@@ -79,26 +79,48 @@ class RetainedType {
     bool has_key;
     std::string_view text;
   };
+  struct Entry {
+    RetainedValue* value;
+    std::uint32_t hash;
+  };
+  // Finds a value that has this hash, without reading it.
+  struct Guess {
+    std::uint32_t hash;
+  };
+  struct Update {
+    std::string_view body;
+    std::string_view epoch;  // of its batch
+    Key key;
+    bool is_cleared;
+    bool has_several_brokers;  // its sender, as a trailer shows
+    RetainedValue* guess;      // null, or a value that has the key's hash
+    std::uint64_t erased;      // by the time of that guess
+  };
   struct Hash {
     using is_transparent = void;
     static std::size_t spread(std::uint32_t hash) { return hash * 0x9E3779B97F4A7C15 >> 16; }
-    std::size_t operator()(const Key& key) const { return spread(key.hash); }
-    std::size_t operator()(const RetainedValue* value) const { return spread(value->hash); }
+    std::size_t operator()(const auto& any) const { return spread(any.hash); }
   };
   struct Equal {
     using is_transparent = void;
-    bool operator()(const RetainedValue* one, const RetainedValue* other) const { return one == other; }
-    bool operator()(const RetainedValue* value, const Key& key) const;
+    bool operator()(const Entry& one, const Entry& other) const { return one.value == other.value; }
+    bool operator()(const Entry& entry, const Key& key) const;
+    bool operator()(const Entry& entry, const Guess& guess) const { return entry.hash == guess.hash; }
   };
-  using Table = absl::flat_hash_set<RetainedValue*, Hash, Equal>;
+  using Table = absl::flat_hash_set<Entry, Hash, Equal>;
   struct List {
     RetainedValue* oldest = nullptr;
     RetainedValue* newest = nullptr;
+    std::uint64_t frame_bytes = 0;
+    std::uint64_t values = 0;
   };
 
   Table& table_of(std::uint32_t hash) { return tables_[hash >> 26]; }
   List& list_of(bool is_cleared) { return lists_[is_cleared ? 1 : 0]; }
-  void put(std::string_view body, std::string_view epoch, const proto::Envelope& message, std::uint64_t change);
+  std::uint64_t used_bytes() const { return lists_[0].frame_bytes + lists_[1].frame_bytes; }
+  void look_ahead(Update& update);
+  RetainedValue* find(const Update& update);
+  void put(const Update& update, std::uint64_t change);
   void link(RetainedValue* value);
   void unlink(RetainedValue* value);
   void erase(RetainedValue* value);
@@ -108,6 +130,7 @@ class RetainedType {
   void publish();
 
   const Budgets budgets_;
+  const std::uint64_t broker_id_;
   std::mutex mutex_;
   std::uint64_t configured_change_ = 0;
   std::uint64_t valid_from_change_ = 0;  // updates may have gone by unseen before it
@@ -115,8 +138,9 @@ class RetainedType {
   Duration max_age_{};
   Instant last_stored_at_;
   std::int64_t published_bytes_ = 0;
+  std::uint64_t erased_ = 0;
   std::array<Table, 64> tables_;  // so that growing one is brief, with millions of keys too
-  // The values; and the messages that cleared a key which another broker may still have a value for.
+  // The values; and the messages that cleared a key, which another broker or a consumer may still have a value for.
   std::array<List, 2> lists_;
   std::vector<Cursor*> cursors_;
 };

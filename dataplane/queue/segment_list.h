@@ -81,6 +81,11 @@ class SegmentList {
     frames_ += frames;
   }
 
+  void resize(Segment* segment, std::uint32_t bytes) {
+    bytes_ = bytes_ - (segment->end - segment->begin) + bytes;
+    segment->end = segment->begin + bytes;
+  }
+
   // The segment must have more.
   void pop_frames(Segment* segment, std::uint32_t bytes, std::uint32_t frames) {
     segment->begin += bytes;

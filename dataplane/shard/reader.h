@@ -30,6 +30,8 @@ class Reader {
 
   // Returns whether --max-memory is passed, and tells the control thread if so.
   bool check_memory_limit();
+  // Has the control thread look for connections to shed, unless it is doing so.
+  void ask_for_relief();
   // The control thread has shed connections, so those held for memory go on.
   void on_memory_relieved();
   // Larger reads are allowed again only here, so that the limit does not flap.
@@ -42,7 +44,6 @@ class Reader {
   void read_backlog(Connection& connection, std::size_t budget_bytes);
   void keep_for_later(Connection& connection, std::string_view bytes);
   void check_memory(Connection& connection);
-  void ask_for_relief();
   void limit_reads(std::size_t bytes);
 
   ShardContext& context_;

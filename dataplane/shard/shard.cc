@@ -86,6 +86,7 @@ void Shard::on_tick() {
   context_.memory.publish();
   reader_.on_tick();
   snapshots_.on_tick();
+  if (snapshots_.take_starved()) reader_.ask_for_relief();
   if (context_.now < next_trim_) return;
   next_trim_ = context_.now + kHeapTrimInterval;
   context_.pool.trim();

@@ -59,7 +59,7 @@ struct SharedState {
   Budget memory;        // --max-memory: queues, mail, input, filters and connections
   Budget queue_budget;  // of that, queues, mail and retained values: as it runs out, the largest queues are full sooner
   Budget input_budget;  // of that, partial frames and held input: beyond it, large frames grow one at a time
-  RetainedStore retained{memory, queue_budget};
+  RetainedStore retained{memory, queue_budget, settings.broker_id};
   Budget records{kRecordsInFlightBytes};           // from the shards to the control thread and the file
   Budget offers{kRecordsInFlightBytes};            // from there to taps
   std::atomic<bool> has_served_new_peers = false;  // so that consumers which come back may have missed something

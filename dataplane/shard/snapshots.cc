@@ -126,7 +126,13 @@ bool Snapshots::step(Job& job, Connection& connection, MatchAllowance& allowance
     job.type = kUnknownType;
   }
   if (job.values != nullptr || open_next_type(job, connection)) {
+    // A slice goes into its queue however full that is, and is a copy for each peer.
+    if (context_.memory.is_tight()) {
+      is_starved_ = true;
+      return false;
+    }
     send_slice(job, connection, allowance);
+    context_.memory.publish_if_changed_much();
   } else {
     for (; job.in_pass > 0; --job.in_pass) job.settings.pop_front();
   }
@@ -211,9 +217,7 @@ void Snapshots::send_slice(Job& job, Connection& connection, MatchAllowance& all
   context_.counters.delivered_messages.add(pieces_.size());
   pieces_.clear();
   slice_.clear();
-  if (slice_.capacity() <= 4 * kSliceBytes) return;
-  slice_.shrink_to_fit();
-  std::string().swap(frame_);
+  if (slice_.capacity() > 4 * kSliceBytes) slice_.shrink_to_fit();
 }
 
 void Snapshots::give(Connection& connection, const MessageType& type, std::string_view body, Instant stored_at) {
@@ -223,17 +227,22 @@ void Snapshots::give(Connection& connection, const MessageType& type, std::strin
     const std::uint32_t peer_type = context_.rules->peer_types()[connection.peer_type].number;
     recording_.add(message, {.recipient = connection.peer_id, .recipient_peer_type = peer_type, .in_snapshot = true});
   }
-  frame_.assign(proto::kHeaderBytes, '\0').append(body);
-  if (connection.wants_freshness && body.size() <= proto::kMaxMessageBytes - proto::RetainedMark::kBytes) {
-    char mark[proto::RetainedMark::kBytes];
-    proto::RetainedMark::write(mark, message.id, context_.settings.broker_id,
+  const bool is_marked =
+      connection.wants_freshness && body.size() <= proto::kMaxMessageBytes - proto::RetainedMark::kBytes;
+  Block* const block =
+      context_.pool.allocate(proto::kHeaderBytes + body.size() + (is_marked ? proto::RetainedMark::kBytes : 0));
+  block->size = proto::kHeaderBytes;
+  block->append(body);
+  if (is_marked) {
+    proto::RetainedMark::write(block->end(), message.id, context_.settings.broker_id,
                                stored_at.time_since_epoch() / std::chrono::microseconds(1));
-    frame_.append(mark, sizeof mark);
+    block->size += proto::RetainedMark::kBytes;
   }
-  proto::seal_frame(frame_.data(), frame_.size() - proto::kHeaderBytes, connection.dialect);
-  Run frame{.bytes = frame_, .dialect = connection.dialect};
+  proto::seal_frame(block->data(), block->size - proto::kHeaderBytes, connection.dialect);
+  Run frame{.bytes = block->bytes(), .block = block, .dialect = connection.dialect};
   frame.set_freshness({.type = &type}, stored_at);
   writer_.enqueue(connection, frame);
+  context_.pool.release(block);
 }
 
 }  // namespace mx::dataplane

@@ -38,6 +38,8 @@ class Snapshots {
   // A turn's share. Returns whether it had work.
   bool advance() { return (!jobs_.empty() || trims_) && work(); }
   void on_tick() { trims_ = context_.shard == 0 && !context_.retained.empty(); }
+  // Whether one has waited for memory since the last call.
+  bool take_starved() { return std::exchange(is_starved_, false); }
 
  private:
   // What an ALL rule gives a peer, from `change` on.
@@ -94,10 +96,10 @@ class Snapshots {
   absl::flat_hash_map<std::uint64_t, Job*> by_connection_;
   std::string slice_;  // bodies, copied out under the lock
   std::vector<Piece> pieces_;
-  std::string frame_;
   std::uint64_t last_call_ = 0;
   std::vector<std::uint64_t> answered_ = std::vector<std::uint64_t>(context_.settings.shards);
   bool trims_ = false;
+  bool is_starved_ = false;
 };
 
 }  // namespace mx::dataplane

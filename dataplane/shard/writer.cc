@@ -41,13 +41,13 @@ void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling
 }
 
 void Writer::index(Connection& connection, const Run* run) {
-  const auto note_superseded = [&](const proto::Envelope& newer, std::uint64_t records) {
-    const TypeIndex type = context_.rules->find_type(newer.type).index;
-    context_.counters.drops.add({DropReason::kSuperseded, false, type, connection.peer_type}, records, newer.id,
-                                newer.type);
+  const auto note_superseded = [&](std::uint32_t type, std::uint64_t newer_id, std::uint64_t records) {
+    const TypeIndex index = context_.rules->find_type(type).index;
+    context_.counters.drops.add({DropReason::kSuperseded, false, index, connection.peer_type}, records, newer_id, type);
     connection.sampled_at = {};
   };
-  const Indexing indexing{context_.queue_memory, context_.spare_parser, connection.dialect, note_superseded};
+  const Indexing indexing{context_.queue_memory, context_.spare_parser, connection.dialect, context_.settings.broker_id,
+                          note_superseded};
   if (run == nullptr || !connection.output.is_indexed())
     connection.output.index(connection.blocked ? connection.outstanding_bytes : 0, indexing);
   if (run != nullptr) connection.output.append_indexed(*run, indexing);

@@ -32,12 +32,12 @@ inline void send_values(Client& sender, std::uint32_t type, const Texts& payload
   for (const std::string& payload : payloads) sender.send(valued(type, payload));
 }
 
-inline Message batch_of(const Client& sender, std::uint32_t type, const Texts& payloads) {
+inline Message batch_of(std::uint64_t sender, std::uint32_t type, const Texts& payloads) {
   multiplexer::MessageBatch records;
   for (const std::string& payload : payloads) {
     Message record = valued(type, payload);
     record.set_id(proto::xxh3(payload));
-    record.set_sender(sender.id);
+    record.set_sender(sender);
     records.add_message(record.SerializeAsString());
   }
   Message batch = keyed(type, payloads.front().substr(0, 1));

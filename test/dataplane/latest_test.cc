@@ -44,6 +44,31 @@ TEST_P(FreshBacklog, ANewQuoteTakesTheOldOnesPlaceOnlyWhereTheRuleSaysSoAndNobod
   EXPECT_TRUE(sender.take().empty());
 }
 
+TEST_P(FreshBacklog, QuotesOfEverySizeReplaceEachOther) {
+  screen.stop_reading();
+  Texts last;
+  for (const std::size_t bytes : {10, 100, 90, 5000, 4000, 3000, 1, 300, 20}) {
+    for (int round = 0; round < 20; ++round) {
+      last = {std::string(bytes + round, 'a'), std::string(bytes + 20 - round, 'b')};
+      send_values(sender, kDepth, last);
+    }
+    rig.settle();
+  }
+  EXPECT_EQ(read_on(screen), last);
+  EXPECT_EQ(rig.drops(DropReason::kSuperseded), 9U * 40 - 2);
+  EXPECT_EQ(rig.buffer_bytes(), 0);
+}
+
+TEST_P(FreshBacklog, AQuoteThatReplacesAnotherHasItsOwnAge) {
+  rig.reload(rules_with("name: \"DEPTH\"", "name: \"DEPTH\" max_age_seconds: 1", kFreshRules));
+  screen.stop_reading();
+  send_values(sender, kDepth, {"a1", "b1"});
+  rig.advance(800ms);
+  send_values(sender, kDepth, {"a2"});
+  rig.advance(800ms);
+  EXPECT_EQ(read_on(screen), Texts{"a2"});
+}
+
 TEST_P(FreshBacklog, WhatIsPartlyWrittenOrBegunOnStays) {
   screen.socket.room_bytes = 5;
   screen.socket.begins_on_bytes = 30;
@@ -107,8 +132,8 @@ TEST_P(FreshBacklog, OfABatchTheLastRecordWaitsUnlessItIsConfirmed) {
   Client& legacy = rig.join(kWorker, {.dialect = proto::Dialect::kLegacy});
   screen.stop_reading();
   legacy.stop_reading();
-  sender.send(batch_of(sender, kDepth, {"a1", "a2", "a3"}));
-  Message confirmed = batch_of(sender, kDepth, {"b1", "b2"});
+  sender.send(batch_of(sender.id, kDepth, {"a1", "a2", "a3"}));
+  Message confirmed = batch_of(sender.id, kDepth, {"b1", "b2"});
   confirmed.add_confirm(1);
   confirmed.add_confirm(2);
   sender.send(confirmed);
@@ -130,7 +155,7 @@ TEST_P(FreshBacklog, WhatWaitedTooLongIsDroppedReportedAndToldUnlessAByteOfItIsW
   reader.socket.room_bytes = 5;
   send_values(sender, kPerishable, {"begun", "old"});
   send_values(sender, kToAllReaders, {"lasting"});
-  sender.send(batch_of(sender, kPerishable, {"x1", "x2"}));
+  sender.send(batch_of(sender.id, kPerishable, {"x1", "x2"}));
   rig.advance(900ms);
   EXPECT_EQ(rig.all_drops(), 0U);
   send_values(sender, kPerishable, {"young"});

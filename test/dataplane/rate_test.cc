@@ -44,7 +44,7 @@ TEST_F(Rates, AFrameLargerThanTheBurstTakesItsTime) {
 
 TEST_F(Rates, ABatchCountsAsItsRecords) {
   Client& sender = rig.join(kCounted);
-  for (int batch = 0; batch < 3; ++batch) sender.send(batch_of(sender, kToAllReaders, Texts(1000, "a")));
+  for (int batch = 0; batch < 3; ++batch) sender.send(batch_of(sender.id, kToAllReaders, Texts(1000, "a")));
   EXPECT_EQ(routed_after(850ms), 1U);
   EXPECT_EQ(routed_after(100ms), 2U);
 }

@@ -50,7 +50,7 @@ TEST_P(Retain, ANewcomerGetsEachKeysLastAndHavingNoReceiverIsNoDrop) {
   Message of_empty_key = keyed(kState, "");
   of_empty_key.set_message("empty key");
   sender.send(of_empty_key);
-  sender.send(batch_of(sender, kState, {"d1", "d2"}));
+  sender.send(batch_of(sender.id, kState, {"d1", "d2"}));
   Message to_one = valued(kState, "e1");
   to_one.set_to(sender.id);
   sender.send(to_one);
@@ -63,6 +63,17 @@ TEST_P(Retain, ANewcomerGetsEachKeysLastAndHavingNoReceiverIsNoDrop) {
   rig.settle();
   EXPECT_EQ(take_texts(legacy), all);
   EXPECT_EQ(take_texts(knock("routing { all: false }")), Texts{});
+}
+
+TEST_P(Retain, OneReadMayChangeAKeyOftenAndToAnySize) {
+  for (const std::size_t bytes : {1, 300, 2, 2, 0, 50, 1000, 3, 3, 0, 0, 200, 7}) {
+    for (const char key : {'a', 'b', 'c'}) {
+      Message message = keyed(kState, {key});
+      message.set_message(std::string(bytes, key));
+      sender.send(message);
+    }
+  }
+  EXPECT_EQ(snapshot(), (Texts{"aaaaaaa", "bbbbbbb", "ccccccc"}));
 }
 
 TEST_P(Retain, TheLastOfTwoShardsCounts) {
@@ -139,6 +150,39 @@ TEST_P(Retain, ValuesTakeAQuarterOfTheMemoryAtMost) {
   EXPECT_EQ(got.size() + total(&dataplane::RetainedType::forgotten), 1000U);
   ASSERT_GT(got.size(), 300U);
   EXPECT_EQ(got.back().key(), "999");
+}
+
+TEST_P(Retain, SnapshotsOfManyReadersWaitForMemory) {
+  send_numbered(1, std::string(kMiB, 'x'));
+  std::vector<Client*> readers;
+  while (readers.size() < 40) readers.push_back(&knock("", 1000));
+  rig.advance(500ms);
+  EXPECT_LE(rig.shared.memory.used_bytes(), static_cast<std::int64_t>(17 * kMiB));
+  for (Client* const reader : readers) reader->read_on();
+  rig.advance(500ms);
+  for (Client* const reader : readers) EXPECT_EQ(reader->take(kState).size(), 1U);
+}
+
+TEST_P(Retain, ReadersThatHaveStoppedDoNotKeepASnapshotWaitingForEver) {
+  send_numbered(1, std::string(kMiB, 'x'));
+  for (int stopped = 0; stopped < 15; ++stopped) knock("", 1000);
+  Client& reader = knock();
+  rig.advance(15s);
+  EXPECT_EQ(reader.take(kState).size(), 1U);
+}
+
+TEST_P(Retain, KeysThatComeAndGoLeaveLittleBehind) {
+  rig.reload(rules_with("retain: true", "retain: true retain_bytes: 640000", kFreshRules));
+  send_numbered(5000, "open");
+  send_numbered(5000, "");
+  EXPECT_EQ(total(&dataplane::RetainedType::keys), 0U);
+  EXPECT_LE(total(&dataplane::RetainedType::frame_bytes), 11'000U);
+}
+
+TEST_P(Retain, ARecordThatItsSenderPassesOnForAnotherIsKeptUnlessItPosesAsTheBroker) {
+  sender.send(batch_of(77, kState, {"a1", "a2"}));
+  sender.send(batch_of(rig.shared.settings.broker_id, kState, {"b1", "b2"}));
+  EXPECT_EQ(snapshot(), Texts{"a2"});
 }
 
 TEST_P(Retain, MaxAgeEndsAValue) {

@@ -288,7 +288,7 @@ bool Site::pump(Wire& wire) {
   if (wire.socket == nullptr) return false;
   Socket& socket = *wire.socket;
   if (wire.closed && !socket.output.empty()) return cut(wire), true;  // a closed socket answers data with a reset
-  socket.room_bytes = kBufferBytes - std::min(kBufferBytes, socket.output.size());
+  socket.room_bytes = bytes_towards_a_client - std::min(bytes_towards_a_client, socket.output.size());
   const std::size_t room = socket.closed ? SIZE_MAX : kBufferBytes - (socket.input.size() - socket.handed_bytes);
   const std::size_t bytes = std::min(room, wire.unsent.size());
   socket.input.append(wire.unsent, 0, bytes);

@@ -93,6 +93,8 @@ class Site {
   Rig& broker(std::size_t index) { return *brokers_.at(index); }
   bool is_up(std::size_t index) const { return brokers_.at(index) != nullptr; }
   void start(std::size_t index);
+  // For the brokers that start from now on.
+  void set_rules(std::string rules) { rules_ = std::move(rules); }
   void kill(std::size_t index);
   // As at SIGTERM. It is down once it has quit.
   void stop(std::size_t index) { broker(index).controller.stop(); }
@@ -112,6 +114,7 @@ class Site {
 
   // How much of what a link could move the next call moves: 1 at least.
   std::function<std::size_t(std::size_t possible_bytes)> transfer_size = std::identity();
+  std::size_t bytes_towards_a_client = kBufferBytes;  // that the kernels hold
   std::uint64_t seed = 1;
   const bool offers_rings;
   // As another Multiplexer broker would, the welcomes offer no extension.

@@ -46,7 +46,9 @@ std::uint64_t check_retained_values(const History& history) {
     for (const Peer& peer : history.peers) {
       const auto had = std::ranges::count(sent.deliveries, &peer, &Delivery::to);
       const bool came_later = peer.connected_at > sent.routed_by;
-      if (sent.is_empty ? came_later && had > 0 : had == 0 && must_end_on(history, peer, sent)) {
+      // Only the SDK is given clearings, since it knows which of them are news.
+      if (sent.is_empty ? came_later && had > 0 && !peer.wants_freshness
+                        : had == 0 && must_end_on(history, peer, sent)) {
         throw std::logic_error(fmt::format("peer {} {} message {}, the last of its key", peer.client.id,
                                            had > 0 ? "got the empty" : "lacks", id));
       }

@@ -61,6 +61,7 @@ struct Peer {
   unsigned shard;
   std::uint32_t type;
   bool wants_loss_notices;
+  bool wants_freshness;
   std::vector<Setting> settings;
 
   Step connected_at;

@@ -267,7 +267,13 @@ class Run {
     welcome.set_wants_loss_notices(dice_.one_in(2));
     const Setting setting = choose_setting(welcome);
     client.send(proto::message_type::kWelcome, welcome.SerializeAsString());
-    history_.peers.push_back({client, shard, welcome.type(), welcome.wants_loss_notices(), {setting}, witness_.now()});
+    history_.peers.push_back({client,
+                              shard,
+                              welcome.type(),
+                              welcome.wants_loss_notices(),
+                              welcome.wants_freshness(),
+                              {setting},
+                              witness_.now()});
     witness_.connected(history_.peers.back());
   }
 

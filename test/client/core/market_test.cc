@@ -85,6 +85,48 @@ TEST_P(SlowProgram, WorksOnFreshQuotesAndEndsOnTheLastWhileAFastOneGetsAll) {
   EXPECT_THAT(fast.payloads(), SizeIs(kQuotes + kQuotes / 1000));
 }
 
+TEST(LargeSockets, HoldNoStaleQuotesForAProgramThatIsOnlyALittleTooSlow) {
+  Site site(kMarketRules);
+  site.bytes_towards_a_client = 8 << 20;
+  Peer& slow = site.join(kListener);
+  Peer& feed = site.join(kClient);
+  slow.time_a_message = 8us;
+  slow.events_a_poll = 1024;
+  const auto start = site.now();
+  std::int64_t oldest_ms = 0;
+  slow.on_event = [&](const Event& event) {
+    if (event.kind != Event::MESSAGE) return;
+    oldest_ms = std::max(oldest_ms, (site.now() - start) / 1ms - std::stoi(std::string(event.message.payload)));
+  };
+  for (int millisecond = 0; millisecond < 300; ++millisecond, site.advance(1ms)) {
+    const std::string payload = std::to_string(millisecond) + std::string(100, ' ');
+    for (const std::string& key : numbered(200)) feed->send_span(kPrice, payload, key);
+  }
+  site.advance(1s);
+  EXPECT_GT(oldest_ms, 0);
+  EXPECT_LT(oldest_ms, 60);
+}
+
+TEST(BrokerWithoutLatest, HasNothingLeftOutWhateverAnotherSaysOrSaid) {
+  for (const std::size_t brokers : {1, 2}) {
+    Site site(kMarketRules, brokers);
+    Peer& slow = site.join(kListener);
+    slow.time_a_message = 200us;
+    site.set_rules(kRules + R"(type { type: 311 name: "PRICE" to { peer: "LISTENER" whom: ALL } })");
+    site.kill(0);
+    site.start(0);
+    site.advance(5s);
+    Peer& feed = site.add(kClient);
+    feed->connect("127.0.0.1", Site::port_of(0));
+    site.advance(5s);
+    for (int burst = 0; burst < 20; ++burst, site.advance(10ms)) {
+      for (const std::string& payload : numbered(100)) feed->send_span(kPrice, payload, "key");
+    }
+    site.advance(1s);
+    EXPECT_EQ(slow.payloads().size(), 2000U) << brokers;
+  }
+}
+
 TEST(FastProgram, ThatStandsStillOnceLosesNothing) {
   Site site(kMarketRules);
   Peer& fast = site.join(kListener);
@@ -124,6 +166,19 @@ TEST(LateJoiner, TellsRetainedFromLiveAndHearsWhenEachSnapshotIsComplete) {
   EXPECT_EQ(board.at_ends.back(), (Values{{"2", "new"}}));
 }
 
+TEST(Reconnect, BringsTheClearingOfAKeyThatTheProgramHas) {
+  Site site(kMarketRules);
+  Peer& producer = site.join(kClient);
+  Peer& consumer = site.join(kListener);
+  const Board board(consumer);
+  publish(site, producer, "old", 2);
+  consumer.cut_links();
+  consumer.freeze(100ms);
+  publish(site, producer, "", 1);
+  site.advance(5s);
+  EXPECT_THAT(board.at_ends, ElementsAre(SizeIs(1)));
+}
+
 // The parameter is the broker whose snapshot comes first.
 class MovedKeys : public testing::TestWithParam<std::size_t> {
  protected:
@@ -160,6 +215,15 @@ TEST_P(MovedKeys, AProducerThatRestartsDealsItsKeysAnotherWay) {
 TEST_P(MovedKeys, AKeyThatWasClearedOnAnotherBrokerStaysCleared) {
   publish(site, site.join(kClient), "old");
   publish(site, site.join(kClient), "");
+  EXPECT_THAT(join_late(), IsEmpty());
+}
+
+TEST_P(MovedKeys, SoDoesOneThatAProducerWithOneBrokerCleared) {
+  publish(site, site.join(kClient), "old");
+  Peer& producer = site.add(kClient);
+  producer->connect("127.0.0.1", Site::port_of(0));
+  site.advance(10ms);
+  publish(site, producer, "");
   EXPECT_THAT(join_late(), IsEmpty());
 }
 
