@@ -143,7 +143,7 @@ void Session::leave_routing_behind_output() {
     try {
       leave_routing();
     } catch (const multiplexer::NotConnected&) {
-      push({Event::Kind::kDown});  // the command has given up waiting, and shuts down
+      return;  // the command has given up waiting, and shuts down
     }
   });
 }
