@@ -57,7 +57,8 @@ class Replay(OperationsTest):
     def test_it_keeps_the_pace_or_a_multiple_of_it(self):
         for flags, seconds in ((), 0.5), (("--speed", 7200), 3600):
             began = time.monotonic()
-            self.assertEqual(["a", "b"], self.replayed(self.recording(routed(0, 1, "a"), routed(seconds, 2, "b")), *flags))
+            path = self.recording(routed(0, 1, "a"), routed(seconds, 2, "b"))
+            self.assertEqual(["a", "b"], self.replayed(path, *flags))
             self.assertGreater(time.monotonic() - began, 0.5)
 
     def test_a_signal_ends_a_long_wait_that_shows_its_progress(self):
@@ -97,7 +98,8 @@ class Replay(OperationsTest):
         self.assertEqual(["whole"], self.replayed(path, "--until", "+1"))
 
     def test_a_torn_file_is_replayed_as_far_as_it_goes_and_fails(self):
-        self.assertEqual(["a"], self.replayed("-", stdin=delimited(routed(0, 1, "a"), routed(0, 2, "b"))[:-1], status=1))
+        torn = delimited(routed(0, 1, "a"), routed(0, 2, "b"))[:-1]
+        self.assertEqual(["a"], self.replayed("-", stdin=torn, status=1))
         self.assertIn("torn", self.result.err)
 
     def test_both_commands_select_by_type_key_and_time(self):
