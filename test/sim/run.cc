@@ -378,7 +378,11 @@ class Run {
     for (Peer* const peer : open_peers()) say_paused(*peer, false);
     rest();
     const auto is_held_for_memory = [&] { return history_.memory_is_short && broker_.buffer_bytes() != 0; };
-    for (int tries = 0; !witness_.all_is_served() || is_held_for_memory(); ++tries) {
+    // The witness does not follow a heartbeat or a FLOW_CONTROL, which waits for its sender's rate like any frame.
+    const auto is_held_for_a_rate = [&] {
+      return history_.has_rates && broker_.total(&ShardCounters::backlogged_connections) != 0;
+    };
+    for (int tries = 0; !witness_.all_is_served() || is_held_for_memory() || is_held_for_a_rate(); ++tries) {
       rig::require((history_.memory_is_short || has_paused_ || history_.has_rates) && tries < 2000,
                    "the broker makes no progress");
       broker_.clock.time += tries < 100 ? 1ms : 50ms;
