@@ -5,7 +5,8 @@ endif
 
 shared = ['test_clients', 'test_asyncio', 'test_servers', 'test_modules']
 runs = {
-  'differences': ['ours', 'ours', 'test_differences', 'test_examples'],
+  'differences': ['ours', 'ours', 'test_differences', 'test_fresh_data'],
+  'examples': ['ours', 'ours', 'test_examples'],
   'hazards': ['ours', 'ours', 'test_hazards'],
 }
 foreach package : ['ours', 'theirs']

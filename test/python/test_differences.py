@@ -6,19 +6,24 @@ import hashlib
 import logging
 import math
 import queue
+import re
 import sys
 import threading
 import time
 
-from support import ASKER, EVENT, HERE, LISTENER, NOTE, NOWHERE, PATIENCE, READER, REPLY, REQUEST, ClusterTest, until
+from support import ASKER, EVENT, HERE, LISTENER, NOTE, NOWHERE, PATIENCE, READER, REPLY, REQUEST, ClusterTest
+from support import Echo, until
 from test_asyncio import LoopTest, OnUvloop, eventually, on_loop
 from test_servers import plain, threaded
 
 from multiplexer import mxclient
+from multiplexer.aio import AsyncClient
 from multiplexer.clients import SyncClient
+from multiplexer.endpoints import parse_endpoint
 from multiplexer.Multiplexer_pb2 import LossNotice, MultiplexerMessage
 from multiplexer.mxclient import DropReason, OperationTimedOut
 from multiplexer.options import ClientOptions, TlsOptions
+from multiplexer.testing import BackendThread
 from multiplexer.threaded_client import ThreadedClient
 
 sys.path.append(str(HERE.parent / "end_to_end"))
@@ -131,6 +136,31 @@ class Connections(ClusterTest):
                                  (client.connections_count(), bool(client.connection_error(endpoint))))
         until(lambda: self.cluster.mx[0].log_contains("by-name"))
         self.assertNotIn("sesame", repr(ClientOptions(token="sesame")))
+
+    def test_every_client_follows_a_name(self):
+        async def ask_on_a_loop():
+            async with await AsyncClient.create(named, ASKER, options=options) as client:
+                return await client.query(b"x", REQUEST)
+
+        named = [parse_endpoint(f"dns+localhost:{self.cluster.mx[0].port}")]
+        options = ClientOptions(join_delay=1)
+        for server in Echo, threaded(lambda server, request: request.reply(b"X", type=REPLY)):
+            with BackendThread(lambda: server(named, options=options)):
+                self.assertEqual(b"X", asyncio.run(ask_on_a_loop()).message)
+                for kind in SyncClient, ThreadedClient:
+                    with kind(named, ASKER, options=options) as client:
+                        self.assertEqual(self.endpoints[0], client.query(b"x", REQUEST, with_connection=True)[1].endpoint)
+                        self.assertTrue(client.connect(named[0]) and client.disconnect(named[0]))
+                        until(lambda: not client.connections_count())
+        self.assertEqual(named[0], self.sync().connect(named[0]).endpoint)
+
+    def test_options_are_those_of_the_cpp_sdk(self):
+        header = (HERE.parents[1] / "client/include/multiplexer/options.h").read_text()
+        fields = re.findall(r"^  \S.* (\w+)(?: = .*)?;", re.sub(r" *//.*", "", header).partition("ClientOptions {")[2]
+                            .partition("};")[0], re.MULTILINE)
+        self.assertEqual(set(fields) - {"resolver"}, set(vars(ClientOptions())))
+        for name in set(fields) - {"resolver", "token", "tls"}:
+            self.assertRaisesRegex(TypeError, name, SyncClient, [], ASKER, options=ClientOptions(**{name: object()}))
 
     def test_loss_observer_hears_of_a_broken_connection(self):
         notices = []

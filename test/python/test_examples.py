@@ -3,6 +3,7 @@
 import http.client
 import importlib.metadata
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import unittest
 from support import HERE, PATIENCE, ClusterTest, rules
 
 from multiplexer import testing
+from multiplexer.mxcontrol import binary_path
 
 SOURCE = HERE.parents[1]
 EXAMPLES = SOURCE / "client/examples"
@@ -59,6 +61,13 @@ class Examples(ClusterTest):
         server.stop(PATIENCE)
         self.assertIn("Application shutdown complete", "".join(server.lines))
         self.assertNotIn("Traceback", "".join(server.lines))
+
+    def test_market(self):
+        programs = {"MX_PYTHON": sys.executable, "MXD": binary_path("mxd")}
+        done = subprocess.run([SOURCE / "scripts/demo-market", "python"], env={**os.environ, **programs},
+                              capture_output=True, text=True)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+        self.assertIn("filled 200 orders, 0 of them twice", done.stdout)
 
     def test_the_readmes_lines(self):
         lines = re.search(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)[1]

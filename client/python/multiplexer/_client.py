@@ -23,6 +23,7 @@ OnLoss = Callable[[LossNotice], object]
 OnSent = Callable[[int], object]
 OnReceived = Callable[[int], object]
 OnAcknowledged = Callable[[], object]
+OnSnapshot = Callable[[], object]
 NativeT = TypeVar("NativeT", bound=_native.Client)
 
 # The clients that go on working when the program has let go of them.
@@ -72,10 +73,12 @@ class ClientBase(Generic[NativeT]):
     ONE: ClassVar[int] = ONE
     ALL: ClassVar[int] = ALL
 
-    def __init__(self, native: NativeT, on_drop: OnDrop | None, on_loss: OnLoss | None) -> None:
+    def __init__(self, native: NativeT, on_drop: OnDrop | None, on_loss: OnLoss | None,
+                 on_snapshot: OnSnapshot | None) -> None:
         self._native = native
         native.observe("drop", self._guard("on_drop", on_drop))
         native.observe("loss", self._guard("on_loss", on_loss))
+        native.observe("snapshot", self._guard("on_snapshot", on_snapshot))
         _flush_at_end_of_child(self)
 
     def __del__(self) -> None:
@@ -156,6 +159,14 @@ class ClientBase(Generic[NativeT]):
     def key_filters_error(self) -> str:
         """Why a broker refused the last key filters, or empty. Those before them stay in force."""
         return self._native.key_filters_error()
+
+    def snapshot_complete(self) -> bool:
+        """Whether the program has had every connected broker's retained values. `on_snapshot()` hears of that."""
+        return self._native.snapshot_complete()
+
+    def superseded(self) -> int:
+        """How many messages this client has left out under `latest`, since newer ones of their keys had come."""
+        return self._native.superseded()
 
     def set_delivery(self, type: int, key: str | None = None, *, batch: bool = False,
                      max_records: int = DEFAULT_BATCH_MAX_RECORDS, max_bytes: int = DEFAULT_BATCH_MAX_BYTES,

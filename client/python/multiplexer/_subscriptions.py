@@ -38,6 +38,8 @@ class Dispatcher:
     def __init__(self, native: _native.LoopClient, loop: asyncio.AbstractEventLoop, bound: int) -> None:
         self.tasks: dict[asyncio.Future[Any], Handling] = {}
         self.calls_handlers = True
+        self.unread_of_snapshot = 0  # at the front of the queue
+        self._on_snapshot_read: Callable[[], object] | None = None
         self._native = native
         self._loop = loop
         self._bound = bound
@@ -75,10 +77,14 @@ class Dispatcher:
             self._queue = collections.deque()
         self.open()
 
-    def dispatch(self, mxmsg: MultiplexerMessage, size: int) -> bool:
+    def dispatch(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> bool:
         """Returns whether there is room for another."""
         if self._queue is not None:
+            if not self._queue:
+                self._native.set_queueing(True)
             self._queue.append((mxmsg, size))
+            if in_snapshot:
+                self.unread_of_snapshot = len(self._queue)
             self._held_bytes += size
             if self._readers:
                 self._wake_reader()
@@ -110,8 +116,20 @@ class Dispatcher:
                     self._wake_reader()
                 raise
         mxmsg, size = self._queue.popleft()
+        if not self._queue:
+            self._native.set_queueing(False)
         self._release(size)
+        if self.unread_of_snapshot:
+            self.unread_of_snapshot -= 1
+            if self._on_snapshot_read is not None:
+                self.end_snapshot(self._on_snapshot_read)
         return mxmsg
+
+    def end_snapshot(self, callback: Callable[[], object]) -> None:
+        """Calls back once the stream has returned the snapshot, and behind the start of its handlers' tasks."""
+        self._on_snapshot_read = callback if self.unread_of_snapshot else None
+        if not self.unread_of_snapshot and not self._loop.is_closed():
+            self._loop.call_soon(callback)
 
     def end(self, spared: "asyncio.Future[Any] | None") -> None:
         self._ended = True
@@ -127,6 +145,7 @@ class Dispatcher:
         """The loop is closed, so nobody will make room."""
         self.calls_handlers = False
         self._queue = None
+        self._native.set_queueing(False)
         self._native.set_paused(False)
 
     def _holds(self, count: int, size: int) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from multiplexer import _native, mxlog
-from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, Way
+from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._holder import Addresses, Holder
 from multiplexer._messages import Payload, request_fields
@@ -57,13 +57,14 @@ class AsyncClient(ClientBase[_native.LoopClient]):
     """A client bound to `loop`, or to the running one. The constructor blocks while it connects; `create` does not.
 
     Handlers and callbacks run on that loop. Queries, sends and flushes may be awaited on any. When `queue_size` messages
-    wait in `messages()`, or in handlers' tasks, the rest stay with the brokers.
+    wait in `messages()`, or in handlers' tasks, the rest stay with the brokers. `on_snapshot()` runs once the
+    handlers have started on the retained values, and `messages()` has returned them.
     """
 
     def __init__(self, addresses: Iterable[Endpoint], type: int, timeout: float = DEFAULT_TIMEOUT,
                  loop: _Loop | None = None, queue_size: int = 1024, *, on_drop: OnDrop | None = None,
                  key_filters: KeyFilters | None = None, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         if queue_size < 1:
             raise ValueError("queue_size must be at least 1")
         endpoints = [checked_endpoint(each) for each in addresses]
@@ -74,10 +75,12 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         self._sends = 0
         self._watched: tuple[int, ...] = ()
         self._finished = False
-        super().__init__(_native.LoopClient(self.type, options or ClientOptions()), on_drop, on_loss)
+        super().__init__(_native.LoopClient(self.type, options or ClientOptions()), on_drop, on_loss, None)
         self._dispatcher = Dispatcher(self._native, self._loop, queue_size)
         try:
             self._native.set_handlers(self._dispatcher.dispatch, self._is_deserted)
+            if (guarded := self._guard("on_snapshot", on_snapshot)) is not None:
+                self._native.observe("snapshot", partial(self._dispatcher.end_snapshot, guarded))
             if key_filters:
                 self.set_key_filters(key_filters)
             self._native.connect(endpoints, timeout)
@@ -220,6 +223,10 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         self._dispatcher.start_queue()
         return MessageStream(self._dispatcher)
 
+    def snapshot_complete(self) -> bool:
+        """Whether the program has had every connected broker's retained values. `on_snapshot()` hears of that."""
+        return self._native.snapshot_complete() and not self._dispatcher.unread_of_snapshot
+
     def close(self, timeout: float = CLOSE_FLUSH_SECONDS) -> None:
         """Fails the queries, writes what was sent for `timeout` at most, closes, and cancels the handlers' tasks."""
         self._close(timeout, asyncio.current_task() if _running_loop() is not None else None)
@@ -291,9 +298,9 @@ class AsyncClient(ClientBase[_native.LoopClient]):
             self._native.set_handlers(self._discard, None)
         return self._stopped_kinds is not None
 
-    def _discard(self, mxmsg: MultiplexerMessage, size: int) -> None:
+    def _discard(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> None:
         self._warn_stopped("a handler")
-        self._dispatcher.dispatch(mxmsg, size)
+        self._dispatcher.dispatch(mxmsg, size, in_snapshot)
 
     def _check_loop_open(self) -> None:
         self._native.check_process()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 from multiplexer import mxclient
-from multiplexer._client import OnDrop, OnLoss, check_pickle_query
+from multiplexer._client import OnDrop, OnLoss, OnSnapshot, check_pickle_query, checked_endpoint
 from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
 from multiplexer._outcomes import BackendError, MultiplexerClientException, MultiplexerRelatedException
 from multiplexer.endpoints import Endpoint
@@ -46,16 +46,20 @@ class SyncClient(BasicClient):
     """Connects to each `(host, port)` of `addresses` as a peer of that `type`, which needs `is_passive` in the rules.
 
     It has no thread: it reads, reconnects and runs callbacks only inside its calls. `on_drop(message_id, reason)` hears
-    of each message that it gives up on, and `on_loss(notice)` of each gap in what it gets.
+    of each message that it gives up on, `on_loss(notice)` of each gap in what it gets, and `on_snapshot()` that it has
+    returned the brokers' retained values.
     """
 
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, *, on_drop: OnDrop | None = None,
-                 on_loss: OnLoss | None = None, options: ClientOptions | None = None) -> None:
+                 on_loss: OnLoss | None = None, on_snapshot: OnSnapshot | None = None,
+                 options: ClientOptions | None = None) -> None:
         if type is None:
             raise ValueError("a client needs its peer type")
-        super().__init__(type, on_drop=on_drop, on_loss=on_loss, options=options)
-        for endpoint in addresses:
-            self.connect(endpoint)
+        endpoints = [checked_endpoint(each) for each in addresses]
+        super().__init__(type, on_drop=on_drop, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
+        # All at once, or the first broker's snapshot would pass for the whole.
+        for attempt in [self.async_connect(each) for each in endpoints]:
+            self.wait_for_connection(attempt)
 
     def __enter__(self: _SyncT) -> _SyncT:
         return self

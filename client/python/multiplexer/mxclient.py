@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, overload
 
 from multiplexer import _native, mxlog
-from multiplexer._client import ALL, ONE, ClientBase, OnDrop, OnLoss, OnReceived, OnSent, Way
+from multiplexer._client import ALL, ONE, ClientBase, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import checked_endpoint, checked_payloads, checked_type
 from multiplexer._messages import Payload, dict_message, initialize_message, make_message, parse_message, request_fields
 from multiplexer._native import (CLOSE_FLUSH_SECONDS, DEFAULT_BATCH_MAX_BYTES, DEFAULT_BATCH_MAX_RECORDS,
@@ -52,10 +52,9 @@ class Client(ClientBase[_native.SyncClient]):
     _raises_backend_error: ClassVar[bool] = False
 
     def __init__(self, client_type: int, *, on_drop: OnDrop | None = None, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         native = _native.SyncClient(checked_type(client_type, "a peer type"), options or ClientOptions())
-        super().__init__(native, on_drop, on_loss)
-        self._receives = False
+        super().__init__(native, on_drop, on_loss, on_snapshot)
         self._strays = mxlog._Repeats()
 
     def connect(self, endpoint: Endpoint, timeout: float = DEFAULT_TIMEOUT) -> ConnectionWrapper:
@@ -119,22 +118,22 @@ class Client(ClientBase[_native.SyncClient]):
         A request that gets no reply goes once more, to a backend found by a search. With `at_most_once` it does so only
         if it provably reached nobody.
         """
-        keeps = self._receives and getattr(self.handle_drop, "__func__", None) is Client.handle_drop
+        may_keep = getattr(self.handle_drop, "__func__", None) is Client.handle_drop
         return self._native.query(message, request_fields(message, type, to, key), multiplexer, timeout,
                                   bool(with_connection), bool(at_most_once), on_received, self._raises_backend_error,
-                                  None if keeps else self.handle_drop)
+                                  self.handle_drop, may_keep)
 
     def handle_drop(self, mxmsg: MultiplexerMessage, connwrap: ConnectionWrapper | None = None) -> None:
         """Gets what came before a query's reply, and logs it.
 
-        Unless this is overridden, a client that has called a receive keeps such messages for its next one instead.
+        Unless this is overridden, a client keeps such messages for its next receive instead, once it has called one or
+        if its type is given retained values.
         """
         self._strays.warn(f"dropped message {mxmsg.id} of type {mxmsg.type}: it is not the reply to the query")
 
     def receive_message(self, timeout: float = -1, *,
                         end_on_acknowledgement: bool = False) -> tuple[MultiplexerMessage, ConnectionWrapper]:
         """The next message and its connection, or OperationTimedOut."""
-        self._receives = True
         arrival = self._native.receive(timeout, bool(end_on_acknowledgement))
         if arrival is None:
             raise OperationTimedOut("no message came in time")
@@ -145,8 +144,10 @@ class Client(ClientBase[_native.SyncClient]):
         return self.receive_message(timeout)[0]
 
     def receive_many(self, max_messages: int = 1024, timeout: float = -1) -> list[PlainMessage]:
-        """Waits for a message, and returns all that have been read, with no protobuf objects. Empty at the timeout."""
-        self._receives = True
+        """Waits for a message, and returns those that have been read, with no protobuf objects. Empty at the timeout.
+
+        Under `latest` a list is about 5 ms of the program's work, so that its last message is still fresh.
+        """
         return self._native.receive_many(max(max_messages, 0), timeout)
 
     def has_incoming_messages(self) -> bool:

@@ -44,6 +44,9 @@ class ClientOptions:
     legacy_checksum: bool = False
     """CRC-32, for Multiplexer brokers up to 3.0.0."""
     rejoin_delay: float = 3.5
+    """How long new traffic avoids a broker that came back, so that its consumers return first."""
+    join_delay: float = 40.0
+    """The same for a broker that is new in a `dns+` name. Keep it above the name's time to live."""
     connect_attempt: float = 5.0
     heartbeat_interval: float = 3.0
     silence_timeout: float = 90.0

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import IO, Any
 
-from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, Way, checked_endpoint
+from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, OnSnapshot, Way, checked_endpoint
 from multiplexer._messages import MessageT, Payload, parse_message
 from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_DRAIN_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Receipt
 from multiplexer._outcomes import BackendError, Confirmed, MultiplexerRelatedException, OperationTimedOut
@@ -32,10 +32,10 @@ class MultiplexerPeer:
     multiplexer_client_type: int | None = None
 
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, *, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         self.type = peer_type_of(self, type)
         self._unconnected = [checked_endpoint(each) for each in addresses]
-        self.conn = BasicClient(self.type, on_loss=on_loss, options=options)
+        self.conn = BasicClient(self.type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
 
     def _start_connecting(self) -> list[ConnectionWrapper]:
         endpoints, self._unconnected = self._unconnected, []
@@ -56,14 +56,14 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
     """Derive from it, override `handle_message`, and call `serve_forever`. Nothing is read while a handler runs."""
 
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, drain_routing: Routing | None = None, *,
-                 on_loss: OnLoss | None = None, options: ClientOptions | None = None) -> None:
-        MultiplexerPeer.__init__(self, addresses, type, on_loss=on_loss, options=options)
+                 on_loss: OnLoss | None = None, on_snapshot: OnSnapshot | None = None,
+                 options: ClientOptions | None = None) -> None:
+        MultiplexerPeer.__init__(self, addresses, type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
         Server.__init__(self, self.conn, drain_routing)
         self.last_mxmsg: MultiplexerMessage | None = None
         self.last_connwrap: ConnectionWrapper | None = None
         self._native = self.conn._native
         self._native.expect_receives()
-        self.conn._receives = True
         self._receipt: Receipt | None = None
         self._answered = False
         self._handler_raised = False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
 from multiplexer import _native
-from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, Way
+from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._messages import Payload, request_fields
 from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
@@ -31,10 +31,11 @@ class ThreadedClient(ClientBase[_native.ThreadedClient]):
                  on_message: Callable[..., object] | None = None, *, with_connection: bool = False,
                  search_policy: Callable[[], object] | None = None, on_drop: OnDrop | None = None,
                  key_filters: KeyFilters | None = None, confirm_after_on_message: bool = True,
-                 on_loss: OnLoss | None = None, options: ClientOptions | None = None) -> None:
+                 on_loss: OnLoss | None = None, on_snapshot: OnSnapshot | None = None,
+                 options: ClientOptions | None = None) -> None:
         endpoints = [checked_endpoint(each) for each in addresses]
         self.type = checked_type(type, "a peer type")
-        super().__init__(_native.ThreadedClient(self.type, options or ClientOptions()), on_drop, on_loss)
+        super().__init__(_native.ThreadedClient(self.type, options or ClientOptions()), on_drop, on_loss, on_snapshot)
         try:
             if on_message is not None:
                 running.add(self)

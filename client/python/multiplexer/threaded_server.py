@@ -7,10 +7,11 @@ import pickle
 import queue
 import threading
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from multiplexer import mxlog
-from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, Way, checked_endpoint, running
+from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, OnSnapshot, Way, checked_endpoint, running
 from multiplexer._messages import MessageT, Payload, parse_message
 from multiplexer._native import (CLOSE_FLUSH_SECONDS, DEFAULT_DRAIN_SECONDS, DEFAULT_TIMEOUT, MAX_SECONDS,
                                  MAX_UNREAD_BYTES, ConnectionWrapper, Receipt)
@@ -111,7 +112,7 @@ class BaseThreadedMultiplexerServer(Server):
     """Derive from it, override `handle_message`, and call `serve_forever`.
 
     One worker handles requests in the order that they came. Beyond `queue_size` waiting requests, or 64 MiB of them, the
-    rest stay with the brokers.
+    rest stay with the brokers. `on_snapshot()` runs in `serve_forever`, once the retained values are handled.
     """
 
     multiplexer_client_type: int | None = None
@@ -119,7 +120,7 @@ class BaseThreadedMultiplexerServer(Server):
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, workers: int = 1, queue_size: int = 1024,
                  decline_searches_when_full: bool = False, timeout: float = DEFAULT_TIMEOUT,
                  drain_routing: Routing | None = None, *, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         if workers < 1:
             raise ValueError("a threaded server needs at least one worker")
         self.type = peer_type_of(self, type)
@@ -139,7 +140,7 @@ class BaseThreadedMultiplexerServer(Server):
         self._queued_bytes = 0
         self._taken = 0  # requests are numbered as they are queued
         self._in_handlers: list[int] = []  # ascending
-        self._acknowledged: collections.deque[tuple[int, OnAcknowledged | None]] = collections.deque()
+        self._callbacks: collections.deque[tuple[int, str, OnAcknowledged | None]] = collections.deque()
         self._workers: list[threading.Thread] = []
         self._workers_left = 0
         self._refused = 0
@@ -147,7 +148,9 @@ class BaseThreadedMultiplexerServer(Server):
         self._closing = False
         self._full = False
 
-        self._client = ThreadedClient([], self.type, on_loss=on_loss, options=options)
+        if on_snapshot is not None:
+            on_snapshot = partial(self._call_after_queue, "on_snapshot", on_snapshot)
+        self._client = ThreadedClient([], self.type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
         self._native = self._client._native
         super().__init__(self._client, drain_routing)
         self._native.set_handlers(self._take, _WITH_RECEIPT, False, self._answers_search)
@@ -186,12 +189,7 @@ class BaseThreadedMultiplexerServer(Server):
 
     def set_key_filters(self, filters: KeyFilters, on_acknowledged: OnAcknowledged | None = None) -> None:
         """As on a client. The callback runs in `serve_forever`, once the requests that came before are handled."""
-        def note() -> None:
-            with self._work_ready:
-                self._acknowledged.append((self._taken, on_acknowledged))
-            self._wake()
-
-        self.client.set_key_filters(filters, note)
+        self.client.set_key_filters(filters, partial(self._call_after_queue, "on_acknowledged", on_acknowledged))
 
     def connect(self) -> None:
         """Starts the workers, and connects to all brokers at once. Only the first call does anything."""
@@ -219,7 +217,7 @@ class BaseThreadedMultiplexerServer(Server):
             while self.working and not (self.draining and self.drained()):
                 self._sleep(self._next_wait(poll))
                 if not self._closing:
-                    self._run_acknowledged()
+                    self._run_callbacks()
                     self.periodic_task()
         except NotConnected:
             if not self._closing:  # or else it only met another thread's close()
@@ -261,18 +259,23 @@ class BaseThreadedMultiplexerServer(Server):
         with contextlib.suppress(queue.Empty):
             self._wakes.get(timeout=None if seconds < 0 or seconds > MAX_SECONDS else seconds if seconds > 0 else 0)
 
-    def _run_acknowledged(self) -> None:
+    def _call_after_queue(self, kind: str, callback: OnAcknowledged | None) -> None:
+        with self._work_ready:
+            self._callbacks.append((self._taken, kind, callback))
+        self._wake()
+
+    def _run_callbacks(self) -> None:
         while True:
             with self._work_ready:
                 oldest = self._in_handlers[0] if self._in_handlers else self._taken - len(self._queue)
-                if not self._acknowledged or self._acknowledged[0][0] > oldest:
+                if not self._callbacks or self._callbacks[0][0] > oldest:
                     return
-                callback = self._acknowledged.popleft()[1]
+                _, kind, callback = self._callbacks.popleft()
             try:
                 if callback is not None:
                     callback()
             except Exception:
-                mxlog._warn_of_exception("on_acknowledged")
+                mxlog._warn_of_exception(kind)
 
     def _answers_search(self) -> bool:
         with self._work_ready:
@@ -340,7 +343,7 @@ class BaseThreadedMultiplexerServer(Server):
                 self._in_handlers.remove(number)
                 if self._full and not self._waiting_at_least((self._queue_size + 1) // 2, MAX_UNREAD_BYTES // 2):
                     self._set_full(False)
-                if self._acknowledged or (self.draining and not self._queue):
+                if self._callbacks or (self.draining and not self._queue):
                     self._wake()
         return True
 

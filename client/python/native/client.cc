@@ -70,6 +70,7 @@ ClientOptions options_of(nb::handle options) {
   read(options, "max_held_bytes", made.max_held_bytes);
   read(options, "wait_for_room", made.wait_for_room);
   read(options, "rejoin_delay", made.rejoin_delay);
+  read(options, "join_delay", made.join_delay);
   read(options, "connect_attempt", made.connect_attempt);
   read(options, "heartbeat_interval", made.heartbeat_interval);
   read(options, "silence_timeout", made.silence_timeout);
@@ -211,6 +212,8 @@ void Client::observe(const std::string& what, nb::handle observer) {
     driver_->set_observer<BasicClient::LossObserver>(&detail::Observers::loss, [kept](const LossNotice& notice) {
       if (kept->callable()) (*kept)({protobuf_of(notice)});
     });
+  } else if (what == "snapshot") {
+    driver_->set_observer<BasicClient::SnapshotObserver>(&detail::Observers::snapshot, [kept] { (*kept)({}); });
   } else {
     throw nb::value_error("there is no such observer");
   }
@@ -286,6 +289,8 @@ void Client::bind(nb::module_& module) {
   figure("confirmations_owed", [](Core core) { return core->confirmer().owed(); });
   figure("routing_acknowledged", [](Core core) { return core->subscription().all_acknowledged(); });
   figure("key_filters_error", [](Core core) { return core->subscription().error(); });
+  figure("snapshot_complete", [](Core core) { return core->snapshots().complete(); });
+  figure("superseded", [](Core core) { return core->conflater().superseded(); });
   figure("shutdown_flushed", [](Core core) { return core->shutdown_flushed(); });
   figure("stopping", [](Core core) { return core->stopping(); });
 

@@ -32,14 +32,15 @@ class LoopClient final : public Client {
 
   LoopDriver& driver() const { return static_cast<LoopDriver&>(*driver_); }
 
-  // `on_message` gets a message and its size, and returns whether the step may go on.
+  // `on_message` gets a message, its size and `in_snapshot`, and returns whether the step may go on.
   void set_handlers(nb::handle on_message, nb::handle is_deserted) {
     LoopDriver::Handlers handlers;
     if (const CallbackPtr sink = keep(on_message, true)) {
-      handlers.deliver = [sink](const MessageView& message) {
-        return !sink->callable() ||
-               (!(*sink)({protobuf_of(message), nb::int_(message.serialized.size())}).is(nb::handle(Py_False)) &&
-                !is_interrupted());
+      handlers.deliver = [sink](const MessageView& message, bool in_snapshot) {
+        if (!sink->callable()) return true;
+        const nb::object goes_on =
+            (*sink)({protobuf_of(message), nb::int_(message.serialized.size()), nb::bool_(in_snapshot)});
+        return !goes_on.is(nb::handle(Py_False)) && !is_interrupted();
       };
     }
     if (const CallbackPtr ask = keep(is_deserted, true)) {
@@ -132,6 +133,7 @@ void bind_loop_client(nb::module_& module) {
   type.def("step", [](LoopClient& client) { return client.call([&] { return client.driver().step(); }); });
   type.def("stepping", [](LoopClient& client) { return client.driver().stepping(); });
   type.def("set_paused", [](LoopClient& client, bool paused) { client.driver().set_paused(paused); });
+  type.def("set_queueing", [](LoopClient& client, bool queueing) { client.driver().set_queueing(queueing); });
   type.def("note_consuming", [](LoopClient& client) { client.driver().look()->flow().note_consuming(); });
   type.def("connect", [](LoopClient& client, const std::vector<core::HostAndPort>& targets, float timeout) {
     client.call([&] { client.driver().connect(targets, timeout); });

@@ -86,6 +86,11 @@ void LoopDriver::set_handlers(Handlers handlers) {
 
 void LoopDriver::set_paused(bool paused) { look()->flow().set_paused(paused_ = paused); }
 
+void LoopDriver::set_queueing(bool queueing) {
+  const Locked core = look();
+  queueing_ = queueing;
+}
+
 // The first send after a turn is written at once. Those behind it share one write, in the loop's next round.
 void LoopDriver::leave(Pace pace) {
   if (pace != Pace::kLater && core_.has_output()) {
@@ -164,6 +169,7 @@ std::size_t LoopDriver::run_program(std::span<const MessageView> messages, std::
     const std::uint64_t first = core_.backlog().consumed();
     // A program that is behind may be waiting for what a callback brings.
     const bool in_order = !messages.empty() && !core_.flow().behind();
+    const bool in_snapshot = !core_.snapshots().complete();
     const Time until = core_.now() + kStepTime;
     const auto handlers = handlers_;
     const auto drop_observer = observers_.drop;
@@ -175,7 +181,7 @@ std::size_t LoopDriver::run_program(std::span<const MessageView> messages, std::
       const MessageView& message = messages[index];
       if (message.type == mx::proto::message_type::kRequestReceived || answer_probe(message, nullptr)) continue;
       if (handlers != nullptr && handlers->deliver && admits(message))
-        detail::call_guarded(lines_, "a subscription", [&] { goes_on = handlers->deliver(message); });
+        detail::call_guarded(lines_, "a subscription", [&] { goes_on = handlers->deliver(message, in_snapshot); });
     }
   }
   lock.lock();

@@ -17,8 +17,8 @@ namespace multiplexer::python {
 class LoopDriver final : public detail::Driver {
  public:
   struct Handlers {
-    // Returns false to end the step.
-    std::function<bool(const MessageView&)> deliver;
+    // Returns false to end the step. `in_snapshot`: the step began before the snapshot was complete.
+    std::function<bool(const MessageView&, bool in_snapshot)> deliver;
     // On the keeper, when the loop has left its work lying. If the loop is gone for good, the keeper makes the steps.
     std::function<bool()> is_deserted;
   };
@@ -38,6 +38,8 @@ class LoopDriver final : public detail::Driver {
   }
   // Keeps messages back, until a shutdown.
   void set_paused(bool paused);
+  // The program has messages in a queue, where no newer ones replace them. Under `latest` it gets no more meanwhile.
+  void set_queueing(bool queueing);
 
   void connect(std::span<const core::HostAndPort> targets, float timeout);
   // Its callbacks then run on the keeper, and do not depend on the loop.
@@ -64,7 +66,8 @@ class LoopDriver final : public detail::Driver {
   void turn();
   void write_now();
   void announce();
-  bool gives_messages() const { return !core_.backlog().empty() && (!paused_ || core_.stopping()); }
+  bool keeps_back() const { return paused_ || (queueing_ && core_.conflater().is_on()); }
+  bool gives_messages() const { return !core_.backlog().empty() && (!keeps_back() || core_.stopping()); }
   bool loop_has_work() const { return !callbacks_.empty() || has_due_ || gives_messages(); }
   bool keeper_watches() const { return off_loop_open_ != 0 || deserted_ || core_.stopping(); }
   bool keeper_has_work() const { return !off_loop_.empty() || !lines_due_.empty(); }
@@ -93,6 +96,7 @@ class LoopDriver final : public detail::Driver {
   bool keeper_watching_ = false;
   bool wrote_since_turn_ = false;
   bool paused_ = false;
+  bool queueing_ = false;
   bool deserted_ = false;
   bool stepping_ = false;
   bool has_due_ = false;

@@ -25,6 +25,7 @@ struct PlainMessage {
   PyObject* key;
   unsigned long long id, sender, to, references, confirmation;
   unsigned int type;
+  bool retained;
 };
 
 PyMemberDef plain_members[] = {{"message", T_OBJECT_EX, offsetof(PlainMessage, message), READONLY, "The payload."},
@@ -35,6 +36,7 @@ PyMemberDef plain_members[] = {{"message", T_OBJECT_EX, offsetof(PlainMessage, m
                                {"to", T_ULONGLONG, offsetof(PlainMessage, to), READONLY, nullptr},
                                {"references", T_ULONGLONG, offsetof(PlainMessage, references), READONLY, nullptr},
                                {"confirmation", T_ULONGLONG, offsetof(PlainMessage, confirmation), READONLY, nullptr},
+                               {"retained", T_BOOL, offsetof(PlainMessage, retained), READONLY, nullptr},
                                {}};
 
 void free_plain(PyObject* object) {
@@ -216,13 +218,21 @@ std::optional<core::BareEvent> Outgoing::bare(float timeout) const {
 
 nb::object protobuf_of(const MessageView& message) {
   nb::object made = parse(known.parse_message, message.serialized);
-  // The number is the batch's to give: one that a forwarded message still carries means nothing here.
+  // These two are the core's to give: what a forwarded message still carries means nothing here.
+  const auto carries = [&](std::uint32_t field) {
+    std::uint64_t stale = 0;
+    return mx::proto::read_number_field(message.serialized, field, stale);
+  };
   if (message.confirmation != 0) {
     made.attr("confirmation") = message.confirmation;
     made.attr("sender") = message.sender;
-  } else if (std::uint64_t stale = 0;
-             mx::proto::read_number_field(message.serialized, MultiplexerMessage::kConfirmationFieldNumber, stale)) {
+  } else if (carries(MultiplexerMessage::kConfirmationFieldNumber)) {
     made.attr("ClearField")("confirmation");
+  }
+  if (message.retained) {
+    made.attr("retained") = true;
+  } else if (carries(MultiplexerMessage::kRetainedFieldNumber)) {
+    made.attr("ClearField")("retained");
   }
   return made;
 }
@@ -244,6 +254,7 @@ nb::object plain_of(const MessageView& message) {
   plain->references = message.references;
   plain->confirmation = message.confirmation;
   plain->type = message.type;
+  plain->retained = message.retained;
   return nb::steal(&plain->head);
 }
 

@@ -16,8 +16,9 @@ class SyncClient final : public Client {
   ConnectionWrapper connect(const core::HostAndPort& target, std::optional<float> timeout) {
     return call([&] {
       ConnectionWrapper attempt = driver().connect(target);
-      const bool welcomed = timeout && driver().wait_for_connection(attempt, *timeout);
-      return welcomed ? detail::Access::live(attempt)->wrapper() : attempt;
+      if (timeout) driver().wait_for_connection(attempt, *timeout);
+      const core::Connection* const live = timeout ? detail::Access::live(attempt) : nullptr;  // never for a dns+ name
+      return live != nullptr ? live->wrapper() : attempt;
     });
   }
 
@@ -45,19 +46,19 @@ class SyncClient final : public Client {
     });
   }
 
-  // What comes before the reply goes to `on_other`; without that it stays for a receive.
+  // What comes before the reply goes to `on_other`. With `may_keep`, a client that receives keeps it for that.
   nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, bool raises_backend_error,
-                   nb::handle on_other) {
+                   nb::handle on_other, bool may_keep) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
     PlacedEnd end(received_for(on_received));
     call([&] {
       const std::unique_ptr<SyncClient, void (*)(SyncClient*)> attended(
-          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives_); });
+          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives()); });
       driver().expect_receives();
       driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end);
-      while (!on_other.is_none() && driver().look()->backlog().consumed() < end.arrivals_before) {
+      while (!(may_keep && receives()) && driver().look()->backlog().consumed() < end.arrivals_before) {
         const std::optional<detail::Arrival> other = driver().take_unread();
         if (!other) break;
         on_other(protobuf_of(other->view), ConnectionWrapper(*other->view.connection));
@@ -84,11 +85,12 @@ class SyncClient final : public Client {
     receives_ = true;
     nb::list messages;
     call([&] {
-      std::size_t count = 0;
-      for (auto arrival = driver().receive(timeout, false); arrival; arrival = driver().take_unread()) {
+      std::optional<detail::Arrival> arrival = driver().receive(timeout, false);
+      // Nothing replaces what is in the list, so under `latest` that gets only what the program will soon be through.
+      if (const auto core = driver().look(); core->conflater().is_on())
+        most = std::min(most, 1 + core->backlog().front().size());
+      for (; arrival; arrival = --most != 0 ? driver().take_unread() : std::nullopt)
         messages.append(plain_of(arrival->view));
-        if (++count == most) break;
-      }
     });
     return messages;
   }
@@ -116,6 +118,9 @@ class SyncClient final : public Client {
     std::uint64_t arrivals_before = 0;
   };
 
+  // A snapshot comes before the program can have asked for a message.
+  bool receives() const { return receives_ || driver().look()->snapshots().has_types(); }
+
   bool receives_ = false;
 };
 
@@ -130,7 +135,8 @@ void bind_sync_client(nb::module_& module) {
            "flush"_a, any("callback"), any("request"));
   type.def("send_many", &SyncClient::send_many);
   type.def("query", &SyncClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, any("on_other"));
+           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, "on_other"_a,
+           "may_keep"_a);
   type.def("expect_receives", &SyncClient::expect_receives);
   type.def("receive", &SyncClient::receive);
   type.def("receive_many", &SyncClient::receive_many);
