@@ -213,9 +213,12 @@ class Asyncio(LoopTest):
             return endpoints if len(calls) > 1 else 1 / 0
 
         calls, endpoints = [], self.endpoints
-        holder = AsyncClient.holder(ASKER, addresses)
+        holder = AsyncClient.holder(ASKER, endpoints, queue_size=0)
         errors = await asyncio.gather(holder.aget(), holder.aget(), return_exceptions=True)
-        self.assertEqual([ZeroDivisionError] * 2, list(map(type, errors)))
+        self.assertEqual([ValueError] * 2, list(map(type, errors)))
+        holder = AsyncClient.holder(ASKER, addresses)
+        with self.assertRaises(ZeroDivisionError):
+            await holder.aget()
         first, second = await asyncio.gather(holder.aget(), holder.aget())
         self.assertTrue(first is second is holder.get())
         await holder.aclose()

@@ -146,7 +146,7 @@ class EitherClient:
         self.assertTrue(client.disconnect(broker.endpoint))
         self.assertFalse(client.disconnect(broker.endpoint))
         until(lambda: lane.closed)
-        self.assertFalse(lane.connection)
+        self.assertFalse(lane.connected)
         self.assertRaises(NotConnected, client.send_message, b"x", type=EVENT, multiplexer=lane)
 
     def test_copies_through_all_brokers_arrive_once(self):

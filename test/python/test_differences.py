@@ -20,7 +20,7 @@ from multiplexer import mxclient
 from multiplexer.aio import AsyncClient
 from multiplexer.clients import SyncClient
 from multiplexer.endpoints import parse_endpoint
-from multiplexer.Multiplexer_pb2 import LossNotice, MultiplexerMessage
+from multiplexer.Multiplexer_pb2 import KeyFilter, LossNotice, MultiplexerMessage
 from multiplexer.mxclient import DropReason, OperationTimedOut
 from multiplexer.options import ClientOptions, TlsOptions
 from multiplexer.testing import BackendThread
@@ -42,6 +42,9 @@ class Calls(ClusterTest):
             client.send_message(payload, type=EVENT, timestamp=1)
         until(lambda: len(got) == 6)
         self.assertEqual([b"ab"] * 6, [each.message for each in got])
+
+    def test_a_list_of_strings_fills_its_field(self):
+        self.assertEqual(["a"], mxclient.make_message(KeyFilter, type=1, pattern=["a"]).pattern)
 
     def test_lists_go_and_come_in_order(self):
         for make in self.sync, self.threaded:
@@ -156,10 +159,10 @@ class Connections(ClusterTest):
 
     def test_options_are_those_of_the_cpp_sdk(self):
         header = (HERE.parents[1] / "client/include/multiplexer/options.h").read_text()
-        fields = re.findall(r"^  \S.* (\w+)(?: = .*)?;", re.sub(r" *//.*", "", header).partition("ClientOptions {")[2]
-                            .partition("};")[0], re.MULTILINE)
-        self.assertEqual(set(fields) - {"resolver"}, set(vars(ClientOptions())))
-        for name in set(fields) - {"resolver", "token", "tls"}:
+        members = re.sub(r"//.*| = [^;]*", "", header).partition("ClientOptions {")[2].partition("};")[0]
+        fields = set(re.findall(r"(\w+);", members)) - {"resolver"}
+        self.assertEqual(fields, set(vars(ClientOptions())))
+        for name in fields - {"token", "tls"}:
             self.assertRaisesRegex(TypeError, name, SyncClient, [], ASKER, options=ClientOptions(**{name: object()}))
 
     def test_loss_observer_hears_of_a_broken_connection(self):

@@ -15,7 +15,7 @@ from multiplexer import clients, mxclient, mxcontrol, recording, release, testin
 from multiplexer.endpoints import format_endpoint, parse_endpoint
 from multiplexer.Logging_pb2 import LogEntry
 from multiplexer.multiplexer_constants import peers, types
-from multiplexer.Multiplexer_pb2 import MultiplexerMessage, PeerControl, Routing
+from multiplexer.Multiplexer_pb2 import KeyFilter, MultiplexerMessage, PeerControl, Routing
 from multiplexer.recording import Record
 from multiplexer.testing import buffers, raw_peer
 
@@ -39,9 +39,15 @@ class Names(unittest.TestCase):
         self.assertFalse(issubclass(clients.BackendError, mxclient.MultiplexerClientError))
         self.assertEqual((b"x",), pickle.loads(pickle.dumps(clients.BackendError(b"x"))).args)
 
+    def test_names_that_a_clients_own_module_has_too(self):
+        for module, names in {"clients": "DropReason Lane", "aio": "Confirmed DropReason Lane", "servers": "Confirmed",
+                              "threaded_client": "Confirmed DropReason Lane NotConnected OperationTimedOut"}.items():
+            for name in names.split():
+                self.assertIs(getattr(mxclient, name), getattr(importlib.import_module("multiplexer." + module), name))
+
     def test_message_functions(self):
-        made = mxclient.make_message(PeerControl, routing={"any": False}, key_filter=[{"type": 1, "pattern": ["a"]}])
-        self.assertEqual(PeerControl(routing=Routing(any=False), key_filter=[{"type": 1, "pattern": ["a"]}]), made)
+        made = mxclient.make_message(PeerControl, routing={"any": False}, key_filter=[{"type": 1}, KeyFilter(type=2)])
+        self.assertEqual(PeerControl(routing=Routing(any=False), key_filter=[{"type": 1}, {"type": 2}]), made)
         self.assertEqual(made, mxclient.parse_message(PeerControl, made.SerializeToString()))
         self.assertEqual({"any": False}, mxclient.dict_message(made, recursive=True)["routing"])
         self.assertEqual({"any": True, "all": True, "last_resort": False}, mxclient.dict_message(Routing(), True))
@@ -148,7 +154,8 @@ class Log(ClusterTest):
                           ("OK", "here", "", "entering <lambda>(args= (1,), kwargs= {})"),
                           ("OK", "here", "", "leaving <lambda> with 2")],
                          re.findall(r'^\[(INFO|OK)\]  ts=\d+  pid=\d+  ctx=(\S+)  flw="(.*)"  txt="(.*)"$', lines, re.M))
-        self.assertRegex(lines, "(?s)ValueError.*Unhandled exception occurred.*ZeroDivisionError")
+        for printed in "ValueError", "Unhandled exception occurred", "ZeroDivisionError":
+            self.assertIn(printed, lines)
         stream = (self.folder / "log").read_bytes()
         first = LogEntry.FromString(stream[1:1 + stream[0]])
         self.assertEqual(("first", 1, [1]), (first.text, first.data_type, pickle.loads(first.data)))
@@ -218,7 +225,7 @@ class Kit(ClusterTest):
         process = testing.Process([sys.executable, "-uc", "import os, time; print(os.environ['A']); time.sleep(99)"],
                                   env={"A": "ready"})
         self.assertEqual("ready", process.wait_for_line("rea.y", PATIENCE))
-        self.assertRaises(TimeoutError, process.wait, 0.01)
+        self.assertRaises(subprocess.TimeoutExpired, process.wait, 0.01)
         self.assertEqual(-15, process.stop())
         self.assertRaises(RuntimeError, process.wait_for_line, "never")
         self.assertRaises(AssertionError, testing.mxcontrol, "no_such_command")

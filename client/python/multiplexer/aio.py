@@ -14,15 +14,15 @@ from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnR
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._holder import Addresses, Holder
 from multiplexer._messages import Payload, request_fields
-from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
-from multiplexer._outcomes import NotConnected, OperationTimedOut
+from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Lane
+from multiplexer._outcomes import Confirmed, DropReason, NotConnected, OperationTimedOut
 from multiplexer._subscriptions import Dispatcher, Handler, MessageStream, Subscription
 from multiplexer.endpoints import Endpoint
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage
 from multiplexer.mxclient import TimeoutTicker
 from multiplexer.options import ClientOptions
 
-__all__ = ["AsyncClient", "Holder", "MessageStream"]
+__all__ = ["AsyncClient", "Confirmed", "DropReason", "Holder", "Lane", "MessageStream"]
 
 _AsyncT = TypeVar("_AsyncT", bound="AsyncClient")
 _Loop = asyncio.AbstractEventLoop

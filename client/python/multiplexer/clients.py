@@ -6,15 +6,15 @@ from typing import Any, ClassVar, TypeVar
 
 from multiplexer import mxclient
 from multiplexer._client import OnDrop, OnLoss, OnSnapshot, check_pickle_query, checked_endpoint
-from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
-from multiplexer._outcomes import BackendError, MultiplexerClientException, MultiplexerRelatedException
+from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Lane
+from multiplexer._outcomes import BackendError, DropReason, MultiplexerClientException, MultiplexerRelatedException
 from multiplexer.endpoints import Endpoint
 from multiplexer.multiplexer_constants import types
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage
 from multiplexer.options import ClientOptions
 
-__all__ = ["BackendError", "BasicClient", "Client", "MultiplexerClientException", "MultiplexerRelatedException",
-           "MxClient", "SyncClient"]
+__all__ = ["BackendError", "BasicClient", "Client", "DropReason", "Lane", "MultiplexerClientException",
+           "MultiplexerRelatedException", "MxClient", "SyncClient"]
 
 _SyncT = TypeVar("_SyncT", bound="SyncClient")
 

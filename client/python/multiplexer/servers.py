@@ -22,7 +22,7 @@ from multiplexer.Multiplexer_pb2 import MultiplexerMessage, Routing
 from multiplexer.mxclient import TimeoutTicker
 from multiplexer.options import ClientOptions
 
-__all__ = ["BackendError", "BaseMultiplexerServer", "MultiplexerPeer", "MultiplexerRelatedException",
+__all__ = ["BackendError", "BaseMultiplexerServer", "Confirmed", "MultiplexerPeer", "MultiplexerRelatedException",
            "MultiplexerServer", "format_exception"]
 
 

@@ -8,13 +8,14 @@ from multiplexer import _native
 from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._messages import Payload, request_fields
-from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
-from multiplexer._outcomes import BackendError
+from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Lane
+from multiplexer._outcomes import BackendError, Confirmed, DropReason, NotConnected, OperationTimedOut, UsedAfterFork
 from multiplexer.endpoints import Endpoint
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage
 from multiplexer.options import ClientOptions
 
-__all__ = ["DEFAULT_TIMEOUT", "BackendError", "Endpoint", "ThreadedClient"]
+__all__ = ["DEFAULT_TIMEOUT", "BackendError", "Confirmed", "DropReason", "Endpoint", "Lane", "NotConnected",
+           "OperationTimedOut", "ThreadedClient", "UsedAfterFork"]
 
 _ThreadedT = TypeVar("_ThreadedT", bound="ThreadedClient")
 

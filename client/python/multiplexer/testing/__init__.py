@@ -1,4 +1,4 @@
-"""A kit for tests: real brokers, scripted peers, and your own programs. Its waits raise TimeoutError."""
+"""A kit for tests: real brokers, scripted peers, and your own programs."""
 
 from multiplexer.testing.cluster import Cluster, Mx
 from multiplexer.testing.fakes import BackendThread, FakePeer, TestClient, ThreadedTestClient

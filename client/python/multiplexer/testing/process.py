@@ -149,10 +149,10 @@ class Process:
         return wait_until(look, timeout, f"{pattern!r} from {self.name}; see {self.log_path}")[0]
 
     def wait(self, timeout: float = 60) -> int:
-        """Returns its exit code."""
-        wait_until(lambda: self.returncode is not None, timeout, f"{self.name} to exit; see {self.log_path}", 0.005)
+        """Returns its exit code, or raises subprocess.TimeoutExpired."""
+        status = self.proc.wait(timeout if timeout >= 0 else None)
         self._reader.join(1)  # a child of its own may keep the pipe open
-        return self.proc.wait()
+        return status
 
     def stop(self, timeout: float = 10) -> int:
         """Sends SIGTERM, kills it after `timeout`, and returns its exit code."""
