@@ -2,6 +2,7 @@
 
 import array
 import asyncio
+import copy
 import hashlib
 import logging
 import math
@@ -43,6 +44,13 @@ class Calls(ClusterTest):
         until(lambda: len(got) == 6)
         self.assertEqual([b"ab"] * 6, [each.message for each in got])
 
+    def test_none_is_no_key(self):
+        got, client = self.listener(), self.sync()
+        client.send_message(b"x", type=EVENT, key=None)
+        client.send_message(b"x", type=EVENT, key=None, timestamp=1)
+        until(lambda: len(got) == 2)
+        self.assertEqual([False, False], [each.HasField("key") for each in got])
+
     def test_a_list_of_strings_fills_its_field(self):
         self.assertEqual(["a"], mxclient.make_message(KeyFilter, type=1, pattern=["a"]).pattern)
 
@@ -64,7 +72,9 @@ class Calls(ClusterTest):
         reader, sender, heard = self.sync(READER), self.threaded(), queue.Queue()
         sender.set_delivery(NOTE, confirm=True)
         sender.send_message(b"x", type=NOTE, callback=heard.put)
-        reader.processed(*reader.receive_many(1, PATIENCE))
+        [message] = reader.receive_many(1, PATIENCE)
+        self.assertEqual(f"<PlainMessage type={NOTE} key='' sender={sender.instance_id} message=b'x'>", repr(message))
+        reader.processed(message)
         self.assertEqual(1, heard.get(timeout=PATIENCE))
 
     def test_a_forwarded_confirmation_number_means_nothing(self):
@@ -80,6 +90,20 @@ class Calls(ClusterTest):
             (TypeError, "parse_endpoint", lambda: ThreadedClient(NOWHERE, ASKER)),
             (TypeError, "callable", lambda: client.send_message(b"", type=EVENT, callback=1)),
             (TypeError, "max_held_bytes", lambda: self.sync(options=ClientOptions(max_held_bytes="1"))),
+            (TypeError, "ClientOptions", lambda: self.sync(options={"token": "a"})),
+            (TypeError, "`token`", lambda: ClientOptions(token=None)),
+            (TypeError, "`tls`", lambda: ClientOptions(tls=True)),
+            (TypeError, "no payload", lambda: client.send_many([MultiplexerMessage(type=EVENT)], EVENT)),
+            (TypeError, "cannot be copied", lambda: copy.copy(client)),
+            (TypeError, "-1 for no deadline", lambda: client.read_message(None)),
+            (TypeError, "-1 for no deadline", lambda: client.connect(NOWHERE, None)),
+            (TypeError, "-1 for no deadline", lambda: self.threaded().query(b"", REQUEST, None)),
+            (TypeError, "-1 for no deadline", lambda: client.shutdown("1")),
+            (TypeError, "on_message must be a plain", lambda: self.threaded(on_message=asyncio.sleep)),
+            (TypeError, "on_drop must be a plain", lambda: self.sync(on_drop=asyncio.sleep)),
+            (TypeError, "handle_message must be a plain", lambda: plain(asyncio.sleep)([])),
+            (TypeError, "handle_message must be a plain", lambda: threaded(asyncio.sleep)([])),
+            (TypeError, "on_snapshot must be callable", lambda: threaded(print)([], on_snapshot=1)),
             (ValueError, "port", lambda: client.connect(("host", 70000))),
             (ValueError, "peer type", lambda: SyncClient([], -1)),
             (ValueError, "ONE, ALL", lambda: client.send_message(b"", type=EVENT, multiplexer=2)),
@@ -153,6 +177,7 @@ class Connections(ClusterTest):
                 for kind in SyncClient, ThreadedClient:
                     with kind(named, ASKER, options=options) as client:
                         self.assertEqual(self.endpoints[0], client.query(b"x", REQUEST, with_connection=True)[1].endpoint)
+                        self.assertEqual("", client.connection_error(named[0]))
                         self.assertTrue(client.connect(named[0]) and client.disconnect(named[0]))
                         until(lambda: not client.connections_count())
         self.assertEqual(named[0], self.sync().connect(named[0]).endpoint)
@@ -264,6 +289,12 @@ class Servers(ClusterTest):
 
 
 class Asyncio(LoopTest):
+    @on_loop
+    async def test_subscription_that_could_never_work_is_refused(self):
+        client = await self.client(LISTENER)
+        for arguments in (EVENT, None), ("EVENT", print), (print, EVENT), (EVENT, print, asyncio.sleep):
+            self.assertRaises(TypeError, client.subscribe, *arguments)
+
     @on_loop
     async def test_slow_stream_loses_nothing_and_queries_pass_it(self):
         self.serve()

@@ -1,10 +1,11 @@
-"""The examples, the README's lines and the pytest fixture, run as their readers would."""
+"""The examples, the lines of the README and the manual, and the pytest fixture, run as their readers would."""
 
 import http.client
 import importlib.metadata
 import importlib.util
 import os
 import re
+import shlex
 import subprocess
 import sys
 import unittest
@@ -73,8 +74,32 @@ class Examples(ClusterTest):
         lines = re.search(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)[1]
         self.assertEqual("b'HELLO'\n", subprocess.check_output([sys.executable, "-c", lines], cwd=self.folder, text=True))
 
+    def manuals_blocks(self):
+        """Makes the manual's rules and constants, and returns its Python."""
+        def blocks(language):
+            return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / "docs/python.md").read_text(), re.S | re.M)
+
+        (self.folder / "shop.rules").write_text(*blocks("protobuf"))
+        subprocess.run([testing.mxcontrol_path(), *shlex.split(*blocks("sh"))[1:]], cwd=self.folder, check=True)
+        return blocks("python")
+
+    def test_the_manuals_lines_print_what_their_comments_say(self):
+        *blocks, _ = self.manuals_blocks()
+        [servers] = [each for each in blocks if "class Quick" in each]
+        program = "\n".join(["from shop import *", "from multiplexer.testing import *", servers,
+                             "brokers = {}", "BackendThread(lambda: {}(brokers, peers.BACKEND)).start()", ""])
+        expected = re.findall(r"print\(.*  # (.*)", "".join(blocks))
+        self.assertGreater(len(expected), 5)
+        for server in "Quick", "Slow":
+            with testing.Cluster(2, self.folder / "shop.rules", drain_seconds=0) as cluster:
+                printed = subprocess.check_output(
+                    [sys.executable, "-c", program.format(cluster.endpoints, server) + "".join(blocks)],
+                    cwd=self.folder, text=True, timeout=PATIENCE)
+            self.assertEqual(expected, printed.splitlines())
+
     @needs("pytest")
     def test_pytest_fixture(self):
+        (self.folder / "test_manual.py").write_text(self.manuals_blocks()[-1])
         (self.folder / "pytest.ini").write_text(f"[pytest]\nmx_rules = {rules()}\n")
         (self.folder / "test_it.py").write_text("""if True:
             import pytest
@@ -92,4 +117,4 @@ class Examples(ClusterTest):
         plugin = [] if is_installed else ["-p", "multiplexer.pytest_plugin"]
         done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-W", "error", *plugin], cwd=self.folder,
                               capture_output=True, text=True)
-        self.assertIn("2 passed in", done.stdout)
+        self.assertIn("3 passed in", done.stdout)

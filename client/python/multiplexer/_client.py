@@ -1,5 +1,6 @@
 """What the three clients share."""
 
+import inspect
 import operator
 import os
 import sys
@@ -52,6 +53,14 @@ def checked_payloads(payloads: Iterable[Payload]) -> tuple[Payload, ...]:
     return tuple(payloads)
 
 
+def checked_callback(kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"{kind} must be callable, and not {callback!r}")
+    if callback is not None and inspect.iscoroutinefunction(callback):
+        raise TypeError(f"{kind} must be a plain function: nothing would await an `async def`")
+    return callback
+
+
 def check_pickle_query(keywords: Mapping[str, object]) -> None:
     if "with_connection" in keywords:
         raise TypeError("query_pickle() returns the data alone, and takes no with_connection")
@@ -86,9 +95,13 @@ class ClientBase(Generic[NativeT]):
         if "_native" in self.__dict__:
             self._native.abandon()
 
+    def __reduce__(self) -> str:
+        # The end of a copy would shut the original down.
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled: share it, or make one in each process")
+
     def _guard(self, kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
         """What the native client is to call for one of the program's callbacks."""
-        return callback
+        return checked_callback(kind, callback)
 
     def _flush_at_exit(self, timeout: float) -> None:
         raise NotImplementedError

@@ -74,6 +74,7 @@ def bytes_of(payload: Any) -> bytes:
 
 def serialize_envelope(message: Payload, fields: dict[str, Any]) -> bytes:
     if not isinstance(message, MultiplexerMessage):
+        fields = {name: value for name, value in fields.items() if name != "key" or value is not None}
         return make_message(MultiplexerMessage, message=bytes_of(message), **fields).SerializeToString()
     if fields:
         raise TypeError(f"a MultiplexerMessage is the envelope itself: set {', '.join(fields)} on it, not beside it")

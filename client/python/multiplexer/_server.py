@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from multiplexer import mxlog
-from multiplexer._client import ClientBase
+from multiplexer._client import ClientBase, checked_callback
 from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_DRAIN_SECONDS
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage, Routing
 
@@ -36,6 +36,8 @@ class Server:
     """The part of a backend that does not depend on its threads."""
 
     def __init__(self, client: ClientBase[Any], drain_routing: Routing | None) -> None:
+        for name in "handle_message", "process_pickle", "periodic_task":
+            checked_callback(name, getattr(type(self), name, None))
         self.working = True
         self.drain_routing = Routing(any=False, all=False) if drain_routing is None else drain_routing
         self._own_client = client

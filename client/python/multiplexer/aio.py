@@ -213,7 +213,10 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         Handlers start in the order of arrival, and one that returns an awaitable gets a task.
         """
         self._check_loop_open()
-        return self._dispatcher.subscribe(Subscription(type, handler, matching))
+        number = None if type is None else checked_type(type, "a message type")
+        if not callable(handler):
+            raise TypeError(f"a handler must be callable, and not {handler!r}")
+        return self._dispatcher.subscribe(Subscription(number, handler, super()._guard("`matching`", matching)))
 
     def messages(self) -> MessageStream:
         """Every message from the first call on, for `async for`. Keep reading it: a full queue holds back handlers."""
@@ -272,11 +275,8 @@ class AsyncClient(ClientBase[_native.LoopClient]):
                 del self._room_queues[loop]
 
     def _guard(self, kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
-        if callback is None:
-            return None
-        if not callable(callback):
-            raise TypeError(f"{kind} must be callable")
-        return partial(self._call_back, kind, callback)
+        checked = super()._guard(kind, callback)
+        return None if checked is None else partial(self._call_back, kind, checked)
 
     def _call_back(self, kind: str, callback: Callable[..., object], *arguments: object) -> None:
         if self._stopped_kinds is not None:

@@ -59,11 +59,11 @@ class Client(ClientBase[_native.SyncClient]):
 
     def connect(self, endpoint: Endpoint, timeout: float = DEFAULT_TIMEOUT) -> ConnectionWrapper:
         """Connects and waits for the welcome. A broker that cannot be reached is no error: the client keeps trying."""
-        return self._native.connect(checked_endpoint(endpoint), float(timeout))
+        return self._native.connect(checked_endpoint(endpoint), timeout)
 
     def async_connect(self, endpoint: Endpoint) -> ConnectionWrapper:
         """Starts to connect, and returns at once."""
-        return self._native.connect(checked_endpoint(endpoint), None)
+        return self._native.async_connect(checked_endpoint(endpoint))
 
     def wait_for_connection(self, connection: ConnectionWrapper, timeout: float = DEFAULT_TIMEOUT) -> bool:
         """Whether that attempt got its welcome in time."""

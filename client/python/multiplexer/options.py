@@ -50,3 +50,9 @@ class ClientOptions:
     connect_attempt: float = 5.0
     heartbeat_interval: float = 3.0
     silence_timeout: float = 90.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.token, (str, bytes)):
+            raise TypeError(f"the option `token` is a str or bytes, and not {type(self.token).__name__}")
+        if not isinstance(self.tls, TlsOptions | None):
+            raise TypeError(f"the option `tls` is a TlsOptions or None, and not {self.tls!r}")

@@ -40,8 +40,8 @@ class ThreadedClient(ClientBase[_native.ThreadedClient]):
         try:
             if on_message is not None:
                 running.add(self)
-            self._native.set_handlers(on_message, int(bool(with_connection)), bool(confirm_after_on_message),
-                                      search_policy)
+            self._native.set_handlers(self._guard("on_message", on_message), int(bool(with_connection)),
+                                      bool(confirm_after_on_message), self._guard("search_policy", search_policy))
             if key_filters:
                 self.set_key_filters(key_filters)
             self._native.connect(endpoints, timeout)

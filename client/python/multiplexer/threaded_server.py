@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 from multiplexer import mxlog
-from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, OnSnapshot, Way, checked_endpoint, running
+from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, OnSnapshot, Way
+from multiplexer._client import checked_callback, checked_endpoint, running
 from multiplexer._messages import MessageT, Payload, parse_message
 from multiplexer._native import (CLOSE_FLUSH_SECONDS, DEFAULT_DRAIN_SECONDS, DEFAULT_TIMEOUT, MAX_SECONDS,
                                  MAX_UNREAD_BYTES, ConnectionWrapper, Receipt)
@@ -149,7 +150,7 @@ class BaseThreadedMultiplexerServer(Server):
         self._full = False
 
         if on_snapshot is not None:
-            on_snapshot = partial(self._call_after_queue, "on_snapshot", on_snapshot)
+            on_snapshot = partial(self._call_after_queue, "on_snapshot", checked_callback("on_snapshot", on_snapshot))
         self._client = ThreadedClient([], self.type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
         self._native = self._client._native
         super().__init__(self._client, drain_routing)
@@ -189,6 +190,7 @@ class BaseThreadedMultiplexerServer(Server):
 
     def set_key_filters(self, filters: KeyFilters, on_acknowledged: OnAcknowledged | None = None) -> None:
         """As on a client. The callback runs in `serve_forever`, once the requests that came before are handled."""
+        checked_callback("on_acknowledged", on_acknowledged)
         self.client.set_key_filters(filters, partial(self._call_after_queue, "on_acknowledged", on_acknowledged))
 
     def connect(self) -> None:

@@ -63,6 +63,8 @@ ClientOptions options_of(nb::handle options) {
     if (nb::try_cast(from.attr(name), into)) return;
     throw nb::type_error((std::string("the option `") + name + "` has a value of the wrong kind").c_str());
   };
+  if (!nb::isinstance(options, nb::module_::import_("multiplexer.options").attr("ClientOptions")))
+    throw nb::type_error("`options` must be a ClientOptions");
   const nb::object token = options.attr("token");
   made.token = Payload(token).bytes();
   read(options, "legacy_checksum", made.legacy_checksum);
@@ -171,7 +173,7 @@ void Client::shut_down_by(float timeout, core::Time deadline) {
   }
 }
 
-void Client::shutdown(float timeout) {
+void Client::shutdown(Timeout timeout) {
   if (driver_->orphaned()) return driver_->shutdown(timeout);
   if (!ended_) call([&] { shut_down_by(timeout, core::kNever); });
 }
@@ -262,7 +264,7 @@ void Client::bind_settings(nb::class_<Client>& type) {
     client.call([&] { Driver::Locked(*client.driver_)->set_delivery(number, key, delivery); });
   };
   type.def("set_delivery", [set](Client& client, std::uint32_t number, const Key& key, bool batch, std::size_t records,
-                                 std::size_t bytes, float delay, bool confirm, float retry_after, float timeout) {
+                                 std::size_t bytes, float delay, bool confirm, float retry_after, Timeout timeout) {
     set(client, number, key, Delivery{batch, records, bytes, delay, confirm, retry_after, timeout});
   });
   type.def("clear_delivery",
@@ -301,7 +303,7 @@ void Client::bind(nb::module_& module) {
   type.def("check_process", [](Client& client) { client.driver_->check_process(); });
   type.def("check_may_wait", [](Client& client, const char* call) { client.driver_->check_may_wait(call); });
   type.def("connection_error", [](Client& client, const core::HostAndPort& target) {
-    return within_call([&] { return client.driver_->look()->brokers().error(target); });
+    return within_call([&] { return client.driver_->look()->connection_error(target); });
   });
   type.def("disconnect", [](Client& client, const core::HostAndPort& target) {
     client.driver_->check_may_wait("disconnect()");

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "client/python/native/messages.h"
+#include "client/python/native/timeout.h"
 
 namespace multiplexer::python {
 
@@ -47,7 +48,7 @@ class Client {
   std::uint64_t send(const Outgoing& message, const Way& way, float timeout, const detail::FollowerPtr& follower);
   void send_each(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key, float timeout);
 
-  void shutdown(float timeout);
+  void shutdown(Timeout timeout);
   void abandon() noexcept;
 
   const std::shared_ptr<detail::Driver> driver_;

@@ -50,7 +50,7 @@ class LoopClient final : public Client {
   }
 
   // Returns 0, and sends nothing, while the caller is to wait for room. With `flush`, `callback` is an AwaitedSend's.
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                              bool flush, nb::handle callback, bool on_loop, float waited) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
@@ -79,7 +79,7 @@ class LoopClient final : public Client {
 
   // Sends as many as there is room for, from `first` on, and returns the index of the next.
   std::size_t send_many(std::uint32_t type, const nb::tuple& payloads, std::size_t first, std::size_t end,
-                        const std::optional<std::string>& key, float timeout, float waited) {
+                        const std::optional<std::string>& key, Timeout timeout, float waited) {
     const std::optional<std::string_view> key_view = key;
     const core::Duration duration = core::timeout_of(timeout);
     return call([&] {
@@ -97,7 +97,7 @@ class LoopClient final : public Client {
     });
   }
 
-  void query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout, bool with_connection,
+  void query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout, bool with_connection,
              bool at_most_once, nb::handle on_received, nb::handle callback, bool on_loop) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
@@ -105,7 +105,7 @@ class LoopClient final : public Client {
     call([&] { driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end); });
   }
 
-  void flush_all(float timeout, nb::handle callback, bool on_loop) {
+  void flush_all(Timeout timeout, nb::handle callback, bool on_loop) {
     const detail::FollowerPtr ticket = placed(ticket_for(callback), on_loop);
     call([&] { driver().flush(timeout, ticket); });
   }
@@ -135,7 +135,7 @@ void bind_loop_client(nb::module_& module) {
   type.def("set_paused", [](LoopClient& client, bool paused) { client.driver().set_paused(paused); });
   type.def("set_queueing", [](LoopClient& client, bool queueing) { client.driver().set_queueing(queueing); });
   type.def("note_consuming", [](LoopClient& client) { client.driver().look()->flow().note_consuming(); });
-  type.def("connect", [](LoopClient& client, const std::vector<core::HostAndPort>& targets, float timeout) {
+  type.def("connect", [](LoopClient& client, const std::vector<core::HostAndPort>& targets, Timeout timeout) {
     client.call([&] { client.driver().connect(targets, timeout); });
   });
 }

@@ -47,6 +47,12 @@ void free_plain(PyObject* object) {
   Py_DECREF(type);
 }
 
+PyObject* describe_plain(PyObject* object) {
+  const auto* const plain = reinterpret_cast<PlainMessage*>(object);
+  return PyUnicode_FromFormat("<PlainMessage type=%u key=%R sender=%llu message=%.100R>", plain->type, plain->key,
+                              plain->sender, plain->message);
+}
+
 nb::object checked(PyObject* made) {
   if (made == nullptr) throw nb::python_error();
   return nb::steal(made);
@@ -55,8 +61,11 @@ nb::object checked(PyObject* made) {
 // Not one of nanobind's, which enters each instance in a table.
 nb::object make_plain_class() {
   static char doc[] = "A received message with the fields in daily use, as plain attributes.";
-  static PyType_Slot slots[] = {
-      {Py_tp_dealloc, reinterpret_cast<void*>(free_plain)}, {Py_tp_members, plain_members}, {Py_tp_doc, doc}, {}};
+  static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(free_plain)},
+                                {Py_tp_repr, reinterpret_cast<void*>(describe_plain)},
+                                {Py_tp_members, plain_members},
+                                {Py_tp_doc, doc},
+                                {}};
   static PyType_Spec spec{"multiplexer._native.PlainMessage", sizeof(PlainMessage), 0,
                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE, slots};
   return checked(PyType_FromSpec(&spec));
@@ -126,6 +135,8 @@ Payload::Payload(nb::handle source) {
     bytes_ = {PyBytes_AS_STRING(source.ptr()), static_cast<std::size_t>(PyBytes_GET_SIZE(source.ptr()))};
   } else if (PyUnicode_Check(source.ptr())) {
     bytes_ = utf8_in(source);
+  } else if (source.type().is(known.message_class)) {
+    throw nb::type_error("a MultiplexerMessage is an envelope, and no payload: give it to send_message()");
   } else if (PyObject_CheckBuffer(source.ptr()) == 0) {
     bytes_ = bytes_in(made_ = source.attr("SerializeToString")());
   } else {
@@ -182,6 +193,8 @@ bool Outgoing::read_fields(nb::handle fields) {
     } else if (name == known.key.ptr() && PyUnicode_Check(value)) {
       view_.key = utf8_in(value);
       read = true;
+    } else if (name == known.key.ptr()) {
+      read = value == Py_None;
     } else if (name == known.workflow.ptr() && PyUnicode_Check(value)) {
       view_.workflow = utf8_in(value);
       read = true;

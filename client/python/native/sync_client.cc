@@ -13,16 +13,16 @@ class SyncClient final : public Client {
 
   detail::SyncDriver& driver() const { return static_cast<detail::SyncDriver&>(*driver_); }
 
-  ConnectionWrapper connect(const core::HostAndPort& target, std::optional<float> timeout) {
+  ConnectionWrapper connect(const core::HostAndPort& target, Timeout timeout) {
     return call([&] {
       ConnectionWrapper attempt = driver().connect(target);
-      if (timeout) driver().wait_for_connection(attempt, *timeout);
-      const core::Connection* const live = timeout ? detail::Access::live(attempt) : nullptr;  // never for a dns+ name
+      driver().wait_for_connection(attempt, timeout);
+      const core::Connection* const live = detail::Access::live(attempt);  // never for a dns+ name
       return live != nullptr ? live->wrapper() : attempt;
     });
   }
 
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                              bool flush, nb::handle callback, const Receipt* request) {
     const Outgoing outgoing(message, fields, request);
     const Way way(multiplexer, request);
@@ -37,7 +37,8 @@ class SyncClient final : public Client {
     });
   }
 
-  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key, float timeout) {
+  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key,
+                 Timeout timeout) {
     call([&] {
       driver().begin_burst();
       const std::unique_ptr<detail::SyncDriver, void (*)(detail::SyncDriver*)> burst(
@@ -47,7 +48,7 @@ class SyncClient final : public Client {
   }
 
   // What comes before the reply goes to `on_other`. With `may_keep`, a client that receives keeps it for that.
-  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, bool raises_backend_error,
                    nb::handle on_other, bool may_keep) {
     const Outgoing outgoing(message, fields, nullptr);
@@ -73,14 +74,14 @@ class SyncClient final : public Client {
   }
 
   // None at the timeout.
-  nb::object receive(float timeout, bool end_on_acknowledgement) {
+  nb::object receive(Timeout timeout, bool end_on_acknowledgement) {
     receives_ = true;
     const auto arrival = call([&] { return driver().receive(timeout, end_on_acknowledgement); });
     if (!arrival) return nb::none();
     return nb::make_tuple(protobuf_of(arrival->view), Receipt(arrival->view));
   }
 
-  nb::list receive_many(std::size_t most, float timeout) {
+  nb::list receive_many(std::size_t most, Timeout timeout) {
     if (most == 0) throw nb::value_error("`max_messages` must be at least 1");
     receives_ = true;
     nb::list messages;
@@ -131,6 +132,9 @@ void bind_sync_client(nb::module_& module) {
   nb::class_<SyncClient, Client> type(module, "SyncClient", Client::slots());
   type.def(nb::init<std::uint32_t, nb::handle>());
   type.def("connect", &SyncClient::connect);
+  type.def("async_connect", [](SyncClient& client, const core::HostAndPort& target) {
+    return client.call([&] { return client.driver().connect(target); });
+  });
   type.def("send_message", &SyncClient::send_message, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
            "flush"_a, any("callback"), any("request"));
   type.def("send_many", &SyncClient::send_many);
@@ -144,10 +148,10 @@ void bind_sync_client(nb::module_& module) {
   type.def("nudge", [](SyncClient& client) {
     if (!client.driver().orphaned()) client.driver().nudge();
   });
-  type.def("wait_for_connection", [](SyncClient& client, const ConnectionWrapper& connection, float timeout) {
+  type.def("wait_for_connection", [](SyncClient& client, const ConnectionWrapper& connection, Timeout timeout) {
     return client.call([&] { return client.driver().wait_for_connection(connection, timeout); });
   });
-  type.def("flush_all", [](SyncClient& client, float timeout) {
+  type.def("flush_all", [](SyncClient& client, Timeout timeout) {
     return client.call([&] { return client.driver().flush_all(timeout); });
   });
   type.def("has_incoming_messages",

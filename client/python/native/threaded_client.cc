@@ -34,7 +34,7 @@ class ThreadedClient final : public Client {
     }
   }
 
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                              bool flush, nb::handle callback, const Receipt* request) {
     const Outgoing outgoing(message, fields, request);
     const Way way(multiplexer, request);
@@ -51,11 +51,12 @@ class ThreadedClient final : public Client {
     });
   }
 
-  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key, float timeout) {
+  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key,
+                 Timeout timeout) {
     call([&] { send_each(type, payloads, key, timeout); });
   }
 
-  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, nb::handle callback) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
@@ -116,10 +117,10 @@ void bind_threaded_client(nb::module_& module) {
   type.def("send_many", &ThreadedClient::send_many);
   type.def("query", &ThreadedClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
            "with_connection"_a, "at_most_once"_a, any("on_received"), any("callback"));
-  type.def("connect", [](ThreadedClient& client, const std::vector<core::HostAndPort>& targets, float timeout) {
+  type.def("connect", [](ThreadedClient& client, const std::vector<core::HostAndPort>& targets, Timeout timeout) {
     return client.call([&] { return client.driver().connect(targets, timeout); });
   });
-  type.def("flush_all", [](ThreadedClient& client, float timeout) {
+  type.def("flush_all", [](ThreadedClient& client, Timeout timeout) {
     return client.call([&] { return client.driver().flush_and_wait(timeout); });
   });
   type.def("set_paused", [](ThreadedClient& client, bool paused) { client.driver().set_paused(paused); });
