@@ -66,7 +66,7 @@ class Calls(ClusterTest):
                     self.assertTrue(0 < len(some) <= 700)
                     got += some
                 self.assertEqual(payloads, [each.message for each in got])
-                self.assertEqual({(NOTE, "k", sender.instance_id)}, {(each.type, each.key, each.sender) for each in got})
+                self.assertEqual({(NOTE, "k", sender.instance_id)}, {(one.type, one.key, one.sender) for one in got})
 
     def test_plain_messages_can_be_confirmed(self):
         reader, sender, heard = self.sync(READER), self.threaded(), queue.Queue()
@@ -109,7 +109,7 @@ class Calls(ClusterTest):
             (ValueError, "ONE, ALL", lambda: client.send_message(b"", type=EVENT, multiplexer=2)),
             (ValueError, "at least 1", lambda: client.receive_many(0)),
             (ValueError, "limit", lambda: client.send_message(bytes(mxclient.MAX_MESSAGE_SIZE), type=EVENT)),
-            (ValueError, "no-such-file", lambda: self.sync(options=ClientOptions(tls=TlsOptions(ca_file="no-such-file")))),
+            (ValueError, "absent.pem", lambda: self.sync(options=ClientOptions(tls=TlsOptions(ca_file="absent.pem")))),
         ]:
             with self.subTest(words):
                 self.assertRaisesRegex(error, words, call)
@@ -176,7 +176,8 @@ class Connections(ClusterTest):
                 self.assertEqual(b"X", asyncio.run(ask_on_a_loop()).message)
                 for kind in SyncClient, ThreadedClient:
                     with kind(named, ASKER, options=options) as client:
-                        self.assertEqual(self.endpoints[0], client.query(b"x", REQUEST, with_connection=True)[1].endpoint)
+                        _, connection = client.query(b"x", REQUEST, with_connection=True)
+                        self.assertEqual(self.endpoints[0], connection.endpoint)
                         self.assertEqual("", client.connection_error(named[0]))
                         self.assertTrue(client.connect(named[0]) and client.disconnect(named[0]))
                         until(lambda: not client.connections_count())

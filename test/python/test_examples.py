@@ -72,7 +72,7 @@ class Examples(ClusterTest):
 
     def test_the_readmes_lines(self):
         lines = re.search(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)[1]
-        self.assertEqual("b'HELLO'\n", subprocess.check_output([sys.executable, "-c", lines], cwd=self.folder, text=True))
+        self.assertEqual(b"b'HELLO'\n", subprocess.check_output([sys.executable, "-c", lines], cwd=self.folder))
 
     def manuals_blocks(self):
         """Makes the manual's rules and constants, and returns its Python."""

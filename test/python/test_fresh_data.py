@@ -93,13 +93,13 @@ class Threads(Market):
             self.assertTrue(client.snapshot_complete())
 
     def test_servers_hear_of_the_snapshot_once_it_is_handled(self):
-        def on_a_worker(server, request):
+        def slowly(server, request):
             time.sleep(0.0005)
             self.got.append(request.mxmsg)
             request.no_response()
 
         self.retain_board()
-        for server in plain(lambda server, mxmsg: self.got.append(mxmsg) or server.no_response()), threaded(on_a_worker):
+        for server in plain(lambda server, mxmsg: self.got.append(mxmsg) or server.no_response()), threaded(slowly):
             self.got = []
             self.serve(server, type=SCREEN, on_snapshot=self.note_snapshot)
             until(lambda: "complete" in self.got)

@@ -56,7 +56,7 @@ class Exit(ClusterTest):
         self.serve()
         done = self.run_program("""
             import atexit
-            atexit.register(lambda: print(*(each.query(b"bye", REQUEST).message for each in clients)))""" + IMPORTS + """
+            atexit.register(lambda: print(*(one.query(b"bye", REQUEST).message for one in clients)))""" + IMPORTS + """
             clients = SyncClient(endpoints, ASKER), ThreadedClient(endpoints, ASKER)
         """)
         self.assertEqual(("b'BYE' b'BYE'\n", ""), (done.stdout, done.stderr))

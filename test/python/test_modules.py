@@ -89,7 +89,8 @@ class Recordings(ClusterTest):
         self.assertEqual(2, len({each.multiplexer_id for each in records}))
         routed, = [each for each in records if each.routed.type == EVENT]
         self.assertRegex(recording.describe(routed, constants),
-                         rf"mx=\d+ routed DELIVERED type=EVENT id={got[0].id} sender=\d+ \(ASKER\) -> .*payload=b'kept'$")
+                         rf"mx=\d+ routed DELIVERED type=EVENT id={got[0].id} sender=\d+ \(ASKER\) -> "
+                         ".*payload=b'kept'$")
         self.assertEqual((True, False), (recording.involves_peer(routed, got[0].sender),
                                          recording.involves_peer(routed, 12345)))
         self.assertRaises(recording.RulesMismatch, list, recording.read(paths[0]))
@@ -153,7 +154,7 @@ class Log(ClusterTest):
         self.assertEqual([("INFO", "here.part", "w", "first"), ("INFO", "there", "", "second"),
                           ("OK", "here", "", "entering <lambda>(args= (1,), kwargs= {})"),
                           ("OK", "here", "", "leaving <lambda> with 2")],
-                         re.findall(r'^\[(INFO|OK)\]  ts=\d+  pid=\d+  ctx=(\S+)  flw="(.*)"  txt="(.*)"$', lines, re.M))
+                         re.findall(r'(?m)^\[(INFO|OK)\]  ts=\d+  pid=\d+  ctx=(\S+)  flw="(.*)"  txt="(.*)"$', lines))
         for printed in "ValueError", "Unhandled exception occurred", "ZeroDivisionError":
             self.assertIn(printed, lines)
         stream = (self.folder / "log").read_bytes()

@@ -142,7 +142,7 @@ class Plain(EitherServer, ClusterTest):
         self.assertTrue(checked.is_set())
 
     def test_pickle_server(self):
-        self.serve(type("Doubler", (MultiplexerServer,), {"process_pickle": lambda server, data: data * 2}), type=WORKER)
+        self.serve(type("Twice", (MultiplexerServer,), {"process_pickle": lambda server, data: data * 2}), type=WORKER)
         self.assertEqual([1, 1], self.sync().query_pickle([1], REQUEST))
 
     def test_stalled_handler_is_dumped(self):

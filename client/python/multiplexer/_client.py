@@ -66,13 +66,17 @@ def check_pickle_query(keywords: Mapping[str, object]) -> None:
         raise TypeError("query_pickle() returns the data alone, and takes no with_connection")
 
 
+def _flush_each(clients: "Iterable[ClientBase[Any]]") -> None:
+    for client in list(clients):
+        client._flush_at_exit(CLOSE_FLUSH_SECONDS)
+
+
 def _flush_at_end_of_child(client: "ClientBase[Any]") -> None:
     if "multiprocessing.util" not in sys.modules or sys.modules["multiprocessing"].parent_process() is None:
         return
     if os.getpid() not in _of_child_process:
         clients = _of_child_process[os.getpid()] = weakref.WeakSet()
-        sys.modules["multiprocessing.util"].Finalize(
-            None, lambda: [each._flush_at_exit(CLOSE_FLUSH_SECONDS) for each in list(clients)], exitpriority=0)
+        sys.modules["multiprocessing.util"].Finalize(None, _flush_each, [clients], exitpriority=0)
     _of_child_process[os.getpid()].add(client)
 
 

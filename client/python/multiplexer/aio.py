@@ -56,8 +56,8 @@ def _pass_to(loop: _Loop, function: Callable[..., object], *arguments: object) -
 class AsyncClient(ClientBase[_native.LoopClient]):
     """A client bound to `loop`, or to the running one. The constructor blocks while it connects; `create` does not.
 
-    Handlers and callbacks run on that loop. Queries, sends and flushes may be awaited on any. When `queue_size` messages
-    wait in `messages()`, or in handlers' tasks, the rest stay with the brokers. `on_snapshot()` runs once the
+    Handlers and callbacks run on that loop. Queries, sends and flushes may be awaited on any. When `queue_size`
+    messages wait in `messages()`, or in handlers' tasks, the rest stay with the brokers. `on_snapshot()` runs once the
     handlers have started on the retained values, and `messages()` has returned them.
     """
 

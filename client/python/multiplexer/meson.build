@@ -10,6 +10,7 @@ python_package = [
     cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-Wno-attributes'],  # its hidden types derive from the SDK's
     link_args: '-Wl,--exclude-libs=ALL',
     install: wheel,
+    install_tag: 'python-runtime',
     subdir: 'multiplexer',
   ),
   custom_target(

@@ -1,4 +1,4 @@
-"""The client under SyncClient, and the names that all clients use: exceptions, handles, constants, message functions."""
+"""The client under SyncClient, and what all clients use: exceptions, handles, constants, message functions."""
 
 import contextlib
 import math

@@ -112,8 +112,8 @@ class Request:
 class BaseThreadedMultiplexerServer(Server):
     """Derive from it, override `handle_message`, and call `serve_forever`.
 
-    One worker handles requests in the order that they came. Beyond `queue_size` waiting requests, or 64 MiB of them, the
-    rest stay with the brokers. `on_snapshot()` runs in `serve_forever`, once the retained values are handled.
+    One worker handles requests in the order that they came. Beyond `queue_size` waiting requests, or 64 MiB of them,
+    the rest stay with the brokers. `on_snapshot()` runs in `serve_forever`, once the retained values are handled.
     """
 
     multiplexer_client_type: int | None = None

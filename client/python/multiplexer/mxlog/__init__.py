@@ -218,7 +218,8 @@ def _write_binary(entry: LogEntry) -> None:
 def _log_own(level: int, text: str, error: BaseException | None = None) -> None:
     has_handlers = _logger.hasHandlers()
     if has_handlers:
-        _logger.log({INFO: logging.INFO, WARNING: logging.WARNING}.get(level, logging.ERROR), "%s", text, exc_info=error)
+        severity = {INFO: logging.INFO, WARNING: logging.WARNING}.get(level, logging.ERROR)
+        _logger.log(severity, "%s", text, exc_info=error)
     if should_log(level, LOWVERBOSITY):
         entry = _make_entry(level, LOWVERBOSITY, text=text, ctx="multiplexer")
         if not has_handlers and level >= WARNING:

@@ -226,8 +226,8 @@ class Mx:
 class Cluster:
     """`count` brokers with the rules file `rules`, which run inside a `with` block. `flags` go to each of them.
 
-    Leaving stops the Processes that were started inside, then the brokers. It raises AssertionError if a broker ended by
-    itself, exited with another code than 0, or had to be killed.
+    Leaving stops the Processes that were started inside, then the brokers. It raises AssertionError if a broker ended
+    by itself, exited with another code than 0, or had to be killed.
     """
 
     def __init__(self, count: int = 1, rules: str | os.PathLike[str] | None = None, memory_log_every: int = 0,
