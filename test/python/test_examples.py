@@ -65,7 +65,7 @@ class Examples(ClusterTest):
 
     def test_market(self):
         programs = {"MX_PYTHON": sys.executable, "MXD": binary_path("mxd")}
-        done = subprocess.run([SOURCE / "scripts/demo-market", "python"], env={**os.environ, **programs},
+        done = subprocess.run([SOURCE / "scripts/demo-market", "python"], env={**programs, **os.environ},
                               capture_output=True, text=True)
         self.assertEqual(0, done.returncode, done.stdout + done.stderr)
         self.assertIn("filled 200 orders, 0 of them twice", done.stdout)
