@@ -51,7 +51,7 @@ void SyncDriver::share_service(std::shared_ptr<asio::io_context> service) {
 
 void SyncDriver::enter() {
 #ifndef NDEBUG
-  if (owner_ != std::this_thread::get_id()) {
+  if (embedder_ == nullptr && owner_ != std::this_thread::get_id()) {  // an embedder keeps threads apart itself
     throw AssertionError("a SyncClient was called from a thread that does not own it; see bind_to_current_thread()");
   }
 #endif

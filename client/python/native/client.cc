@@ -5,7 +5,6 @@
 
 #include <future>
 
-#include "client/api/sync_driver.h"
 #include "lib/thread.h"
 
 namespace multiplexer::python {
@@ -109,7 +108,6 @@ Client::Occupied::Occupied(Client& client) : occupant_(*client.occupant_), count
   }
   occupant_.thread = std::this_thread::get_id();
   ++occupant_.calls;
-  static_cast<detail::SyncDriver&>(*client.driver_).bind_to_current_thread();
 }
 
 CallbackPtr Client::keep(nb::handle function, bool lasts) const {
