@@ -345,6 +345,16 @@ class Callbacks(LoopTest):
             self.assertLess(len([each async for each in stream]), 3)
             self.assertEqual(0, closed[0])
 
+    @on_loop
+    async def test_reply_to_a_cancelled_query_is_no_error(self):
+        self.serve()
+        hook, client = self.enter(mock.patch.object(sys, "unraisablehook")), await self.client()
+        cancelled = asyncio.ensure_future(client.query(b"first", REQUEST))
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await client.query(b"next", REQUEST)
+        hook.assert_not_called()
+
     def test_closed_loop_is_warned_of_once(self):
         async def subscribe():
             client = await AsyncClient.create(self.endpoints, LISTENER, queue_size=1)

@@ -138,13 +138,15 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         A request that gets no reply goes once more, to a backend found by a search. With `at_most_once` it does so only
         if it provably reached nobody. Cancelling ends the wait, and leaves the request standing.
         """
-        future, settle, on_loop = self._awaited()
+        loop = asyncio.get_running_loop()
+        future, on_loop = loop.create_future(), loop is self._loop
+        settle = future.set_result if on_loop else partial(_pass_to, loop, _settle, future)
         if on_received is not None:
             on_received = partial(_tell_received, future, on_received)
-            on_received = on_received if on_loop else partial(_pass_to, future.get_loop(), on_received)
-        self._native.query(message, request_fields(message, type, to, key), multiplexer, timeout,
-                           True if with_connection else False, True if at_most_once else False, on_received, settle,
-                           on_loop)
+            on_received = on_received if on_loop else partial(_pass_to, loop, on_received)
+        fields = request_fields(message, type, to, key) if type is None or to or key is not None else {"type": type}
+        self._native.query(message, fields, multiplexer, timeout, True if with_connection else False,
+                           True if at_most_once else False, on_received, settle, on_loop)
         result = await future
         if not isinstance(result, Exception):
             return result

@@ -25,6 +25,8 @@ from multiplexer.options import ClientOptions
 __all__ = ["BackendError", "BaseMultiplexerServer", "Confirmed", "MultiplexerPeer", "MultiplexerRelatedException",
            "MultiplexerServer", "format_exception"]
 
+_LAST_RESERVED, _REQUEST_RECEIVED = types.MAX_MULTIPLEXER_META_PACKET, types.REQUEST_RECEIVED
+
 
 class MultiplexerPeer:
     """A peer with its client as `conn`. Its peer type is `type`, or else `multiplexer_client_type`."""
@@ -61,7 +63,6 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         MultiplexerPeer.__init__(self, addresses, type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
         Server.__init__(self, self.conn, drain_routing)
         self.last_mxmsg: MultiplexerMessage | None = None
-        self.last_connwrap: ConnectionWrapper | None = None
         self._native = self.conn._native
         self._native.expect_receives()
         self._receipt: Receipt | None = None
@@ -69,6 +70,11 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         self._handler_raised = False
         self._serving_thread: int | None = None
         self._stall: tuple[float, IO[Any] | int] | None = None
+
+    @property
+    def last_connwrap(self) -> ConnectionWrapper | None:
+        """The connection that `last_mxmsg` came on. Both are None outside a handler."""
+        return None if self._receipt is None else self._receipt.connection
 
     def handle_message(self, mxmsg: MultiplexerMessage) -> None:
         """Override this. It answers with `send_message`, or says `no_response`."""
@@ -102,7 +108,8 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         if arrival is None:
             raise OperationTimedOut("no message came in time")
         try:
-            self._dispatch(*arrival) if self._stall is None else self._watched(self._dispatch, *arrival)
+            mxmsg, receipt = arrival
+            self._dispatch(mxmsg, receipt) if self._stall is None else self._watched(self._dispatch, mxmsg, receipt)
         except BaseException:
             self._handler_raised = True
             raise
@@ -113,9 +120,9 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         sent = self._native.send_message(message, fields, multiplexer, timeout, True if flush else False, callback,
                                          self._receipt)
         if self.last_mxmsg is not None and not self._answered:
-            if isinstance(message, MultiplexerMessage):
+            if not fields and isinstance(message, MultiplexerMessage):
                 fields = {"type": message.type, "references": message.references or self.last_mxmsg.id}
-            self._answered = (fields["type"] != types.REQUEST_RECEIVED
+            self._answered = (fields["type"] != _REQUEST_RECEIVED
                               and ("references" not in fields or fields["references"] == self.last_mxmsg.id))
         return sent
 
@@ -131,7 +138,7 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         """Tells the requester that its request is being worked on. It must come before the reply."""
         if self._answered:
             raise AssertionError("notify_start() must come before the reply")
-        self.send_message(type=types.REQUEST_RECEIVED)
+        self.send_message(type=_REQUEST_RECEIVED)
 
     def report_error(self, message: Payload = "", type: int = types.BACKEND_ERROR, flush: bool = False,
                      **keywords: Any) -> int:
@@ -210,29 +217,29 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
             faulthandler.cancel_dump_traceback_later()
 
     def _dispatch(self, mxmsg: MultiplexerMessage, receipt: Receipt) -> None:
-        outer = self.last_mxmsg, self.last_connwrap, self._receipt, self._answered
-        self.last_mxmsg, self.last_connwrap, self._receipt, self._answered = mxmsg, receipt.connection, receipt, False
-        outcome = Confirmed.FAILED
+        outer = self.last_mxmsg, self._receipt, self._answered
+        self.last_mxmsg, self._receipt, self._answered = mxmsg, receipt, False
+        processed = False
         try:
-            if mxmsg.type > types.MAX_MULTIPLEXER_META_PACKET:
+            if mxmsg.type > _LAST_RESERVED:
                 self.handle_message(mxmsg)
                 if not self._answered:
                     self._note_unanswered(mxmsg)
             else:
                 self._take_reserved(mxmsg, receipt)
-            outcome = Confirmed.PROCESSED
+            processed = True
         except Exception as error:
             self._fail(error, mxmsg)
             if not self.on_handler_exception(error):
                 raise
         finally:
-            self.last_mxmsg, self.last_connwrap, self._receipt, self._answered = outer
+            self.last_mxmsg, self._receipt, self._answered = outer
             if mxmsg.confirmation:
-                self.conn.confirm(mxmsg, outcome)
+                self.conn.confirm(mxmsg, Confirmed.PROCESSED if processed else Confirmed.FAILED)
 
     def _fail(self, error: Exception, mxmsg: MultiplexerMessage) -> None:
         # An error in answer to a search would pass for an offer to take the request.
-        answered = self._answered or mxmsg.type <= types.MAX_MULTIPLEXER_META_PACKET
+        answered = self._answered or mxmsg.type <= _LAST_RESERVED
         self._report(error, mxmsg, answered, lambda: self.report_error(str(error)))
 
     def _take_reserved(self, mxmsg: MultiplexerMessage, receipt: Receipt) -> None:

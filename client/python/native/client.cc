@@ -129,8 +129,8 @@ ReceivedCallback Client::received_for(nb::handle callback) const {
   };
 }
 
-detail::FollowerPtr Client::query_end_for(nb::handle callback, nb::handle on_received, bool with_connection) const {
-  return std::make_shared<CallbackQuery>(received_for(on_received), keep(callback), with_connection);
+detail::FollowerPtr Client::query_end_for(CallbackPtr callback, nb::handle on_received, bool with_connection) const {
+  return std::make_shared<CallbackQuery>(received_for(on_received), std::move(callback), with_connection);
 }
 
 std::uint64_t Client::send(const Outgoing& message, const Way& way, float timeout,

@@ -42,7 +42,7 @@ class Client {
   detail::FollowerPtr ticket_for(nb::handle callback) const;
   ReceivedCallback received_for(nb::handle callback) const;
   // Calls `callback` with the result, or with the exception.
-  detail::FollowerPtr query_end_for(nb::handle callback, nb::handle on_received, bool with_connection) const;
+  detail::FollowerPtr query_end_for(CallbackPtr callback, nb::handle on_received, bool with_connection) const;
 
   // These two are within a call. They return at once, short of max_held_bytes.
   std::uint64_t send(const Outgoing& message, const Way& way, float timeout, const detail::FollowerPtr& follower);

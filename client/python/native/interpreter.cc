@@ -225,7 +225,8 @@ nb::object Callback::operator()(std::initializer_list<nb::handle> arguments) con
   const auto function = nb::borrow(function_);
   auto result =
       nb::steal(call_python(function.ptr(), reinterpret_cast<PyObject* const*>(arguments.begin()), arguments.size()));
-  if (!result.is_valid()) report_error(function.ptr());
+  if (!result.is_valid())
+    may_fail_&& PyErr_ExceptionMatches(PyExc_Exception) != 0 ? PyErr_Clear() : report_error(function.ptr());
   return result;
 }
 

@@ -81,12 +81,16 @@ class Callback {
   // Null when it raised: that goes to sys.unraisablehook, or interrupts the call that this thread is in.
   nb::object operator()(std::initializer_list<nb::handle> arguments) const;
 
+  // From now on an Exception that it raises is not reported.
+  void let_fail() { may_fail_ = true; }
+
   static int traverse(const Group& group, visitproc visit, void* arg);
   static void clear(Group& group);
 
  private:
   PyObject* function_;
   std::shared_ptr<Group> group_;
+  bool may_fail_ = false;
 };
 
 using CallbackPtr = std::shared_ptr<Callback>;

@@ -101,7 +101,9 @@ class LoopClient final : public Client {
              bool at_most_once, nb::handle on_received, nb::handle callback, bool on_loop) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
-    const detail::FollowerPtr end = placed(query_end_for(callback, on_received, with_connection), on_loop);
+    CallbackPtr settle = keep(callback);
+    settle->let_fail();  // a future's set_result() does, once that is cancelled or its loop is closed
+    const detail::FollowerPtr end = placed(query_end_for(std::move(settle), on_received, with_connection), on_loop);
     call([&] { driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end); });
   }
 

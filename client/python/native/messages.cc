@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "proto/reserved.h"
+#include "proto/wire_field.h"
 
 namespace multiplexer::python {
 namespace {
@@ -87,6 +88,22 @@ std::string_view utf8_in(nb::handle text) {
 
 nb::object parse(nb::handle parser, std::string_view bytes) {
   return checked(PyObject_CallOneArg(parser.ptr(), nb::bytes(bytes.data(), bytes.size()).ptr()));
+}
+
+struct Carried {
+  bool confirmation = false;
+  bool retained = false;
+};
+
+Carried carried_by(std::string_view message) {
+  Carried carried;
+  const char* const end = message.data() + message.size();
+  mx::proto::WireField field;
+  for (const char* at = message.data(); at != end && (at = mx::proto::read_field(at, end, field)) != nullptr;) {
+    carried.confirmation |= field.tag >> 3 == MultiplexerMessage::kConfirmationFieldNumber;
+    carried.retained |= field.tag >> 3 == MultiplexerMessage::kRetainedFieldNumber;
+  }
+  return carried;
 }
 
 void translate(const std::exception_ptr& thrown, void*) {
@@ -232,19 +249,16 @@ std::optional<core::BareEvent> Outgoing::bare(float timeout) const {
 nb::object protobuf_of(const MessageView& message) {
   nb::object made = parse(known.parse_message, message.serialized);
   // These two are the core's to give: what a forwarded message still carries means nothing here.
-  const auto carries = [&](std::uint32_t field) {
-    std::uint64_t stale = 0;
-    return mx::proto::read_number_field(message.serialized, field, stale);
-  };
+  const Carried carried = carried_by(message.serialized);
   if (message.confirmation != 0) {
     made.attr("confirmation") = message.confirmation;
     made.attr("sender") = message.sender;
-  } else if (carries(MultiplexerMessage::kConfirmationFieldNumber)) {
+  } else if (carried.confirmation) {
     made.attr("ClearField")("confirmation");
   }
   if (message.retained) {
     made.attr("retained") = true;
-  } else if (carries(MultiplexerMessage::kRetainedFieldNumber)) {
+  } else if (carried.retained) {
     made.attr("ClearField")("retained");
   }
   return made;

@@ -66,7 +66,7 @@ class ThreadedClient final : public Client {
       call([&] { driver().query_and_wait(outgoing.draft(), asking, end); });
       return returned_or_raised(result_of(end, with_connection, true));
     }
-    const detail::FollowerPtr end = query_end_for(callback, on_received, with_connection);
+    const detail::FollowerPtr end = query_end_for(keep(callback), on_received, with_connection);
     call([&] {
       if (!driver().query(outgoing.draft(), asking, end))
         (*keep(callback))({result_of(detail::QueryEnd(nullptr), false, true)});
