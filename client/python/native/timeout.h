@@ -6,7 +6,7 @@
 namespace multiplexer::python {
 
 struct Timeout {
-  operator float() const { return seconds; }  // NOLINT(google-explicit-constructor)
+  operator float() const { return seconds; }
 
   float seconds;
 };
@@ -21,7 +21,7 @@ struct nanobind::detail::type_caster<multiplexer::python::Timeout> {
   using Value = multiplexer::python::Timeout;
   template <typename>
   using Cast = Value;
-  static constexpr auto Name = const_name("float");  // NOLINT(readability-identifier-naming)
+  static constexpr auto Name = const_name("float");
 
   bool from_python(handle given, auto /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     source = given;
