@@ -2,23 +2,29 @@
 
 import array
 import asyncio
+import copy
 import hashlib
 import logging
 import math
 import queue
+import re
 import sys
 import threading
 import time
 
-from support import ASKER, EVENT, HERE, LISTENER, NOTE, NOWHERE, PATIENCE, READER, REPLY, REQUEST, ClusterTest, until
+from support import ASKER, EVENT, HERE, LISTENER, NOTE, NOWHERE, PATIENCE, READER, REPLY, REQUEST, ClusterTest
+from support import Echo, until
 from test_asyncio import LoopTest, OnUvloop, eventually, on_loop
 from test_servers import plain, threaded
 
 from multiplexer import mxclient
+from multiplexer.aio import AsyncClient
 from multiplexer.clients import SyncClient
-from multiplexer.Multiplexer_pb2 import LossNotice, MultiplexerMessage
+from multiplexer.endpoints import parse_endpoint
+from multiplexer.Multiplexer_pb2 import KeyFilter, LossNotice, MultiplexerMessage
 from multiplexer.mxclient import DropReason, OperationTimedOut
 from multiplexer.options import ClientOptions, TlsOptions
+from multiplexer.testing import BackendThread
 from multiplexer.threaded_client import ThreadedClient
 
 sys.path.append(str(HERE.parent / "end_to_end"))
@@ -38,6 +44,16 @@ class Calls(ClusterTest):
         until(lambda: len(got) == 6)
         self.assertEqual([b"ab"] * 6, [each.message for each in got])
 
+    def test_none_is_no_key(self):
+        got, client = self.listener(), self.sync()
+        client.send_message(b"x", type=EVENT, key=None)
+        client.send_message(b"x", type=EVENT, key=None, timestamp=1)
+        until(lambda: len(got) == 2)
+        self.assertEqual([False, False], [each.HasField("key") for each in got])
+
+    def test_a_list_of_strings_fills_its_field(self):
+        self.assertEqual(["a"], mxclient.make_message(KeyFilter, type=1, pattern=["a"]).pattern)
+
     def test_lists_go_and_come_in_order(self):
         for make in self.sync, self.threaded:
             with SyncClient(self.endpoints, READER) as reader:
@@ -50,13 +66,15 @@ class Calls(ClusterTest):
                     self.assertTrue(0 < len(some) <= 700)
                     got += some
                 self.assertEqual(payloads, [each.message for each in got])
-                self.assertEqual({(NOTE, "k", sender.instance_id)}, {(each.type, each.key, each.sender) for each in got})
+                self.assertEqual({(NOTE, "k", sender.instance_id)}, {(one.type, one.key, one.sender) for one in got})
 
     def test_plain_messages_can_be_confirmed(self):
         reader, sender, heard = self.sync(READER), self.threaded(), queue.Queue()
         sender.set_delivery(NOTE, confirm=True)
         sender.send_message(b"x", type=NOTE, callback=heard.put)
-        reader.processed(*reader.receive_many(1, PATIENCE))
+        [message] = reader.receive_many(1, PATIENCE)
+        self.assertEqual(f"<PlainMessage type={NOTE} key='' sender={sender.instance_id} message=b'x'>", repr(message))
+        reader.processed(message)
         self.assertEqual(1, heard.get(timeout=PATIENCE))
 
     def test_a_forwarded_confirmation_number_means_nothing(self):
@@ -72,12 +90,26 @@ class Calls(ClusterTest):
             (TypeError, "parse_endpoint", lambda: ThreadedClient(NOWHERE, ASKER)),
             (TypeError, "callable", lambda: client.send_message(b"", type=EVENT, callback=1)),
             (TypeError, "max_held_bytes", lambda: self.sync(options=ClientOptions(max_held_bytes="1"))),
+            (TypeError, "ClientOptions", lambda: self.sync(options={"token": "a"})),
+            (TypeError, "`token`", lambda: ClientOptions(token=None)),
+            (TypeError, "`tls`", lambda: ClientOptions(tls=True)),
+            (TypeError, "no payload", lambda: client.send_many([MultiplexerMessage(type=EVENT)], EVENT)),
+            (TypeError, "cannot be copied", lambda: copy.copy(client)),
+            (TypeError, "-1 for no deadline", lambda: client.read_message(None)),
+            (TypeError, "-1 for no deadline", lambda: client.connect(NOWHERE, None)),
+            (TypeError, "-1 for no deadline", lambda: self.threaded().query(b"", REQUEST, None)),
+            (TypeError, "-1 for no deadline", lambda: client.shutdown("1")),
+            (TypeError, "on_message must be a plain", lambda: self.threaded(on_message=asyncio.sleep)),
+            (TypeError, "on_drop must be a plain", lambda: self.sync(on_drop=asyncio.sleep)),
+            (TypeError, "handle_message must be a plain", lambda: plain(asyncio.sleep)([])),
+            (TypeError, "handle_message must be a plain", lambda: threaded(asyncio.sleep)([])),
+            (TypeError, "on_snapshot must be callable", lambda: threaded(print)([], on_snapshot=1)),
             (ValueError, "port", lambda: client.connect(("host", 70000))),
             (ValueError, "peer type", lambda: SyncClient([], -1)),
             (ValueError, "ONE, ALL", lambda: client.send_message(b"", type=EVENT, multiplexer=2)),
             (ValueError, "at least 1", lambda: client.receive_many(0)),
             (ValueError, "limit", lambda: client.send_message(bytes(mxclient.MAX_MESSAGE_SIZE), type=EVENT)),
-            (ValueError, "no-such-file", lambda: self.sync(options=ClientOptions(tls=TlsOptions(ca_file="no-such-file")))),
+            (ValueError, "absent.pem", lambda: self.sync(options=ClientOptions(tls=TlsOptions(ca_file="absent.pem")))),
         ]:
             with self.subTest(words):
                 self.assertRaisesRegex(error, words, call)
@@ -131,6 +163,33 @@ class Connections(ClusterTest):
                                  (client.connections_count(), bool(client.connection_error(endpoint))))
         until(lambda: self.cluster.mx[0].log_contains("by-name"))
         self.assertNotIn("sesame", repr(ClientOptions(token="sesame")))
+
+    def test_every_client_follows_a_name(self):
+        async def ask_on_a_loop():
+            async with await AsyncClient.create(named, ASKER, options=options) as client:
+                return await client.query(b"x", REQUEST)
+
+        named = [parse_endpoint(f"dns+localhost:{self.cluster.mx[0].port}")]
+        options = ClientOptions(join_delay=1)
+        for server in Echo, threaded(lambda server, request: request.reply(b"X", type=REPLY)):
+            with BackendThread(lambda: server(named, options=options)):
+                self.assertEqual(b"X", asyncio.run(ask_on_a_loop()).message)
+                for kind in SyncClient, ThreadedClient:
+                    with kind(named, ASKER, options=options) as client:
+                        _, connection = client.query(b"x", REQUEST, with_connection=True)
+                        self.assertEqual(self.endpoints[0], connection.endpoint)
+                        self.assertEqual("", client.connection_error(named[0]))
+                        self.assertTrue(client.connect(named[0]) and client.disconnect(named[0]))
+                        until(lambda: not client.connections_count())
+        self.assertEqual(named[0], self.sync().connect(named[0]).endpoint)
+
+    def test_options_are_those_of_the_cpp_sdk(self):
+        header = (HERE.parents[1] / "client/include/multiplexer/options.h").read_text()
+        members = re.sub(r"//.*| = [^;]*", "", header).partition("ClientOptions {")[2].partition("};")[0]
+        fields = set(re.findall(r"(\w+);", members)) - {"resolver"}
+        self.assertEqual(fields, set(vars(ClientOptions())))
+        for name in fields - {"token", "tls"}:
+            self.assertRaisesRegex(TypeError, name, SyncClient, [], ASKER, options=ClientOptions(**{name: object()}))
 
     def test_loss_observer_hears_of_a_broken_connection(self):
         notices = []
@@ -231,6 +290,12 @@ class Servers(ClusterTest):
 
 
 class Asyncio(LoopTest):
+    @on_loop
+    async def test_subscription_that_could_never_work_is_refused(self):
+        client = await self.client(LISTENER)
+        for arguments in (EVENT, None), ("EVENT", print), (print, EVENT), (EVENT, print, asyncio.sleep):
+            self.assertRaises(TypeError, client.subscribe, *arguments)
+
     @on_loop
     async def test_slow_stream_loses_nothing_and_queries_pass_it(self):
         self.serve()

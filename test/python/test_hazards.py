@@ -56,7 +56,7 @@ class Exit(ClusterTest):
         self.serve()
         done = self.run_program("""
             import atexit
-            atexit.register(lambda: print(*(each.query(b"bye", REQUEST).message for each in clients)))""" + IMPORTS + """
+            atexit.register(lambda: print(*(one.query(b"bye", REQUEST).message for one in clients)))""" + IMPORTS + """
             clients = SyncClient(endpoints, ASKER), ThreadedClient(endpoints, ASKER)
         """)
         self.assertEqual(("b'BYE' b'BYE'\n", ""), (done.stdout, done.stderr))
@@ -344,6 +344,16 @@ class Callbacks(LoopTest):
             await eventually(lambda: closed)
             self.assertLess(len([each async for each in stream]), 3)
             self.assertEqual(0, closed[0])
+
+    @on_loop
+    async def test_reply_to_a_cancelled_query_is_no_error(self):
+        self.serve()
+        hook, client = self.enter(mock.patch.object(sys, "unraisablehook")), await self.client()
+        cancelled = asyncio.ensure_future(client.query(b"first", REQUEST))
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await client.query(b"next", REQUEST)
+        hook.assert_not_called()
 
     def test_closed_loop_is_warned_of_once(self):
         async def subscribe():

@@ -1,5 +1,6 @@
 """What the three clients share."""
 
+import inspect
 import operator
 import os
 import sys
@@ -23,6 +24,7 @@ OnLoss = Callable[[LossNotice], object]
 OnSent = Callable[[int], object]
 OnReceived = Callable[[int], object]
 OnAcknowledged = Callable[[], object]
+OnSnapshot = Callable[[], object]
 NativeT = TypeVar("NativeT", bound=_native.Client)
 
 # The clients that go on working when the program has let go of them.
@@ -51,9 +53,22 @@ def checked_payloads(payloads: Iterable[Payload]) -> tuple[Payload, ...]:
     return tuple(payloads)
 
 
+def checked_callback(kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"{kind} must be callable, and not {callback!r}")
+    if callback is not None and inspect.iscoroutinefunction(callback):
+        raise TypeError(f"{kind} must be a plain function: nothing would await an `async def`")
+    return callback
+
+
 def check_pickle_query(keywords: Mapping[str, object]) -> None:
     if "with_connection" in keywords:
         raise TypeError("query_pickle() returns the data alone, and takes no with_connection")
+
+
+def _flush_each(clients: "Iterable[ClientBase[Any]]") -> None:
+    for client in list(clients):
+        client._flush_at_exit(CLOSE_FLUSH_SECONDS)
 
 
 def _flush_at_end_of_child(client: "ClientBase[Any]") -> None:
@@ -61,8 +76,7 @@ def _flush_at_end_of_child(client: "ClientBase[Any]") -> None:
         return
     if os.getpid() not in _of_child_process:
         clients = _of_child_process[os.getpid()] = weakref.WeakSet()
-        sys.modules["multiprocessing.util"].Finalize(
-            None, lambda: [each._flush_at_exit(CLOSE_FLUSH_SECONDS) for each in list(clients)], exitpriority=0)
+        sys.modules["multiprocessing.util"].Finalize(None, _flush_each, [clients], exitpriority=0)
     _of_child_process[os.getpid()].add(client)
 
 
@@ -72,10 +86,12 @@ class ClientBase(Generic[NativeT]):
     ONE: ClassVar[int] = ONE
     ALL: ClassVar[int] = ALL
 
-    def __init__(self, native: NativeT, on_drop: OnDrop | None, on_loss: OnLoss | None) -> None:
+    def __init__(self, native: NativeT, on_drop: OnDrop | None, on_loss: OnLoss | None,
+                 on_snapshot: OnSnapshot | None) -> None:
         self._native = native
         native.observe("drop", self._guard("on_drop", on_drop))
         native.observe("loss", self._guard("on_loss", on_loss))
+        native.observe("snapshot", self._guard("on_snapshot", on_snapshot))
         _flush_at_end_of_child(self)
 
     def __del__(self) -> None:
@@ -83,9 +99,13 @@ class ClientBase(Generic[NativeT]):
         if "_native" in self.__dict__:
             self._native.abandon()
 
+    def __reduce__(self) -> str:
+        # The end of a copy would shut the original down.
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled: share it, or make one in each process")
+
     def _guard(self, kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
         """What the native client is to call for one of the program's callbacks."""
-        return callback
+        return checked_callback(kind, callback)
 
     def _flush_at_exit(self, timeout: float) -> None:
         raise NotImplementedError
@@ -156,6 +176,14 @@ class ClientBase(Generic[NativeT]):
     def key_filters_error(self) -> str:
         """Why a broker refused the last key filters, or empty. Those before them stay in force."""
         return self._native.key_filters_error()
+
+    def snapshot_complete(self) -> bool:
+        """Whether the program has had every connected broker's retained values. `on_snapshot()` hears of that."""
+        return self._native.snapshot_complete()
+
+    def superseded(self) -> int:
+        """How many messages this client has left out under `latest`, since newer ones of their keys had come."""
+        return self._native.superseded()
 
     def set_delivery(self, type: int, key: str | None = None, *, batch: bool = False,
                      max_records: int = DEFAULT_BATCH_MAX_RECORDS, max_bytes: int = DEFAULT_BATCH_MAX_BYTES,

@@ -10,19 +10,19 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from multiplexer import _native, mxlog
-from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, Way
+from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._holder import Addresses, Holder
 from multiplexer._messages import Payload, request_fields
-from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
-from multiplexer._outcomes import NotConnected, OperationTimedOut
+from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Lane
+from multiplexer._outcomes import Confirmed, DropReason, NotConnected, OperationTimedOut
 from multiplexer._subscriptions import Dispatcher, Handler, MessageStream, Subscription
 from multiplexer.endpoints import Endpoint
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage
 from multiplexer.mxclient import TimeoutTicker
 from multiplexer.options import ClientOptions
 
-__all__ = ["AsyncClient", "Holder", "MessageStream"]
+__all__ = ["AsyncClient", "Confirmed", "DropReason", "Holder", "Lane", "MessageStream"]
 
 _AsyncT = TypeVar("_AsyncT", bound="AsyncClient")
 _Loop = asyncio.AbstractEventLoop
@@ -56,14 +56,15 @@ def _pass_to(loop: _Loop, function: Callable[..., object], *arguments: object) -
 class AsyncClient(ClientBase[_native.LoopClient]):
     """A client bound to `loop`, or to the running one. The constructor blocks while it connects; `create` does not.
 
-    Handlers and callbacks run on that loop. Queries, sends and flushes may be awaited on any. When `queue_size` messages
-    wait in `messages()`, or in handlers' tasks, the rest stay with the brokers.
+    Handlers and callbacks run on that loop. Queries, sends and flushes may be awaited on any. When `queue_size`
+    messages wait in `messages()`, or in handlers' tasks, the rest stay with the brokers. `on_snapshot()` runs once the
+    handlers have started on the retained values, and `messages()` has returned them.
     """
 
     def __init__(self, addresses: Iterable[Endpoint], type: int, timeout: float = DEFAULT_TIMEOUT,
                  loop: _Loop | None = None, queue_size: int = 1024, *, on_drop: OnDrop | None = None,
                  key_filters: KeyFilters | None = None, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         if queue_size < 1:
             raise ValueError("queue_size must be at least 1")
         endpoints = [checked_endpoint(each) for each in addresses]
@@ -74,10 +75,12 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         self._sends = 0
         self._watched: tuple[int, ...] = ()
         self._finished = False
-        super().__init__(_native.LoopClient(self.type, options or ClientOptions()), on_drop, on_loss)
+        super().__init__(_native.LoopClient(self.type, options or ClientOptions()), on_drop, on_loss, None)
         self._dispatcher = Dispatcher(self._native, self._loop, queue_size)
         try:
             self._native.set_handlers(self._dispatcher.dispatch, self._is_deserted)
+            if (guarded := self._guard("on_snapshot", on_snapshot)) is not None:
+                self._native.observe("snapshot", partial(self._dispatcher.end_snapshot, guarded))
             if key_filters:
                 self.set_key_filters(key_filters)
             self._native.connect(endpoints, timeout)
@@ -135,13 +138,15 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         A request that gets no reply goes once more, to a backend found by a search. With `at_most_once` it does so only
         if it provably reached nobody. Cancelling ends the wait, and leaves the request standing.
         """
-        future, settle, on_loop = self._awaited()
+        loop = asyncio.get_running_loop()
+        future, on_loop = loop.create_future(), loop is self._loop
+        settle = future.set_result if on_loop else partial(_pass_to, loop, _settle, future)
         if on_received is not None:
             on_received = partial(_tell_received, future, on_received)
-            on_received = on_received if on_loop else partial(_pass_to, future.get_loop(), on_received)
-        self._native.query(message, request_fields(message, type, to, key), multiplexer, timeout,
-                           True if with_connection else False, True if at_most_once else False, on_received, settle,
-                           on_loop)
+            on_received = on_received if on_loop else partial(_pass_to, loop, on_received)
+        fields = request_fields(message, type, to, key) if type is None or to or key is not None else {"type": type}
+        self._native.query(message, fields, multiplexer, timeout, True if with_connection else False,
+                           True if at_most_once else False, on_received, settle, on_loop)
         result = await future
         if not isinstance(result, Exception):
             return result
@@ -210,7 +215,10 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         Handlers start in the order of arrival, and one that returns an awaitable gets a task.
         """
         self._check_loop_open()
-        return self._dispatcher.subscribe(Subscription(type, handler, matching))
+        number = None if type is None else checked_type(type, "a message type")
+        if not callable(handler):
+            raise TypeError(f"a handler must be callable, and not {handler!r}")
+        return self._dispatcher.subscribe(Subscription(number, handler, super()._guard("`matching`", matching)))
 
     def messages(self) -> MessageStream:
         """Every message from the first call on, for `async for`. Keep reading it: a full queue holds back handlers."""
@@ -219,6 +227,10 @@ class AsyncClient(ClientBase[_native.LoopClient]):
             raise RuntimeError("messages() is read on the client's own loop")
         self._dispatcher.start_queue()
         return MessageStream(self._dispatcher)
+
+    def snapshot_complete(self) -> bool:
+        """Whether the program has had every connected broker's retained values. `on_snapshot()` hears of that."""
+        return self._native.snapshot_complete() and not self._dispatcher.unread_of_snapshot
 
     def close(self, timeout: float = CLOSE_FLUSH_SECONDS) -> None:
         """Fails the queries, writes what was sent for `timeout` at most, closes, and cancels the handlers' tasks."""
@@ -265,11 +277,8 @@ class AsyncClient(ClientBase[_native.LoopClient]):
                 del self._room_queues[loop]
 
     def _guard(self, kind: str, callback: Callable[..., object] | None) -> Callable[..., object] | None:
-        if callback is None:
-            return None
-        if not callable(callback):
-            raise TypeError(f"{kind} must be callable")
-        return partial(self._call_back, kind, callback)
+        checked = super()._guard(kind, callback)
+        return None if checked is None else partial(self._call_back, kind, checked)
 
     def _call_back(self, kind: str, callback: Callable[..., object], *arguments: object) -> None:
         if self._stopped_kinds is not None:
@@ -291,9 +300,9 @@ class AsyncClient(ClientBase[_native.LoopClient]):
             self._native.set_handlers(self._discard, None)
         return self._stopped_kinds is not None
 
-    def _discard(self, mxmsg: MultiplexerMessage, size: int) -> None:
+    def _discard(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> None:
         self._warn_stopped("a handler")
-        self._dispatcher.dispatch(mxmsg, size)
+        self._dispatcher.dispatch(mxmsg, size, in_snapshot)
 
     def _check_loop_open(self) -> None:
         self._native.check_process()

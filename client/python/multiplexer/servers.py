@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import IO, Any
 
-from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, Way, checked_endpoint
+from multiplexer._client import KeyFilters, OnAcknowledged, OnLoss, OnSent, OnSnapshot, Way, checked_endpoint
 from multiplexer._messages import MessageT, Payload, parse_message
 from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_DRAIN_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Receipt
 from multiplexer._outcomes import BackendError, Confirmed, MultiplexerRelatedException, OperationTimedOut
@@ -22,8 +22,10 @@ from multiplexer.Multiplexer_pb2 import MultiplexerMessage, Routing
 from multiplexer.mxclient import TimeoutTicker
 from multiplexer.options import ClientOptions
 
-__all__ = ["BackendError", "BaseMultiplexerServer", "MultiplexerPeer", "MultiplexerRelatedException",
+__all__ = ["BackendError", "BaseMultiplexerServer", "Confirmed", "MultiplexerPeer", "MultiplexerRelatedException",
            "MultiplexerServer", "format_exception"]
+
+_LAST_RESERVED, _REQUEST_RECEIVED = types.MAX_MULTIPLEXER_META_PACKET, types.REQUEST_RECEIVED
 
 
 class MultiplexerPeer:
@@ -32,10 +34,10 @@ class MultiplexerPeer:
     multiplexer_client_type: int | None = None
 
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, *, on_loss: OnLoss | None = None,
-                 options: ClientOptions | None = None) -> None:
+                 on_snapshot: OnSnapshot | None = None, options: ClientOptions | None = None) -> None:
         self.type = peer_type_of(self, type)
         self._unconnected = [checked_endpoint(each) for each in addresses]
-        self.conn = BasicClient(self.type, on_loss=on_loss, options=options)
+        self.conn = BasicClient(self.type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
 
     def _start_connecting(self) -> list[ConnectionWrapper]:
         endpoints, self._unconnected = self._unconnected, []
@@ -56,19 +58,23 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
     """Derive from it, override `handle_message`, and call `serve_forever`. Nothing is read while a handler runs."""
 
     def __init__(self, addresses: Iterable[Endpoint], type: int | None = None, drain_routing: Routing | None = None, *,
-                 on_loss: OnLoss | None = None, options: ClientOptions | None = None) -> None:
-        MultiplexerPeer.__init__(self, addresses, type, on_loss=on_loss, options=options)
+                 on_loss: OnLoss | None = None, on_snapshot: OnSnapshot | None = None,
+                 options: ClientOptions | None = None) -> None:
+        MultiplexerPeer.__init__(self, addresses, type, on_loss=on_loss, on_snapshot=on_snapshot, options=options)
         Server.__init__(self, self.conn, drain_routing)
         self.last_mxmsg: MultiplexerMessage | None = None
-        self.last_connwrap: ConnectionWrapper | None = None
         self._native = self.conn._native
         self._native.expect_receives()
-        self.conn._receives = True
         self._receipt: Receipt | None = None
         self._answered = False
         self._handler_raised = False
         self._serving_thread: int | None = None
         self._stall: tuple[float, IO[Any] | int] | None = None
+
+    @property
+    def last_connwrap(self) -> ConnectionWrapper | None:
+        """The connection that `last_mxmsg` came on. Both are None outside a handler."""
+        return None if self._receipt is None else self._receipt.connection
 
     def handle_message(self, mxmsg: MultiplexerMessage) -> None:
         """Override this. It answers with `send_message`, or says `no_response`."""
@@ -102,7 +108,8 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         if arrival is None:
             raise OperationTimedOut("no message came in time")
         try:
-            self._dispatch(*arrival) if self._stall is None else self._watched(self._dispatch, *arrival)
+            mxmsg, receipt = arrival
+            self._dispatch(mxmsg, receipt) if self._stall is None else self._watched(self._dispatch, mxmsg, receipt)
         except BaseException:
             self._handler_raised = True
             raise
@@ -113,9 +120,9 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         sent = self._native.send_message(message, fields, multiplexer, timeout, True if flush else False, callback,
                                          self._receipt)
         if self.last_mxmsg is not None and not self._answered:
-            if isinstance(message, MultiplexerMessage):
+            if not fields and isinstance(message, MultiplexerMessage):
                 fields = {"type": message.type, "references": message.references or self.last_mxmsg.id}
-            self._answered = (fields["type"] != types.REQUEST_RECEIVED
+            self._answered = (fields["type"] != _REQUEST_RECEIVED
                               and ("references" not in fields or fields["references"] == self.last_mxmsg.id))
         return sent
 
@@ -131,7 +138,7 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
         """Tells the requester that its request is being worked on. It must come before the reply."""
         if self._answered:
             raise AssertionError("notify_start() must come before the reply")
-        self.send_message(type=types.REQUEST_RECEIVED)
+        self.send_message(type=_REQUEST_RECEIVED)
 
     def report_error(self, message: Payload = "", type: int = types.BACKEND_ERROR, flush: bool = False,
                      **keywords: Any) -> int:
@@ -210,29 +217,29 @@ class BaseMultiplexerServer(MultiplexerPeer, Server):
             faulthandler.cancel_dump_traceback_later()
 
     def _dispatch(self, mxmsg: MultiplexerMessage, receipt: Receipt) -> None:
-        outer = self.last_mxmsg, self.last_connwrap, self._receipt, self._answered
-        self.last_mxmsg, self.last_connwrap, self._receipt, self._answered = mxmsg, receipt.connection, receipt, False
-        outcome = Confirmed.FAILED
+        outer = self.last_mxmsg, self._receipt, self._answered
+        self.last_mxmsg, self._receipt, self._answered = mxmsg, receipt, False
+        processed = False
         try:
-            if mxmsg.type > types.MAX_MULTIPLEXER_META_PACKET:
+            if mxmsg.type > _LAST_RESERVED:
                 self.handle_message(mxmsg)
                 if not self._answered:
                     self._note_unanswered(mxmsg)
             else:
                 self._take_reserved(mxmsg, receipt)
-            outcome = Confirmed.PROCESSED
+            processed = True
         except Exception as error:
             self._fail(error, mxmsg)
             if not self.on_handler_exception(error):
                 raise
         finally:
-            self.last_mxmsg, self.last_connwrap, self._receipt, self._answered = outer
+            self.last_mxmsg, self._receipt, self._answered = outer
             if mxmsg.confirmation:
-                self.conn.confirm(mxmsg, outcome)
+                self.conn.confirm(mxmsg, Confirmed.PROCESSED if processed else Confirmed.FAILED)
 
     def _fail(self, error: Exception, mxmsg: MultiplexerMessage) -> None:
         # An error in answer to a search would pass for an offer to take the request.
-        answered = self._answered or mxmsg.type <= types.MAX_MULTIPLEXER_META_PACKET
+        answered = self._answered or mxmsg.type <= _LAST_RESERVED
         self._report(error, mxmsg, answered, lambda: self.report_error(str(error)))
 
     def _take_reserved(self, mxmsg: MultiplexerMessage, receipt: Receipt) -> None:

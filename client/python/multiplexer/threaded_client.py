@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar, overload
 
 from multiplexer import _native
-from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, Way
+from multiplexer._client import ONE, ClientBase, KeyFilters, OnDrop, OnLoss, OnReceived, OnSent, OnSnapshot, Way
 from multiplexer._client import check_pickle_query, checked_endpoint, checked_payloads, checked_type, running
 from multiplexer._messages import Payload, request_fields
-from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper
-from multiplexer._outcomes import BackendError
+from multiplexer._native import CLOSE_FLUSH_SECONDS, DEFAULT_TIMEOUT, ConnectionWrapper, Lane
+from multiplexer._outcomes import BackendError, Confirmed, DropReason, NotConnected, OperationTimedOut, UsedAfterFork
 from multiplexer.endpoints import Endpoint
 from multiplexer.Multiplexer_pb2 import MultiplexerMessage
 from multiplexer.options import ClientOptions
 
-__all__ = ["DEFAULT_TIMEOUT", "BackendError", "Endpoint", "ThreadedClient"]
+__all__ = ["DEFAULT_TIMEOUT", "BackendError", "Confirmed", "DropReason", "Endpoint", "Lane", "NotConnected",
+           "OperationTimedOut", "ThreadedClient", "UsedAfterFork"]
 
 _ThreadedT = TypeVar("_ThreadedT", bound="ThreadedClient")
 
@@ -31,15 +32,16 @@ class ThreadedClient(ClientBase[_native.ThreadedClient]):
                  on_message: Callable[..., object] | None = None, *, with_connection: bool = False,
                  search_policy: Callable[[], object] | None = None, on_drop: OnDrop | None = None,
                  key_filters: KeyFilters | None = None, confirm_after_on_message: bool = True,
-                 on_loss: OnLoss | None = None, options: ClientOptions | None = None) -> None:
+                 on_loss: OnLoss | None = None, on_snapshot: OnSnapshot | None = None,
+                 options: ClientOptions | None = None) -> None:
         endpoints = [checked_endpoint(each) for each in addresses]
         self.type = checked_type(type, "a peer type")
-        super().__init__(_native.ThreadedClient(self.type, options or ClientOptions()), on_drop, on_loss)
+        super().__init__(_native.ThreadedClient(self.type, options or ClientOptions()), on_drop, on_loss, on_snapshot)
         try:
             if on_message is not None:
                 running.add(self)
-            self._native.set_handlers(on_message, int(bool(with_connection)), bool(confirm_after_on_message),
-                                      search_policy)
+            self._native.set_handlers(self._guard("on_message", on_message), int(bool(with_connection)),
+                                      bool(confirm_after_on_message), self._guard("search_policy", search_policy))
             if key_filters:
                 self.set_key_filters(key_filters)
             self._native.connect(endpoints, timeout)

@@ -5,7 +5,6 @@
 
 #include <future>
 
-#include "client/api/sync_driver.h"
 #include "lib/thread.h"
 
 namespace multiplexer::python {
@@ -63,6 +62,8 @@ ClientOptions options_of(nb::handle options) {
     if (nb::try_cast(from.attr(name), into)) return;
     throw nb::type_error((std::string("the option `") + name + "` has a value of the wrong kind").c_str());
   };
+  if (!nb::isinstance(options, nb::module_::import_("multiplexer.options").attr("ClientOptions")))
+    throw nb::type_error("`options` must be a ClientOptions");
   const nb::object token = options.attr("token");
   made.token = Payload(token).bytes();
   read(options, "legacy_checksum", made.legacy_checksum);
@@ -70,6 +71,7 @@ ClientOptions options_of(nb::handle options) {
   read(options, "max_held_bytes", made.max_held_bytes);
   read(options, "wait_for_room", made.wait_for_room);
   read(options, "rejoin_delay", made.rejoin_delay);
+  read(options, "join_delay", made.join_delay);
   read(options, "connect_attempt", made.connect_attempt);
   read(options, "heartbeat_interval", made.heartbeat_interval);
   read(options, "silence_timeout", made.silence_timeout);
@@ -106,7 +108,6 @@ Client::Occupied::Occupied(Client& client) : occupant_(*client.occupant_), count
   }
   occupant_.thread = std::this_thread::get_id();
   ++occupant_.calls;
-  static_cast<detail::SyncDriver&>(*client.driver_).bind_to_current_thread();
 }
 
 CallbackPtr Client::keep(nb::handle function, bool lasts) const {
@@ -128,8 +129,8 @@ ReceivedCallback Client::received_for(nb::handle callback) const {
   };
 }
 
-detail::FollowerPtr Client::query_end_for(nb::handle callback, nb::handle on_received, bool with_connection) const {
-  return std::make_shared<CallbackQuery>(received_for(on_received), keep(callback), with_connection);
+detail::FollowerPtr Client::query_end_for(CallbackPtr callback, nb::handle on_received, bool with_connection) const {
+  return std::make_shared<CallbackQuery>(received_for(on_received), std::move(callback), with_connection);
 }
 
 std::uint64_t Client::send(const Outgoing& message, const Way& way, float timeout,
@@ -170,7 +171,7 @@ void Client::shut_down_by(float timeout, core::Time deadline) {
   }
 }
 
-void Client::shutdown(float timeout) {
+void Client::shutdown(Timeout timeout) {
   if (driver_->orphaned()) return driver_->shutdown(timeout);
   if (!ended_) call([&] { shut_down_by(timeout, core::kNever); });
 }
@@ -211,6 +212,8 @@ void Client::observe(const std::string& what, nb::handle observer) {
     driver_->set_observer<BasicClient::LossObserver>(&detail::Observers::loss, [kept](const LossNotice& notice) {
       if (kept->callable()) (*kept)({protobuf_of(notice)});
     });
+  } else if (what == "snapshot") {
+    driver_->set_observer<BasicClient::SnapshotObserver>(&detail::Observers::snapshot, [kept] { (*kept)({}); });
   } else {
     throw nb::value_error("there is no such observer");
   }
@@ -259,7 +262,7 @@ void Client::bind_settings(nb::class_<Client>& type) {
     client.call([&] { Driver::Locked(*client.driver_)->set_delivery(number, key, delivery); });
   };
   type.def("set_delivery", [set](Client& client, std::uint32_t number, const Key& key, bool batch, std::size_t records,
-                                 std::size_t bytes, float delay, bool confirm, float retry_after, float timeout) {
+                                 std::size_t bytes, float delay, bool confirm, float retry_after, Timeout timeout) {
     set(client, number, key, Delivery{batch, records, bytes, delay, confirm, retry_after, timeout});
   });
   type.def("clear_delivery",
@@ -286,6 +289,8 @@ void Client::bind(nb::module_& module) {
   figure("confirmations_owed", [](Core core) { return core->confirmer().owed(); });
   figure("routing_acknowledged", [](Core core) { return core->subscription().all_acknowledged(); });
   figure("key_filters_error", [](Core core) { return core->subscription().error(); });
+  figure("snapshot_complete", [](Core core) { return core->snapshots().complete(); });
+  figure("superseded", [](Core core) { return core->conflater().superseded(); });
   figure("shutdown_flushed", [](Core core) { return core->shutdown_flushed(); });
   figure("stopping", [](Core core) { return core->stopping(); });
 
@@ -296,7 +301,7 @@ void Client::bind(nb::module_& module) {
   type.def("check_process", [](Client& client) { client.driver_->check_process(); });
   type.def("check_may_wait", [](Client& client, const char* call) { client.driver_->check_may_wait(call); });
   type.def("connection_error", [](Client& client, const core::HostAndPort& target) {
-    return within_call([&] { return client.driver_->look()->brokers().error(target); });
+    return within_call([&] { return client.driver_->look()->connection_error(target); });
   });
   type.def("disconnect", [](Client& client, const core::HostAndPort& target) {
     client.driver_->check_may_wait("disconnect()");

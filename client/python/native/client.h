@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "client/python/native/messages.h"
+#include "client/python/native/timeout.h"
 
 namespace multiplexer::python {
 
@@ -41,13 +42,13 @@ class Client {
   detail::FollowerPtr ticket_for(nb::handle callback) const;
   ReceivedCallback received_for(nb::handle callback) const;
   // Calls `callback` with the result, or with the exception.
-  detail::FollowerPtr query_end_for(nb::handle callback, nb::handle on_received, bool with_connection) const;
+  detail::FollowerPtr query_end_for(CallbackPtr callback, nb::handle on_received, bool with_connection) const;
 
   // These two are within a call. They return at once, short of max_held_bytes.
   std::uint64_t send(const Outgoing& message, const Way& way, float timeout, const detail::FollowerPtr& follower);
   void send_each(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key, float timeout);
 
-  void shutdown(float timeout);
+  void shutdown(Timeout timeout);
   void abandon() noexcept;
 
   const std::shared_ptr<detail::Driver> driver_;

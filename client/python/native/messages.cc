@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "proto/reserved.h"
+#include "proto/wire_field.h"
 
 namespace multiplexer::python {
 namespace {
@@ -25,6 +26,7 @@ struct PlainMessage {
   PyObject* key;
   unsigned long long id, sender, to, references, confirmation;
   unsigned int type;
+  bool retained;
 };
 
 PyMemberDef plain_members[] = {{"message", T_OBJECT_EX, offsetof(PlainMessage, message), READONLY, "The payload."},
@@ -35,6 +37,7 @@ PyMemberDef plain_members[] = {{"message", T_OBJECT_EX, offsetof(PlainMessage, m
                                {"to", T_ULONGLONG, offsetof(PlainMessage, to), READONLY, nullptr},
                                {"references", T_ULONGLONG, offsetof(PlainMessage, references), READONLY, nullptr},
                                {"confirmation", T_ULONGLONG, offsetof(PlainMessage, confirmation), READONLY, nullptr},
+                               {"retained", T_BOOL, offsetof(PlainMessage, retained), READONLY, nullptr},
                                {}};
 
 void free_plain(PyObject* object) {
@@ -45,6 +48,12 @@ void free_plain(PyObject* object) {
   Py_DECREF(type);
 }
 
+PyObject* describe_plain(PyObject* object) {
+  const auto* const plain = reinterpret_cast<PlainMessage*>(object);
+  return PyUnicode_FromFormat("<PlainMessage type=%u key=%R sender=%llu message=%.100R>", plain->type, plain->key,
+                              plain->sender, plain->message);
+}
+
 nb::object checked(PyObject* made) {
   if (made == nullptr) throw nb::python_error();
   return nb::steal(made);
@@ -53,8 +62,11 @@ nb::object checked(PyObject* made) {
 // Not one of nanobind's, which enters each instance in a table.
 nb::object make_plain_class() {
   static char doc[] = "A received message with the fields in daily use, as plain attributes.";
-  static PyType_Slot slots[] = {
-      {Py_tp_dealloc, reinterpret_cast<void*>(free_plain)}, {Py_tp_members, plain_members}, {Py_tp_doc, doc}, {}};
+  static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(free_plain)},
+                                {Py_tp_repr, reinterpret_cast<void*>(describe_plain)},
+                                {Py_tp_members, plain_members},
+                                {Py_tp_doc, doc},
+                                {}};
   static PyType_Spec spec{"multiplexer._native.PlainMessage", sizeof(PlainMessage), 0,
                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE, slots};
   return checked(PyType_FromSpec(&spec));
@@ -76,6 +88,22 @@ std::string_view utf8_in(nb::handle text) {
 
 nb::object parse(nb::handle parser, std::string_view bytes) {
   return checked(PyObject_CallOneArg(parser.ptr(), nb::bytes(bytes.data(), bytes.size()).ptr()));
+}
+
+struct Carried {
+  bool confirmation = false;
+  bool retained = false;
+};
+
+Carried carried_by(std::string_view message) {
+  Carried carried;
+  const char* const end = message.data() + message.size();
+  mx::proto::WireField field;
+  for (const char* at = message.data(); at != end && (at = mx::proto::read_field(at, end, field)) != nullptr;) {
+    carried.confirmation |= field.tag >> 3 == MultiplexerMessage::kConfirmationFieldNumber;
+    carried.retained |= field.tag >> 3 == MultiplexerMessage::kRetainedFieldNumber;
+  }
+  return carried;
 }
 
 void translate(const std::exception_ptr& thrown, void*) {
@@ -124,6 +152,8 @@ Payload::Payload(nb::handle source) {
     bytes_ = {PyBytes_AS_STRING(source.ptr()), static_cast<std::size_t>(PyBytes_GET_SIZE(source.ptr()))};
   } else if (PyUnicode_Check(source.ptr())) {
     bytes_ = utf8_in(source);
+  } else if (source.type().is(known.message_class)) {
+    throw nb::type_error("a MultiplexerMessage is an envelope, and no payload: give it to send_message()");
   } else if (PyObject_CheckBuffer(source.ptr()) == 0) {
     bytes_ = bytes_in(made_ = source.attr("SerializeToString")());
   } else {
@@ -180,6 +210,8 @@ bool Outgoing::read_fields(nb::handle fields) {
     } else if (name == known.key.ptr() && PyUnicode_Check(value)) {
       view_.key = utf8_in(value);
       read = true;
+    } else if (name == known.key.ptr()) {
+      read = value == Py_None;
     } else if (name == known.workflow.ptr() && PyUnicode_Check(value)) {
       view_.workflow = utf8_in(value);
       read = true;
@@ -216,13 +248,18 @@ std::optional<core::BareEvent> Outgoing::bare(float timeout) const {
 
 nb::object protobuf_of(const MessageView& message) {
   nb::object made = parse(known.parse_message, message.serialized);
-  // The number is the batch's to give: one that a forwarded message still carries means nothing here.
+  // These two are the core's to give: what a forwarded message still carries means nothing here.
+  const Carried carried = carried_by(message.serialized);
   if (message.confirmation != 0) {
     made.attr("confirmation") = message.confirmation;
     made.attr("sender") = message.sender;
-  } else if (std::uint64_t stale = 0;
-             mx::proto::read_number_field(message.serialized, MultiplexerMessage::kConfirmationFieldNumber, stale)) {
+  } else if (carried.confirmation) {
     made.attr("ClearField")("confirmation");
+  }
+  if (message.retained) {
+    made.attr("retained") = true;
+  } else if (carried.retained) {
+    made.attr("ClearField")("retained");
   }
   return made;
 }
@@ -244,6 +281,7 @@ nb::object plain_of(const MessageView& message) {
   plain->references = message.references;
   plain->confirmation = message.confirmation;
   plain->type = message.type;
+  plain->retained = message.retained;
   return nb::steal(&plain->head);
 }
 

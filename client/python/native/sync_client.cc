@@ -13,15 +13,16 @@ class SyncClient final : public Client {
 
   detail::SyncDriver& driver() const { return static_cast<detail::SyncDriver&>(*driver_); }
 
-  ConnectionWrapper connect(const core::HostAndPort& target, std::optional<float> timeout) {
+  ConnectionWrapper connect(const core::HostAndPort& target, Timeout timeout) {
     return call([&] {
       ConnectionWrapper attempt = driver().connect(target);
-      const bool welcomed = timeout && driver().wait_for_connection(attempt, *timeout);
-      return welcomed ? detail::Access::live(attempt)->wrapper() : attempt;
+      driver().wait_for_connection(attempt, timeout);
+      const core::Connection* const live = detail::Access::live(attempt);  // never for a dns+ name
+      return live != nullptr ? live->wrapper() : attempt;
     });
   }
 
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                              bool flush, nb::handle callback, const Receipt* request) {
     const Outgoing outgoing(message, fields, request);
     const Way way(multiplexer, request);
@@ -36,7 +37,8 @@ class SyncClient final : public Client {
     });
   }
 
-  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key, float timeout) {
+  void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key,
+                 Timeout timeout) {
     call([&] {
       driver().begin_burst();
       const std::unique_ptr<detail::SyncDriver, void (*)(detail::SyncDriver*)> burst(
@@ -45,19 +47,19 @@ class SyncClient final : public Client {
     });
   }
 
-  // What comes before the reply goes to `on_other`; without that it stays for a receive.
-  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, float timeout,
+  // What comes before the reply goes to `on_other`. With `may_keep`, a client that receives keeps it for that.
+  nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, bool raises_backend_error,
-                   nb::handle on_other) {
+                   nb::handle on_other, bool may_keep) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
     PlacedEnd end(received_for(on_received));
     call([&] {
       const std::unique_ptr<SyncClient, void (*)(SyncClient*)> attended(
-          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives_); });
+          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives()); });
       driver().expect_receives();
       driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end);
-      while (!on_other.is_none() && driver().look()->backlog().consumed() < end.arrivals_before) {
+      while (!(may_keep && receives()) && driver().look()->backlog().consumed() < end.arrivals_before) {
         const std::optional<detail::Arrival> other = driver().take_unread();
         if (!other) break;
         on_other(protobuf_of(other->view), ConnectionWrapper(*other->view.connection));
@@ -72,23 +74,24 @@ class SyncClient final : public Client {
   }
 
   // None at the timeout.
-  nb::object receive(float timeout, bool end_on_acknowledgement) {
+  nb::object receive(Timeout timeout, bool end_on_acknowledgement) {
     receives_ = true;
     const auto arrival = call([&] { return driver().receive(timeout, end_on_acknowledgement); });
     if (!arrival) return nb::none();
     return nb::make_tuple(protobuf_of(arrival->view), Receipt(arrival->view));
   }
 
-  nb::list receive_many(std::size_t most, float timeout) {
+  nb::list receive_many(std::size_t most, Timeout timeout) {
     if (most == 0) throw nb::value_error("`max_messages` must be at least 1");
     receives_ = true;
     nb::list messages;
     call([&] {
-      std::size_t count = 0;
-      for (auto arrival = driver().receive(timeout, false); arrival; arrival = driver().take_unread()) {
+      std::optional<detail::Arrival> arrival = driver().receive(timeout, false);
+      // Nothing replaces what is in the list, so under `latest` that gets only what the program will soon be through.
+      if (const auto core = driver().look(); core->conflater().is_on())
+        most = std::min(most, 1 + core->backlog().front().size());
+      for (; arrival; arrival = --most != 0 ? driver().take_unread() : std::nullopt)
         messages.append(plain_of(arrival->view));
-        if (++count == most) break;
-      }
     });
     return messages;
   }
@@ -116,6 +119,9 @@ class SyncClient final : public Client {
     std::uint64_t arrivals_before = 0;
   };
 
+  // A snapshot comes before the program can have asked for a message.
+  bool receives() const { return receives_ || driver().look()->snapshots().has_types(); }
+
   bool receives_ = false;
 };
 
@@ -126,11 +132,15 @@ void bind_sync_client(nb::module_& module) {
   nb::class_<SyncClient, Client> type(module, "SyncClient", Client::slots());
   type.def(nb::init<std::uint32_t, nb::handle>());
   type.def("connect", &SyncClient::connect);
+  type.def("async_connect", [](SyncClient& client, const core::HostAndPort& target) {
+    return client.call([&] { return client.driver().connect(target); });
+  });
   type.def("send_message", &SyncClient::send_message, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
            "flush"_a, any("callback"), any("request"));
   type.def("send_many", &SyncClient::send_many);
   type.def("query", &SyncClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, any("on_other"));
+           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, "on_other"_a,
+           "may_keep"_a);
   type.def("expect_receives", &SyncClient::expect_receives);
   type.def("receive", &SyncClient::receive);
   type.def("receive_many", &SyncClient::receive_many);
@@ -138,10 +148,10 @@ void bind_sync_client(nb::module_& module) {
   type.def("nudge", [](SyncClient& client) {
     if (!client.driver().orphaned()) client.driver().nudge();
   });
-  type.def("wait_for_connection", [](SyncClient& client, const ConnectionWrapper& connection, float timeout) {
+  type.def("wait_for_connection", [](SyncClient& client, const ConnectionWrapper& connection, Timeout timeout) {
     return client.call([&] { return client.driver().wait_for_connection(connection, timeout); });
   });
-  type.def("flush_all", [](SyncClient& client, float timeout) {
+  type.def("flush_all", [](SyncClient& client, Timeout timeout) {
     return client.call([&] { return client.driver().flush_all(timeout); });
   });
   type.def("has_incoming_messages",
