@@ -1,5 +1,5 @@
 foreach name : ['access', 'offline', 'messages', 'rules', 'recording', 'replay', 'service', 'stopping', 'monitoring',
-                'install', 'dissector', 'manual']
+                'install', 'dissector', 'manual', 'manual_names', 'manual_snippets']
   # What is packed must link without a sanitizer's runtime.
   if name != 'install' or not sanitized
     test(

@@ -1,27 +1,17 @@
 """The manual's links lead somewhere, and its commands do what it says, as they are written."""
 
+import hashlib
 import os
 import re
 import subprocess
 import unittest
 
+from manual import PAGES, blocks_of, prose_of
 from support import BUILD, PATIENCE, SOURCE, OperationsTest
 
-PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
 # The manual's ports are fixed, so each run has a network of its own. All its processes end with it.
 ALONE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
 SLOW_HOST = 'sleep() { if [[ $1 == *.* ]]; then command sleep "$1"; else command sleep $((3 * $1)); fi; }'
-
-
-def prose_of(page):
-    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
-
-
-def blocks_of(page, section, language):
-    text = (SOURCE / page).read_text()
-    if section:
-        text = text.split(f"## {section}\n")[1].partition("\n## ")[0]
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
 class Links(unittest.TestCase):
@@ -43,15 +33,18 @@ class Links(unittest.TestCase):
 
 @unittest.skipIf(subprocess.run([*ALONE, "true"], capture_output=True).returncode, "no namespace can be made here")
 class Commands(OperationsTest):
-    def run_blocks(self, page, section=None, before=""):
+    def run_script(self, *parts):
         """In a folder that looks like a checkout. Returns all that they print."""
         for name, target in (("build", BUILD), ("client", SOURCE / "client")):
             (self.folder / name).symlink_to(target)
-        blocks = blocks_of(page, section, "sh")
-        self.assertTrue(blocks)
-        script = self.write("sh", "\n".join(["ip link set lo up", SLOW_HOST, before, *blocks]))
+        script = self.write("sh", "\n".join(["ip link set lo up", SLOW_HOST, *parts]))
         return self.execute(*ALONE, "bash", "-e", script, stderr=subprocess.STDOUT, timeout=2 * PATIENCE,
                             env={"PATH": f"{BUILD}/bin:{os.environ['PATH']}:/usr/sbin"}).out
+
+    def run_blocks(self, page, section=None, before=""):
+        blocks = blocks_of(page, section, "sh")
+        self.assertTrue(blocks)
+        return self.run_script(before, *blocks)
 
     def test_tutorial(self):
         output = self.run_blocks("docs/tutorial.md")
@@ -71,3 +64,13 @@ class Commands(OperationsTest):
         (self.folder / "shop.rules").write_text(blocks_of("docs/rules.md", None, "protobuf")[0])
         broker = "mxd --rules shop.rules --port-file port & until [ -e port ]; do sleep 0.1; done"
         self.assertIn("ok", self.run_blocks("docs/command-line.md", "Acting as a peer", before=broker))
+
+    def test_tls(self):
+        broker, client = blocks_of("docs/tls.md", None, "sh")
+        output = self.run_script(f"({broker}) 2>log &", "until grep -qs 'is serving' log; do sleep 0.1; done", client)
+        self.assertIn("Verification: OK", output)
+
+    def test_first_rules_and_a_token(self):
+        output = self.run_blocks("docs/rules.md")
+        token = (self.folder / "checkout.token").read_bytes().strip()
+        self.assertIn(hashlib.sha256(token).hexdigest(), output)
