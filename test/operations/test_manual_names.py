@@ -99,8 +99,10 @@ class Names(unittest.TestCase):
         self.assertEqual(set(), folders - set(re.findall(r"(\w+)/", text)))
 
     def test_calls_and_members(self):
-        self.assert_each_exists(r"\b(\w+(?=\()|\w+(?=::)|(?<=::)\w+)", words_of(*FOLDERS[:-2]).__contains__)
+        defined = {name for page in CURRENT for name in re.findall(r"^(?:class|struct) (\w+)", page.read_text(), re.M)}
+        known = words_of(*FOLDERS[:-2]) | defined
+        self.assert_each_exists(r"(?<!…)\b(\w+(?=\()|\w+(?=::)|(?<=::)\w+)", known.__contains__)
 
     def test_metrics(self):
-        # Those of DPDK are put together from parts.
-        self.assert_each_exists(r"\bmx_(?!dpdk_|tcp_)\w+", words_of("control").__contains__)
+        # Those of DPDK are put together from parts, and the client has pytest's names of this form.
+        self.assert_each_exists(r"\bmx_(?!dpdk_|tcp_)\w+", words_of("control", "client").__contains__)
