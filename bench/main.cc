@@ -137,6 +137,8 @@ void add_stream_options(CLI::App& command, Workload& workload) {
        }) {
     raw_only->excludes(library);
   }
+  command.add_flag("--stop-when-behind", workload.stops_when_behind, "End after twice --seconds, whatever is unsent")
+      ->needs("--rate");
   add_choice(command, "--fresh", workload.fresh, "Send a type with this setting; give it more keys than fit the window",
              {{"latest", Fresh::kLatest}, {"retain", Fresh::kRetain}})
       ->needs(keys)
@@ -148,8 +150,8 @@ void add_stream_options(CLI::App& command, Workload& workload) {
 CLI::App& add_quotes_command(CLI::App& app, Flags& flags) {
   CLI::App& command =
       add_run_command(app, "quotes", "Send quotes under `latest` to a slow and a fast SDK consumer", flags);
-  for (const char* unused : {"--system", "--client", "--rings", "--spacers", "--tls-ca", "--library", "--idle",
-                             "--transport", "--dpdk-args", "--dpdk-address", "--dpdk-prefix-length"}) {
+  for (const char* unused : {"--client", "--rings", "--spacers", "--tls-ca", "--library", "--idle", "--transport",
+                             "--dpdk-args", "--dpdk-address", "--dpdk-prefix-length"}) {
     command.remove_option(command.get_option(unused));
   }
   Workload& workload = flags.workload;
@@ -235,8 +237,9 @@ Result run_workload(const Flags& flags) {
   if ((workload.patterns > 0 || workload.whom == Whom::kOwner) && !workload.keyed()) {
     throw std::runtime_error("--patterns and --whom owner need --keys or --new-keys");
   }
-  if ((workload.types > 0 || workload.fresh != Fresh::kNo) && workload.system != System::kMxd) {
-    throw std::runtime_error("--types and --fresh are for mxd");
+  if ((workload.types > 0 || workload.fresh != Fresh::kNo || workload.shape == Shape::kQuotes) &&
+      workload.system != System::kMxd) {
+    throw std::runtime_error("quotes, --types and --fresh are for mxd");
   }
   std::optional<Address> monitor;
   if (!flags.monitor_address.empty()) {

@@ -100,8 +100,7 @@ class Stream final : private Connections::Reader {
       Plan paced{.messages = static_cast<std::uint64_t>(std::ceil(workload_.rate * duration.count())),
                  .rate = workload_.rate,
                  .window = flat_out.window};
-      // A broker that cannot keep up shows in the rate, and does not make the run last for ever.
-      if (paced.messages > paced.window) paced.duration = 2 * duration;
+      if (workload_.stops_when_behind) paced.duration = 2 * duration;
       run_phase(workload_.rate > 0 ? paced : flat_out, into);
     });
     return result;

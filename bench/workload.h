@@ -42,10 +42,11 @@ struct Workload {
   // Streams.
   std::uint32_t consumers = 1;
   Whom whom = Whom::kAll;
-  std::uint32_t window = 0;  // Most messages in flight; 0 derives it from their size.
-  double rate = 0;           // Messages offered each second; 0 is as many as are taken.
-  std::uint32_t keys = 0;    // Distinct keys that recur.
-  bool new_keys = false;     // No key recurs.
+  std::uint32_t window = 0;        // Most messages in flight; 0 derives it from their size.
+  double rate = 0;                 // Messages offered each second; 0 is as many as are taken.
+  bool stops_when_behind = false;  // A broker that cannot keep up with that shows in the rate.
+  std::uint32_t keys = 0;          // Distinct keys that recur.
+  bool new_keys = false;           // No key recurs.
   std::uint32_t patterns = 0;
   std::uint32_t types = 0;               // mxd's events take this many of the rules' extra types in turn.
   std::optional<std::uint32_t> stalled;  // Consumers that never read. When set, the broker may drop for them.

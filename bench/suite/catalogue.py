@@ -179,7 +179,7 @@ WORKLOADS = tuple(beside_multiplexer(workload) for workload in (
         Case(f"spin-{time}", f"{time} µs", broker=f"--busy-poll {time}") for time in (0, 5, 15, 50, 200))),
     Workload("paced", "One way at 20,000 messages a second", "stream --rate 20000", LATENCIES,
              (MXD, MXD_POLLING, NATS, VALKEY, ZENOH, ZEROMQ, RELAY), length=2),
-    Workload("load", "One way, by the rate offered", "stream", (RATE, P50, P99, "p99.9_us"), tuple(
+    Workload("load", "One way, by the rate offered", "stream --stop-when-behind", (RATE, P50, P99, "p99.9_us"), tuple(
         Case(f"{system}-{rate}", f"{SYSTEM_NAMES[system]}, {rate:,} a second", system, f"--rate {rate}", offered=rate)
         for system in BROKERS for rate in OFFERED_RATES)),
     Workload("keys", "Keys against patterns", "stream", COSTS, (

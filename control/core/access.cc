@@ -26,6 +26,14 @@ bool is_listed(const std::string& digest, const std::vector<std::string>& listed
   return found;
 }
 
+bool can_connect(const dataplane::PeerType& type) {
+  return is_controller(type.number) || (type.in_file && type.number > proto::peer_type::kLastReserved);
+}
+
+bool is_open(const dataplane::PeerType& type) {
+  return !type.confined && type.allow_from.empty() && type.token_digests.empty();
+}
+
 }  // namespace
 
 std::string digest_token(std::string_view token) {
@@ -68,16 +76,24 @@ std::optional<std::string> check_controller(const dataplane::RulesTable& rules, 
   return "the rules limit access, so only a " + entry_of(rules, controller_type).name + " may ask this";
 }
 
+std::string names_of_open_types(const dataplane::RulesTable& rules) {
+  std::string names;
+  for (const dataplane::PeerType& type : rules.peer_types()) {
+    if (can_connect(type) && is_open(type)) names += (names.empty() ? "" : ", ") + proto::printable(type.name);
+  }
+  return names;
+}
+
 std::vector<std::string> describe_open_access(const dataplane::RulesTable& rules) {
   if (!rules.enforces_access())
     return {"no entry limits access: whoever reaches the broker may connect as any peer type"};
   std::vector<std::string> lines;
   for (const dataplane::PeerType& type : rules.peer_types()) {
-    if (!is_controller(type.number) && (!type.in_file || type.number <= proto::peer_type::kLastReserved)) continue;
+    if (!can_connect(type)) continue;
     const std::string name = fmt::format("{} ({})", proto::printable(type.name), type.number);
     if (type.confined) {
       lines.push_back("open on loopback: " + name + ", which may send its own types only");
-    } else if (type.allow_from.empty() && type.token_digests.empty()) {
+    } else if (is_open(type)) {
       lines.push_back("open to anyone: " + name + ", which may send " +
                       (type.may_send.empty() ? "any type" : "what its may_send lists"));
     }

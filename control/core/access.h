@@ -19,4 +19,7 @@ std::optional<std::string> check_controller(const dataplane::RulesTable& rules, 
 // A line for each peer type that needs neither a listed address nor a token.
 std::vector<std::string> describe_open_access(const dataplane::RulesTable& rules);
 
+// The peer types that anyone may connect as, for a log line. Empty if there is none.
+std::string names_of_open_types(const dataplane::RulesTable& rules);
+
 }  // namespace mx::control

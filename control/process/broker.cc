@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "control/core/access.h"
 #include "control/core/controller.h"
 #include "control/core/replace_file.h"
 #include "control/monitor/health.h"
@@ -185,9 +186,11 @@ class Broker {
   }
 
   void warn_if_open(const proto::SocketAddress& address) {
-    if (address.ip.is_loopback() || controller_.context().rules->table->enforces_access()) return;
-    log::warning("anyone who can reach {} may connect as any peer type: set allow_from or token_sha256 in the rules",
-                 address.to_string());
+    const dataplane::RulesTable& rules = *controller_.context().rules->table;
+    const std::string open = rules.enforces_access() ? names_of_open_types(rules) : "any peer type";
+    if (address.ip.is_loopback() || open.empty()) return;
+    log::warning("anyone who can reach {} may connect as {}: set allow_from or token_sha256 in the rules",
+                 address.to_string(), open);
   }
 
   void reload() {

@@ -73,7 +73,7 @@ TEST_F(Server, AHandlersExceptionIsReportedUnlessNobodyWaits) {
   const MultiplexerMessage report = client.query("", kRequest);
   EXPECT_EQ(report.type(), kBackendError);
   EXPECT_EQ(report.message(), "broken");
-  EXPECT_THAT(client.payloads(), ElementsAre("fine"));
+  EXPECT_THAT(payloads_of(client.wait_for(1)), ElementsAre("fine"));
 }
 
 TEST_F(Server, OnHandlerExceptionMayEndTheServingEvenWithATimeout) {

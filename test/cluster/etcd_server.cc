@@ -60,7 +60,8 @@ EtcdServer::EtcdServer(Security security) : host_(private_loopback_host()) {
                                    "--trusted-ca-file=" + file("trusted.pem"), "--client-cert-auth"});
   }
   process_ = std::make_unique<testing::Process>(command);
-  if (!process_->wait_for_log("client requests on", 60)) throw std::runtime_error("etcd said:\n" + process_->log());
+  if (!process_->wait_for_log("ready to serve client requests", 60))
+    throw std::runtime_error("etcd said:\n" + process_->log());
 }
 
 EtcdServer::~EtcdServer() { process_->kill(); }

@@ -176,7 +176,7 @@ class Site:
                 os.environ["MXD"], "--rules", self.folder / "rules", "--address", address, "--threads", "1",
                 "--port-file", self.folder / f"port{index}"], self.folder / f"broker{index}.log")))
         self.wait("the brokers serve", lambda: all((self.folder / f"port{n}").exists() for n in range(brokers)))
-        self.wait("etcd serves", lambda: all("client requests on" in etcd.log.read_text() for etcd in self.etcd))
+        self.wait("etcd serves", lambda: all("ready to serve client" in etcd.log.read_text() for etcd in self.etcd))
 
     def keep(self, child):
         self.test.addCleanup(child.kill)

@@ -13,5 +13,6 @@ class Identity:
                               "-addext", "basicConstraints=CA:FALSE"]
         subprocess.run(
             ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-days", "2",
-             "-subj", f"/CN={name}", "-keyout", self.key, "-out", self.certificate, *(signing or [])],
+             "-subj", f"/CN={name}", "-keyout", self.key, "-out", self.certificate,
+             *(signing or ["-addext", "keyUsage=keyCertSign,digitalSignature"])],
             check=True, capture_output=True)

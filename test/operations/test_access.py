@@ -23,6 +23,13 @@ class LimitedAccess(OperationsTest):
                           ("RECORDING_CONTROLLER (3)", "RULES_CONTROLLER (4)", "LOG_STREAMER (108)",
                            "LOG_RECEIVER_EXAMPLE (111)")], others)
 
+    def test_a_broker_beyond_loopback_warns_of_the_types_that_remain_open(self):
+        alone = ["unshare", "--map-root-user", "--net"]
+        if self.execute(*alone, "true", status=None).returncode != 0:
+            self.skipTest("no network namespace can be made here")
+        broker = Broker(self, rules=self.rules(GUARDED + OWN), program=[*alone, MXD], address="0.0.0.0:0")
+        self.assertIn("may connect as FORGOTTEN: set allow_from", broker.await_err("is serving").err)
+
     def test_the_commands_work_from_loopback_and_their_types_can_do_no_more(self):
         broker = Broker(self, "--allow-tap", "--recording-dir", self.folder, rules=self.rules(GUARDED + OWN))
         tap = self.start(broker, "recording", "tap", "--json", "--message-type", 115).await_err("tapping")

@@ -63,7 +63,7 @@ class Dissector(OperationsTest):
                                                                 stdin=b"\n".join(lines)))
         peers, names, keys, payloads, ids, reported, bad = self.dissect(
             segments, "mx.welcome.peer_type", "mx.welcome.name", "mx.key", "mx.payload", "mx.id", "mx.error.packet_id",
-            "mx.bad_frame")
+            "_ws.expert.message")
         self.assertEqual((["200", "1"], ["mxcontrol"], ["eu-7"] * 3, []), (peers, names, keys, bad))
         sent = [bytes.fromhex(payload.replace(":", "")) for payload in payloads]
         self.assertEqual(lines, [payload for payload in sent if payload in lines])
@@ -73,6 +73,6 @@ class Dissector(OperationsTest):
         batch = frame({4: 300, 9: "a\n\x1b", 10: {1: {1: 2**64 - 1, 4: 300, 5: "record"}}})
         cut_short = struct.pack("<II", 4, 0) + b"\x20\x01\x2a\x7f"
         segments = [(True, cut_short + frame({1: 7}) + batch), (True, b"GET / HTTP/1.0\r\n\r\n")]
-        ids, info, bad = self.dissect(segments, "mx.id", "_ws.col.Info", "mx.bad_frame")
+        ids, info, bad = self.dissect(segments, "mx.id", "_ws.col.Info", "_ws.expert.message")
         self.assertEqual((["7", str(2**64 - 1)], 3), (ids, len(bad)))
         self.assertIn("[type 300 key=a?? (1 records)]", info[0])

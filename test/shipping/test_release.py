@@ -84,7 +84,7 @@ class Release(OperationsTest):
         host = f"127.79.{random.randrange(256)}.{random.randrange(1, 255)}"  # etcd cannot pick its own ports
         etcd = f"http://{host}:23790"
         Background(self, ["etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
-                          "--listen-peer-urls", f"http://{host}:23800"]).await_err("client requests on")
+                          "--listen-peer-urls", f"http://{host}:23800"]).await_err("ready to serve client")
         broker = Broker(self, rules=COUNTER_RULES)
 
         def serve(programs, name):

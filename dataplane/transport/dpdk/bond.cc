@@ -22,6 +22,10 @@ constexpr const char* kMemberKey = "slave";
 constexpr std::uint32_t kMemberFlag = RTE_ETH_DEV_BONDED_SLAVE;
 #endif
 
+bool is_tap(std::uint16_t port, rte_eth_dev_info& info) {
+  return rte_eth_dev_info_get(port, &info) == 0 && std::string_view(info.driver_name) == "net_tap";
+}
+
 }  // namespace
 
 bool is_bond(std::uint16_t port) {
@@ -42,7 +46,7 @@ std::vector<std::uint16_t> assemble_bond(std::uint16_t port) {
   std::uint16_t other = 0;
   RTE_ETH_FOREACH_DEV(other) {
     // net_tap claims to report its link, and never does. Without the claim the bond asks it every 10 ms.
-    if (rte_eth_dev_info_get(other, &info) == 0 && std::string_view(info.driver_name) == "net_tap") {
+    if (is_tap(other, info)) {
       *const_cast<std::uint32_t*>(info.dev_flags) &= ~RTE_ETH_DEV_INTR_LSC;
     }
   }
@@ -58,6 +62,12 @@ std::vector<std::uint16_t> assemble_bond(std::uint16_t port) {
         kMemberKey));
   }
   return members;
+}
+
+void close_taps_of_bond(const std::vector<std::uint16_t>& members) {
+  for (const std::uint16_t member : members) {
+    if (rte_eth_dev_info info{}; is_tap(member, info)) rte_eth_dev_close(member);
+  }
 }
 
 std::uint64_t links_of(const std::vector<std::uint16_t>& members) {

@@ -155,6 +155,7 @@ Port::Port(std::uint16_t id, const PortPlan& plan, const PortKeeper::Report& rep
 Port::~Port() {
   keeper_.reset();
   rte_eth_dev_stop(id_);
+  close_taps_of_bond(plan_.members);
   rte_eth_dev_close(id_);
 }
 
