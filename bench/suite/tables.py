@@ -84,7 +84,7 @@ def answer(verdict: Verdict) -> str:
 
 
 def target_row(target: Target, verdict: Verdict) -> list[str]:
-    unit = " B" if target.baseline is None else "×"
+    unit = "×" if target.baseline else " µs" if target.figure in PERCENTILES else " B"
     sign = "≥" if target.figure == RATE else "≤"
     goal = "unchanged" if target.bound is None else f"{sign} {round(target.bound, 3):,g}{unit}"
     return [
