@@ -1,5 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import Any, final, type_check_only
+
+from typing_extensions import Never, disjoint_base
 
 from multiplexer._messages import Payload
 from multiplexer.endpoints import Endpoint
@@ -23,7 +25,10 @@ DEFAULT_RETRY_AFTER: float
 _Callback = Callable[..., object]
 _Way = int | ConnectionWrapper | Lane | None
 
-def checksum(body: Payload, /) -> int: ...
+checksum: Callable[[Payload], int]
+
+@type_check_only
+class _NanobindType(type): ...
 
 @final
 class PlainMessage:
@@ -46,7 +51,9 @@ class PlainMessage:
     @property
     def retained(self) -> bool: ...
 
-class ConnectionWrapper:
+@disjoint_base
+class ConnectionWrapper(metaclass=_NanobindType):
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def __bool__(self) -> bool: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
@@ -56,7 +63,9 @@ class ConnectionWrapper:
     def multiplexer_id(self) -> int: ...
     def is_same_connection(self, other: ConnectionWrapper) -> bool: ...
 
-class Lane:
+@disjoint_base
+class Lane(metaclass=_NanobindType):
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def connection(self) -> ConnectionWrapper: ...
     @property
@@ -68,7 +77,9 @@ class Lane:
     @property
     def closed(self) -> bool: ...
 
-class Receipt:
+@disjoint_base
+class Receipt(metaclass=_NanobindType):
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def connection(self) -> ConnectionWrapper: ...
     @property
@@ -77,7 +88,9 @@ class Receipt:
     def size(self) -> int: ...
     def time_left(self) -> float: ...
 
-class Client:
+@disjoint_base
+class Client(metaclass=_NanobindType):
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def instance_id(self) -> int: ...
     def set_routing(self, serialized: bytes, on_acknowledged: _Callback | None) -> None: ...
