@@ -53,7 +53,14 @@ void ThreadedDriver::turn(std::span<const core::Readiness> ready) {
   }
   if (consuming_.exchange(false, std::memory_order_relaxed)) core_.flow().note_consuming();
   end_linger();
+  const bool was_withdrawing = core_.withdrawing();
   turn_core(ready);
+  if (core_.withdraw() || was_withdrawing) arrivals_before_shutdown_ = core_.context().arrived;
+  if (core_.shutdown_overdue() && (core_.withdrawing() || !core_.backlog().empty()) &&
+      core_.stop_taking(core::duration_of(CLOSE_READ_SECONDS))) {
+    deliver_until_ = core_.now();
+    interrupted_ = true;
+  }
   // The answers to what had been read by then, and what callbacks send on hearing of the shutdown, are written too.
   const bool program_is_done = core_.backlog().consumed() >= arrivals_before_shutdown_ && !in_program_;
   take_notices();
@@ -136,7 +143,10 @@ void ThreadedDriver::deliver(const MessageView& message, const Handlers& handler
     const bool has_policy = handlers.search_policy != nullptr && !abandoned_;
     if (answer_probe(message, has_policy ? handlers.search_policy.get() : nullptr)) return;
   }
-  if (abandoned_) return discard(message, "the client was destroyed");
+  if (abandoned_) {
+    if (!message.retained) Locked(*this, Pace::kShared)->inbox().refuse(message);
+    return discard(message, "the client was destroyed");
+  }
   if (handlers.views == nullptr && handlers.sink == nullptr) return discard(message, "there is no sink");
   // A threaded server asks later, when a worker is free.
   if (message.query_id != 0 && !core_.replies().follows_handlers() && !admits(message)) return;
@@ -195,6 +205,7 @@ void ThreadedDriver::stop(core::Duration timeout) {
   if (const Locked core(*this); !core->stopping()) {
     arrivals_before_shutdown_ = core->context().arrived;
     core->begin_shutdown(timeout);
+    core->withdraw();
     deliver_until_ = core::after(core->now(), std::max(timeout, core::duration_of(CLOSE_READ_SECONDS)));
     interrupted_ = true;
   }

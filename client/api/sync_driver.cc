@@ -384,6 +384,10 @@ void SyncDriver::stop(Duration timeout) {
   if (core_.stopping()) return;
   if (timeout != Duration::zero()) turn(false);  // or the last messages could go to a broker that has long closed
   core_.begin_shutdown(timeout);
+  if (!core_.flow().unattended() && core_.withdraw()) {  // no receive is going to take its backlog
+    core_.stop_taking(Duration::zero());
+    core_.drop_backlog();
+  }
   run_until(kNever, [&] {
     if (callbacks_.empty() || core_.shutdown_overdue()) core_.continue_shutdown();
     announce();

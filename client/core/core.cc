@@ -13,6 +13,9 @@ namespace {
 
 using Phase = Connection::Phase;
 
+// A client that has had no message for this long is idle, and its shutdown waits for none.
+constexpr Duration kConsumersPause = std::chrono::seconds(1);
+
 const ClientOptions& checked(const ClientOptions& options) {
   const auto require_time = [](float seconds, const char* name) {
     if (duration_of(seconds) == Duration::zero()) throw std::invalid_argument(std::string(name) + " must not be 0");
@@ -47,6 +50,7 @@ void Core::turn(std::span<const Readiness> ready) {
   }
   update_flow();
   for (Connection& connection : brokers_.connections()) read(connection);
+  note_backlog();
   settle();
   if (context_.now >= context_.due) check_time();
   snapshots_.update();
@@ -59,6 +63,10 @@ void Core::turn(std::span<const Readiness> ready) {
   for (const Connection& connection : brokers_.connections()) {
     if (connection.readable() && flow_.may_read(connection)) context_.due_by(context_.now);
   }
+}
+
+void Core::note_backlog() {
+  if (!backlog_.empty() || flow_.behind()) consuming_until_ = context_.now + kConsumersPause;
 }
 
 void Core::read(Connection& connection) {
@@ -118,6 +126,7 @@ void Core::check_time() {
   follow_choice();
   ledger_.check_time();
   if (stopping() && !closed()) context_.due_by(*shutdown_deadline_);
+  if (withdrawing()) context_.due_by(consuming_until_);
 }
 
 void Core::follow_names() {
@@ -310,16 +319,13 @@ void Core::confirm(std::uint64_t producer, std::uint64_t number, Confirmed outco
 }
 
 void Core::refuse_backlog() {
+  context_.read_clock();
+  note_backlog();
   for (; !backlog_.empty(); consume(1)) inbox_.refuse(backlog_.front().front());
 }
 
 void Core::discard_backlog(const char* why) {
   for (; !backlog_.empty(); consume(1)) inbox_.discard(backlog_.front().front(), why);
-}
-
-void Core::drop_backlog() {
-  if (!backlog_.empty()) inbox_.drop_unhandled(backlog_.size());
-  while (!backlog_.empty()) consume(backlog_.front().size());
 }
 
 void Core::begin_shutdown(Duration timeout) {
@@ -337,6 +343,35 @@ void Core::begin_shutdown(Duration timeout) {
   write();
 }
 
+// A broker of the legacy dialect may never answer.
+bool Core::withdraw() {
+  if (!stopping() || withdrawn_ || closed() || shutdown_overdue()) return false;
+  note_backlog();
+  if (context_.now >= consuming_until_) return false;
+  withdrawn_ = true;
+  if (!context_.options.legacy_checksum) subscription_.withdraw();
+  context_.due_by(context_.now);
+  return true;
+}
+
+bool Core::stop_taking(Duration grace) {
+  if (!withdrawn_ || closed() || std::exchange(stopped_taking_, true)) return false;
+  inbox_.give_up_arrivals();
+  flow_.set_unattended(true);
+  shutdown_deadline_ = std::max(shutdown_deadline_.value_or(context_.now), context_.now + grace);
+  context_.due_by(context_.now);
+  return true;
+}
+
+void Core::drop_backlog() {
+  if (backlog_.empty()) return;
+  note_backlog();
+  stop_taking(duration_of(CLOSE_READ_SECONDS));
+  for (; !backlog_.empty(); consume(1)) inbox_.give_up(backlog_.front().front());
+  if (closed()) inbox_.log_given_up();
+  context_.due_by(context_.now);
+}
+
 // Letting held events go early would make consumers discard their backlog. The mover has its own patience.
 void Core::prolong_shutdown() {
   if (stopping() && closes_patiently_ && outbox_.holds_for_a_move())
@@ -348,7 +383,8 @@ void Core::continue_shutdown() {
   release();
   write();
   prolong_shutdown();
-  if (ledger_.entries() != 0 && !has_no_broker() && !shutdown_overdue()) return;
+  if ((ledger_.entries() != 0 || withdrawing()) && !has_no_broker() && !shutdown_overdue()) return;
+  inbox_.log_given_up();
   context_.closed = context_.changed = true;
   unconfirmed_.drop_all();
   outbox_.drop_all();

@@ -145,12 +145,20 @@ class Core {
   }
   void refuse_backlog();
   void discard_backlog(const char* why);
-  void drop_backlog();
 
   // Ending.
 
   // Fails the queries, and lets everything go that waited to.
   void begin_shutdown(Duration timeout);
+  // In a shutdown that has time left, and of a client that is consuming: has the brokers route nothing more to it. True
+  // for the one call that does.
+  bool withdraw();
+  // Whether more of what they routed before is to come. The close waits for that.
+  bool withdrawing() const { return withdrawn_ && context_.now < consuming_until_ && subscription_.awaits_status(); }
+  // After withdraw(): refuses what still comes, and leaves at least `grace` for it. True for the one call that does.
+  bool stop_taking(Duration grace);
+  // Gives up on what is unread. Its senders hear, unless the connections are closed.
+  void drop_backlog();
   // Once all is written or the time is up: drops what is left, and closes the connections.
   void continue_shutdown();
   bool stopping() const { return shutdown_deadline_.has_value(); }
@@ -186,6 +194,7 @@ class Core {
   std::size_t output_memory() const { return blocks_.allocated_bytes() + ledger_.entries() * kEntryBytes; }
   bool has_room_after_all(std::size_t held, std::size_t bytes) const;
   void update_flow() { flow_.update(queries_.any_open() || unconfirmed_.records() != 0); }
+  void note_backlog();
   void read(Connection& connection);
   void take_welcome(Connection& connection, std::string_view body);
   void check_time();
@@ -232,6 +241,9 @@ class Core {
   bool any_leaving_ = false;
   std::optional<Time> shutdown_deadline_;
   bool closes_patiently_ = true;
+  Time consuming_until_;  // a little after it last had a backlog
+  bool withdrawn_ = false;
+  bool stopped_taking_ = false;
   std::uint64_t dropped_before_shutdown_ = 0;
 };
 

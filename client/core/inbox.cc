@@ -112,6 +112,7 @@ template <typename MakeView>
 void Inbox::turn_away(const MessageView& message) {
   if (intake_ == Intake::kNotTheReply) return discard(message, "it is not the reply that the query waits for");
   if (intake_ == Intake::kTooManyUnread) return discard(message, "too many messages are unread");
+  if (gives_up_) return give_up(message);
   // Nothing tells a lone event from a request, so its sender hears as well.
   if (intake_ == Intake::kRefuse || !in_batch_ || message.confirmation != 0) refuse(message);
   if (intake_ == Intake::kOverflow && message.confirmation == 0) to_.gaps.turned_away.add(message.type, 1);
@@ -223,7 +224,7 @@ bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& 
   if (envelope.type == message_type::kMarkerStatus) return to_.mover.take_status(connection, envelope), true;
   if (envelope.type == message_type::kPeerStatus) {
     const bool is_own = to_.subscription.take_status(connection, envelope);
-    if (is_own) to_.snapshots.expect_from(connection);
+    if (is_own && !to_.subscription.withdrawn()) to_.snapshots.expect_from(connection);
     return is_own;
   }
   if (envelope.type == message_type::kPing && envelope.references == 0 && answers_pings_ && flow_.behind() &&
@@ -332,10 +333,18 @@ void Inbox::discard(const MessageView& message, const char* why) {
   context_.log(LogLevel::kWarning, kUnwantedTopic, [&] { return describe_discard(message, why); });
 }
 
-void Inbox::drop_unhandled(std::size_t count) {
-  dropped_while_closing_ += count;
-  context_.log(LogLevel::kWarning,
-               "dropped " + std::to_string(count) + " messages that were unread at the shutdown's end");
+void Inbox::give_up(const MessageView& message) {
+  if (!message.retained) refuse(message);  // a snapshot's value was delivered when it was sent
+  if (message.type <= message_type::kLastReserved) return;
+  ++given_up_;
+  ++dropped_while_closing_;
+}
+
+void Inbox::log_given_up() {
+  if (given_up_ == 0) return;
+  context_.log(LogLevel::kWarning, (context_.closed ? "dropped " : "refused ") +
+                                       std::to_string(std::exchange(given_up_, 0)) +
+                                       " messages that were unread at the shutdown's end");
 }
 
 void Inbox::refuse(const MessageView& message) {

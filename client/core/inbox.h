@@ -50,8 +50,11 @@ class Inbox {
   // Only logs.
   void discard(const MessageView& message, const char* why);
 
-  // Counts and logs messages that were read, and that a shutdown leaves no time for.
-  void drop_unhandled(std::size_t count);
+  // Refuses and counts a message that a shutdown leaves no time for.
+  void give_up(const MessageView& message);
+  // The same for all that comes from now on, unless the program itself has that refused.
+  void give_up_arrivals() { gives_up_ = !std::exchange(refusing_, true); }
+  void log_given_up();
 
   std::uint64_t overflowed() const { return to_.gaps.turned_away.total; }
   std::uint64_t dropped_while_closing() const { return dropped_while_closing_; }
@@ -87,7 +90,9 @@ class Inbox {
   bool overflows_ = false;  // an awaited answer is the only reason to read beyond the bound
   bool in_batch_ = false;
   bool refusing_ = false;
+  bool gives_up_ = false;
   bool answers_pings_ = false;
+  std::uint64_t given_up_ = 0;  // and not logged yet
   std::uint64_t dropped_while_closing_ = 0;
 };
 

@@ -53,6 +53,16 @@ void Subscription::set(const KeyFilters& filters, Token token) {
   announce();
 }
 
+void Subscription::withdraw() {
+  withdrawn_ = true;
+  if (!routing_.any() && !routing_.all() && !routing_.last_resort()) return;
+  routing_.set_any(false);
+  routing_.set_all(false);
+  routing_.set_last_resort(false);
+  ++version_;
+  announce();
+}
+
 void Subscription::announce() {
   for (Connection& connection : brokers_.connections()) {
     if (connection.live()) send_control(connection);

@@ -25,6 +25,9 @@ class Subscription {
   const std::string& error() const { return error_; }
   void set(const Routing& routing, Token token);
   void set(const KeyFilters& filters, Token token);
+  // Turns every path off, for good. The program hears nothing of it.
+  void withdraw();
+  bool withdrawn() const { return withdrawn_; }
 
   void send_welcome(Connection& connection);
   // A broker closes without a word on a welcome whose filters it refuses. Whether that may be why this one failed: a
@@ -78,6 +81,7 @@ class Subscription {
   Brokers& brokers_;
   const Process process_;
   Routing routing_;
+  bool withdrawn_ = false;
   FiltersPtr accepted_ = std::make_shared<Filters>();  // the last that a broker took
   FiltersPtr wanted_ = accepted_;
   std::string error_;
