@@ -150,7 +150,21 @@ void Brokers::connection_up(Connection& connection) {
   }
   follow_listing(broker);
   context_.log(LogLevel::kInfo, "connected to " + connection.name());
+  warn_of_other_addresses(broker);
   rank();
+}
+
+void Brokers::warn_of_other_addresses(Broker& broker) {
+  const std::vector<SocketAddress>& addresses = broker.connection->addresses();
+  if (broker.warned || addresses.size() < 2) return;
+  const std::size_t count = one_for_each_broker(addresses).size();
+  if (count < 2) return;
+  broker.warned = true;
+  const std::string& host = broker.target.first;
+  context_.log(LogLevel::kWarning, host + " has " + std::to_string(count) +
+                                       " addresses, and only one is used. If each is a broker, this client misses what "
+                                       "goes through the others: connect to " +
+                                       std::string(FOLLOW_PREFIX) + host);
 }
 
 void Brokers::connection_down(Connection& connection, const std::string& why) {

@@ -91,6 +91,7 @@ class Brokers {
     Time retry_at = kNever;
     Duration back_off{};
     bool tried = false;
+    bool warned = false;    // that its name has several addresses
     Time left_at = kNever;  // when it went after a leaving notice
     std::string error;
     // Of one that a followed name gave.
@@ -102,6 +103,7 @@ class Brokers {
   void schedule_retry(Broker& broker);
   Broker* broker_of(const Connection& connection);
   void follow_listing(Broker& broker);
+  void warn_of_other_addresses(Broker& broker);
   void rank();
   void note_silence(Connection& connection);
 

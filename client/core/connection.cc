@@ -29,6 +29,14 @@ constexpr std::size_t kMostBegunBytes = 16 * 1024;
 
 }  // namespace
 
+std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses) {
+  std::set<HostAndPort> v4;
+  std::set<HostAndPort> v6;
+  for (const SocketAddress& address : addresses)
+    (address.any.sa_family == AF_INET ? v4 : v6).insert(address.to_target());
+  return v4.empty() ? v6 : v4;
+}
+
 Connection::Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host,
                        LinkId id)
     : arena(blocks),

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@
 #include "proto/frame.h"
 
 namespace multiplexer::core {
+
+// Of one family, since a broker takes one connection from each client.
+std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses);
 
 class Connection {
  public:
@@ -41,6 +45,7 @@ class Connection {
   const ConnectionWrapper& wrapper() const { return wrapper_; }
   ConnectionState& state() const { return *state_; }
   std::string name() const;
+  const std::vector<SocketAddress>& addresses() const { return addresses_; }
   std::uint64_t name_hash() const { return name_hash_; }
   Time heard_at() const { return heard_at_; }
   // When it last moved bytes, or its broker last showed that it holds them back for a consumer that is consuming.

@@ -13,15 +13,6 @@ constexpr Duration kPatienceForAll = std::chrono::seconds(1);
 
 HostAndPort bare_name(const HostAndPort& target) { return {target.first.substr(FOLLOW_PREFIX.size()), target.second}; }
 
-// Of one family, since a broker takes one connection from each client.
-std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses) {
-  std::set<HostAndPort> v4;
-  std::set<HostAndPort> v6;
-  for (const SocketAddress& address : addresses)
-    (address.any.sa_family == AF_INET ? v4 : v6).insert(address.to_target());
-  return v4.empty() ? v6 : v4;
-}
-
 }  // namespace
 
 ConnectionWrapper FollowedNames::follow(const HostAndPort& target) {
