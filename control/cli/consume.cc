@@ -31,7 +31,8 @@ class Consumption {
 
   int report() const {
     if (surplus_ > 0) complain(fmt::format("{} more messages had been routed here, and were not handled", surplus_));
-    if (flags_.count == 0 || satisfied()) return kSucceeded;
+    if (passed_over_ > 1) announce(fmt::format("passed over {} messages in all", passed_over_));
+    if (flags_.count == 0 || satisfied()) return may_have_missed_ ? kFailed : kSucceeded;
     complain(fmt::format("only {} of {} messages came", handled_, flags_.count));
     return kFailed;
   }
@@ -41,12 +42,20 @@ class Consumption {
 
   void handle(const Event& event) {
     if (event.kind == Event::Kind::kDown) announce(to_text(event.connection.target()) + ": the connection ended");
+    if (event.kind == Event::Kind::kBroken && !satisfied()) {
+      may_have_missed_ = true;
+      note_failure();
+      complain("a connection broke, so messages for this peer may have been lost");
+    }
     if (!event.message || event.message->type() <= proto::message_type::kLastReserved) return;
     bool taken = false;
     if (satisfied()) {
       ++surplus_;
     } else if ((taken = consumer_(event))) {
       ++handled_;
+    } else if (passed_over_++ == 0) {
+      announce(fmt::format("passing over a message of type {}; under ANY, no other peer gets what this one passes over",
+                           event.message->type()));
     }
     if (event.message->confirmation() == 0) return;
     flush_output();  // processed means written
@@ -59,6 +68,8 @@ class Consumption {
   const Consumer& consumer_;
   std::uint64_t handled_ = 0;
   std::uint64_t surplus_ = 0;
+  std::uint64_t passed_over_ = 0;
+  bool may_have_missed_ = false;
 };
 
 }  // namespace
@@ -70,7 +81,12 @@ void ConsumeFlags::declare(Command& command) {
 
 int consume(Session& session, const ConsumeFlags& flags, const Consumer& consumer) {
   const auto lost = std::make_shared<std::atomic<std::uint64_t>>(0);
-  session.client().set_loss_observer([lost](const multiplexer::LossNotice& notice) { *lost += notice.dropped(); });
+  session.client().set_loss_observer([lost, &session](const multiplexer::LossNotice& notice) {
+    *lost += notice.dropped();
+    // One with an end tells of a broker's return, which also follows a polite stop.
+    if (notice.cause() == multiplexer::LossNotice::CONNECTION_LOST && !notice.has_until_us())
+      session.push({Event::Kind::kBroken});
+  });
   session.client().confirm_after_on_message(false);
   flags.waits_for_brokers ? session.try_connect() : session.connect();
   catch_interrupts();

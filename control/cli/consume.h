@@ -17,7 +17,7 @@ struct ConsumeFlags {
 using Consumer = std::function<bool(const Event& event)>;
 
 // Connects, and hands over each message until a signal or a limit; then leaves the routing and hands over what was
-// routed before. Fails when messages for it were lost, or when the time ran out before the count.
+// routed before. Fails when messages for it were or may have been lost, or when the time ran out before the count.
 int consume(Session& session, const ConsumeFlags& flags, const Consumer& consumer);
 
 }  // namespace mx::cli

@@ -12,7 +12,7 @@
 namespace mx::cli {
 
 struct Event {
-  enum class Kind { kMessage, kUp, kDown, kRoutingAcknowledged };
+  enum class Kind { kMessage, kUp, kDown, kBroken, kRoutingAcknowledged };
   Kind kind;
   multiplexer::ConnectionWrapper connection;
   std::shared_ptr<multiplexer::MultiplexerMessage> message;
@@ -35,6 +35,8 @@ class Session {
   // Nothing at the deadline. Nor, once, after a signal, so that the caller sees interrupted().
   std::optional<Event> next(Deadline deadline);
   bool has_event();
+  // Any thread.
+  void push(Event event);
 
   // Before connecting: the peer only sends, and takes no share of the messages for its type.
   void stay_out_of_routing();
@@ -59,7 +61,6 @@ class Session {
   void fall_back_to_v6(Host& host);
   bool is_welcomed(const HostAndPort& target);
   bool any_welcomed(const std::set<HostAndPort>& targets);
-  void push(Event event);
   std::optional<Event> pop();
 
   const double timeout_;
