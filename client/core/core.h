@@ -110,6 +110,8 @@ class Core {
                                                 outbox_.append(event, bytes, BareWriter::kSlackBytes, write_body);
     return sent ? id : 0;
   }
+  // Before any is sent: events keep one order, whatever their keys. See Mover::doubt().
+  void keep_one_order() { slots_.join_all(); }
   void drop_for_want_of_room(const Draft& draft, Token token);
   // A message of the library's own, such as the answer to a PING.
   void send_own(const MessageView& message) { outbox_.send_own(message); }
@@ -174,6 +176,7 @@ class Core {
   const Brokers& brokers() const { return brokers_; }
   const Ledger& ledger() const { return ledger_; }
   const Unconfirmed& unconfirmed() const { return unconfirmed_; }
+  const Mover& mover() const { return mover_; }
   const Confirmer& confirmer() const { return confirmer_; }
   const Subscription& subscription() const { return subscription_; }
   const Snapshots& snapshots() const { return snapshots_; }

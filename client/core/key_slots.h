@@ -74,8 +74,12 @@ class KeySlots {
     if (!std::exchange(several_, true) && used != 0) used = ~SlotSet{0};
   }
 
+  // All keys share the first slot, and so one order.
+  bool as_one() const { return slot_mask_ == 0; }
+  void join_all() { slot_mask_ = 0; }
+
   [[gnu::always_inline]] unsigned use(std::uint32_t type, const std::string_view* key) {
-    const unsigned slot = several_ ? subject_hash(producer_, type, key) >> 58 : 0;
+    const unsigned slot = several_ ? (subject_hash(producer_, type, key) >> 58) & slot_mask_ : 0;
     used |= SlotSet{1} << slot;
     return slot;
   }
@@ -131,6 +135,7 @@ class KeySlots {
 
   const std::uint64_t producer_;
   bool several_ = false;
+  unsigned slot_mask_ = kSlots - 1;
   EpochField epoch_field_;
   Epoch epoch_ = 0;
   std::uint64_t last_addressee_ = 0;

@@ -70,7 +70,10 @@ void Mover::follow_connection(Path& path) {
   Connection* const connection = path.connection;
   if (connection == nullptr || path.slots == 0) return;
   if (!connection->live() || connection->health.avoided) {
-    if (path.wait != Wait::kLeave || !path.answered) return leave(path);
+    if (path.wait != Wait::kLeave || !path.answered) {
+      note_doubt(path, connection->live() ? "the broker went silent" : "the connection ended");
+      return leave(path);
+    }
     if (!connection->live()) path.connection = nullptr;  // its consumers may still be reading
     return;
   }
@@ -82,7 +85,13 @@ void Mover::follow_connection(Path& path) {
   if (has_had_messages && slots_.several() && connection->takes_markers())
     return send_marker(path, Wait::kLeave, kLeavePatience);
   // The broker still delivers all that it has. With no way to wait for that, disorder is better than discards.
+  note_doubt(path, "the broker is stopping");
   outbox_.release(path, home_of(first_of(path.slots)));
+}
+
+void Mover::note_doubt(const Path& path, const char* what) {
+  if (!slots_.as_one() || !doubt_.empty() || ((slots_.used | path.marked) & path.slots & 1) == 0) return;
+  doubt_ = path.connection != nullptr ? path.connection->name() + ": " + what : what;
 }
 
 // All its slots go to one connection, so that no run has to be split.
@@ -111,6 +120,7 @@ void Mover::finish_marker(Path& path, bool passed) {
   const Duration taken = context_.now - path.marked_at;
   if (wait == Wait::kLeave) {
     if (!passed) {
+      note_doubt(path, "a broker stopped while its consumers were behind");
       context_.log(LogLevel::kWarning, "moved keys from a broker that leaves while " +
                                            std::to_string(path.awaited.size()) +
                                            " of its consumers were behind: they discard what is overtaken");

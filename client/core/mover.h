@@ -22,6 +22,8 @@ class Mover {
   void update();
   // For a shutdown. Keys still wait to leave a broker.
   void stop_spreading();
+  // Where all keys are as one: why they once left a broker with no proof that their events had passed it; else empty.
+  const std::string& doubt() const { return doubt_; }
 
   void take_status(const Connection& connection, const mx::proto::Envelope& message);
   // False when the DELIVERY_ERROR is not about a question of the mover's.
@@ -37,6 +39,7 @@ class Mover {
   void ask_consumers(Path& path);
   void finish_marker(Path& path, bool passed);
   void leave(Path& path);
+  void note_doubt(const Path& path, const char* what);
   void stop_awaiting(std::uint64_t consumer, Path& path);
   Connection* home_of(unsigned slot) const;
   // Those of `slots` that have the same home as the first of them.
@@ -52,6 +55,7 @@ class Mover {
   const std::uint64_t first_question_ = context_.random();
   std::uint64_t next_question_ = first_question_;
   bool spreads_ = true;
+  std::string doubt_;
 };
 
 }  // namespace multiplexer::core

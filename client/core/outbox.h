@@ -146,7 +146,7 @@ class Outbox {
 
   Connection* choose_freely(std::size_t body_bytes, const Sending& sending, const mx::proto::Envelope& fields) {
     // A query with no key takes the connections in turn.
-    if (fields.references != 0 || fields.type <= mx::proto::message_type::kLastReserved ||
+    if ((fields.references != 0 && !slots_.as_one()) || fields.type <= mx::proto::message_type::kLastReserved ||
         (sending.origin == Origin::kLibrary && !fields.has_key)) {
       return brokers_.next_with_room();
     }

@@ -15,6 +15,7 @@ cli_sources = files(
   'messages.cc',
   'monitor_client.cc',
   'names.cc',
+  'ordered_sender.cc',
   'output.cc',
   'partitions.cc',
   'peers.cc',

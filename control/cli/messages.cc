@@ -6,6 +6,7 @@
 #include "control/cli/consume.h"
 #include "control/cli/delivery_check.h"
 #include "control/cli/json.h"
+#include "control/cli/ordered_sender.h"
 #include "control/cli/output.h"
 #include "proto/bounds.h"
 #include "proto/reserved.h"
@@ -109,23 +110,15 @@ int send_messages(const MessageFlags& flags) {
   session.stay_out_of_routing();
   session.connect();
   DeliveryCheck check(session, names);
-  const auto lane = std::make_shared<multiplexer::Lane>(/*pinned=*/true);  // one broker keeps the order
-  std::uint64_t sent = 0;
-  const auto require_connection = [&] {
-    if (!lane->closed()) return;
-    throw std::runtime_error(fmt::format("{}: the connection ended; not all of the {} messages sent may have arrived",
-                                         to_text(lane->connection().target()), sent));
-  };
+  OrderedSender sender(session);
   const auto send = [&](std::string_view payload) {
-    require_connection();
     message.set_message(payload.data(), payload.size());
-    session.client().send(message, lane);
-    ++sent;
+    sender.send(message);
     check.poll();
   };
   flags.lines ? for_each_input_line(send) : send(flags.whole_payload());
-  const int status = check.finish(sent);
-  require_connection();
+  const int status = check.finish(sender.sent());
+  sender.require_no_gap();
   return status;
 }
 

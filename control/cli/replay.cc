@@ -9,6 +9,7 @@
 
 #include "control/cli/commands.h"
 #include "control/cli/delivery_check.h"
+#include "control/cli/ordered_sender.h"
 #include "control/cli/output.h"
 #include "control/cli/record_selection.h"
 #include "control/cli/recording_reader.h"
@@ -171,7 +172,6 @@ class Replayer {
   void send(const proto::Envelope& recorded, std::uint64_t time_us) {
     if (!flags_.flat_out) wait_for(time_us);
     if (interrupted()) return;
-    require_connection();
     message_.Clear();
     message_.set_type(recorded.type);
     message_.set_message(recorded.message.data(), recorded.message.size());
@@ -182,22 +182,24 @@ class Replayer {
       message_.set_to(recorded.to);
       message_.set_report_delivery_error(true);
     }
-    session_.client().send(message_, lane_);
-    if (++sent_ % 64 == 0 || !flags_.flat_out) look_around();
+    sender_.send(message_);
+    if (sender_.sent() % 64 == 0 || !flags_.flat_out) look_around();
   }
 
   int finish() {
-    while (!interrupted() && !lane_->closed() && session_.client().dropped() == 0 && !session_.client().flush_all(0.2F))
+    while (!interrupted() && session_.client().dropped() == 0 && !session_.client().flush_all(0.2F)) {
+      sender_.require_no_gap();
       look_around();
+    }
     progress_.clear();
-    const int status = interrupted() ? kFailed : check_.finish(sent_);
+    const int status = interrupted() ? kFailed : check_.finish(sender_.sent());
     if (interrupted()) {
       note_failure();
-      complain("stopped by a signal; " + progress_.text(sent_));
+      complain("stopped by a signal; " + progress_.text(sender_.sent()));
       return kFailed;
     }
-    require_connection();
-    announce(progress_.text(sent_));
+    sender_.require_no_gap();
+    announce(progress_.text(sender_.sent()));
     return status;
   }
 
@@ -208,32 +210,24 @@ class Replayer {
                                       std::chrono::duration<double>(std::min(seconds, 1e9)));
     while (!interrupted() && !has_passed(due)) {
       wait_until(std::min(due, progress_.next_at()));
-      require_connection();
+      sender_.require_no_gap();
       look_around();
     }
   }
 
   void look_around() {
     check_.poll();
-    progress_.show_if_due(sent_);
-  }
-
-  void require_connection() const {
-    if (!lane_->closed()) return;
-    throw std::runtime_error(fmt::format("{}: the connection ended; not all of the {} messages sent may have arrived",
-                                         to_text(lane_->connection().target()), sent_));
+    progress_.show_if_due(sender_.sent());
   }
 
   const ReplayFlags& flags_;
   Session session_;
   DeliveryCheck check_;
-  const multiplexer::LanePtr lane_ =
-      std::make_shared<multiplexer::Lane>(/*pinned=*/true);  // one broker keeps the order
+  OrderedSender sender_{session_};
   const std::uint64_t first_us_;
   Deadline began_;
   ReplayProgress progress_;
   multiplexer::MultiplexerMessage message_;
-  std::uint64_t sent_ = 0;
 };
 
 int replay_recordings(const ReplayFlags& flags) {
