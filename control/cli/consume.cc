@@ -88,6 +88,7 @@ int consume(Session& session, const ConsumeFlags& flags, const Consumer& consume
       session.push({Event::Kind::kBroken});
   });
   session.client().confirm_after_on_message(false);
+  session.follow_prefixed_names();
   flags.waits_for_brokers ? session.try_connect() : session.connect();
   catch_interrupts();
   announce(fmt::format("receiving as instance {}", session.client().instance_id()));

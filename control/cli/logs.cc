@@ -44,6 +44,7 @@ int stream_logs(const LogStreamFlags& flags) {
   const Names names(std::nullopt);
   Session session(flags.brokers, proto::peer_type::kLogStreamer);
   session.stay_out_of_routing();
+  session.follow_prefixed_names();
   session.try_connect();  // ending here would break the pipe of the program that logs
   DeliveryCheck check(session, names);
   multiplexer::LogEntriesMessage chunk;

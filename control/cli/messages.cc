@@ -108,6 +108,7 @@ int send_messages(const MessageFlags& flags) {
   MultiplexerMessage message = envelope_of(flags, names);
   Session session(flags.brokers, names.peers.number(flags.peer_type));
   session.stay_out_of_routing();
+  session.follow_prefixed_names();
   session.connect();
   DeliveryCheck check(session, names);
   OrderedSender sender(session);

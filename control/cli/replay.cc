@@ -165,6 +165,7 @@ class Replayer {
         first_us_(first.timestamp_us()),
         progress_(total) {
     session_.stay_out_of_routing();
+    session_.follow_prefixed_names();
     session_.connect();
     began_ = ReplayClock::now();
   }

@@ -45,10 +45,9 @@ Session::Session(const BrokerFlags& flags, std::uint32_t peer_type)
 multiplexer::ClientOptions Session::choose_options(const BrokerFlags& flags) {
   std::set<std::string> names;
   for (HostAndPort endpoint : flags.endpoints()) {
-    // Every name stands for all its addresses here.
-    if (endpoint.first.starts_with(multiplexer::FOLLOW_PREFIX))
-      endpoint.first.erase(0, multiplexer::FOLLOW_PREFIX.size());
-    hosts_.push_back({endpoint});
+    const bool has_prefix = endpoint.first.starts_with(multiplexer::FOLLOW_PREFIX);
+    if (has_prefix) endpoint.first.erase(0, multiplexer::FOLLOW_PREFIX.size());
+    hosts_.push_back({endpoint, has_prefix});
     names.insert(endpoint.first);
   }
   multiplexer::ClientOptions options = flags.client_options();
@@ -70,10 +69,19 @@ void Session::connect_to(const std::set<HostAndPort>& targets, double timeout) {
   client_.connect_all({targets.begin(), targets.end()}, static_cast<float>(timeout));
 }
 
+void Session::follow_prefixed_names() {
+  for (Host& host : hosts_) host.followed = host.has_prefix;
+}
+
 bool Session::try_connect() {
   bool all_reached = true;
   std::set<HostAndPort> targets;
   for (Host& host : hosts_) {
+    if (host.followed) {
+      host.targets = {HostAndPort(std::string(multiplexer::FOLLOW_PREFIX) + host.given.first, host.given.second)};
+      targets.insert(*host.targets.begin());
+      continue;
+    }
     const ResolvedHost resolved = resolve(host.given);
     host.over_v6 = resolved.v4.empty() && !resolved.v6.empty();
     host.targets = targets_of(host, host.over_v6 ? resolved.v6 : resolved.v4);
@@ -84,7 +92,7 @@ bool Session::try_connect() {
   }
   connect_to(targets, timeout_);
   for (Host& host : hosts_) {
-    if (!host.over_v6 && !host.targets.empty() && !any_welcomed(host.targets)) fall_back_to_v6(host);
+    if (!host.followed && !host.over_v6 && !host.targets.empty() && !any_welcomed(host.targets)) fall_back_to_v6(host);
     for (const HostAndPort& target : host.targets) {
       const std::string cause = client_.connection_error(target.first, target.second);
       if (cause.empty()) continue;

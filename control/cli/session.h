@@ -25,6 +25,8 @@ class Session {
   multiplexer::ThreadedClient& client() { return client_; }
   Deadline answer_deadline() const { return timeout_ > 0 ? deadline_in(timeout_) : Deadline::clock::now(); }
 
+  // Before connecting: the client follows each `dns+` name, which is otherwise taken for the addresses that it has now.
+  void follow_prefixed_names();
   // Names each broker that gave no welcome, and returns whether all did. The client goes on trying those.
   bool try_connect();
   // The same, but throws when none did.
@@ -51,6 +53,8 @@ class Session {
  private:
   struct Host {
     HostAndPort given;
+    bool has_prefix = false;  // which `given` is without
+    bool followed = false;    // by the client
     bool over_v6 = false;
     std::set<HostAndPort> targets;
   };
