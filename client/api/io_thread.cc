@@ -133,6 +133,12 @@ void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
   lock.lock();
   in_program_ = false;
   core_.consume(delivered_of_page_.load(std::memory_order_relaxed) - consumed_of_page_);
+  if (ignored_a_search_ && core_.has_replied() && !std::exchange(warned_of_searches_, true)) {
+    lines_due_.push(Line{LogLevel::kWarning, core::kNoTopic,
+                         "this client answers requests and ignores searches, so no query fails over to it: "
+                         "give it a search policy",
+                         1});
+  }
   write_now();
   announce();
 }
@@ -141,6 +147,7 @@ void ThreadedDriver::deliver(const MessageView& message, const Handlers& handler
   if (message.type <= mx::proto::message_type::kRequestReceived) {
     if (message.type == mx::proto::message_type::kRequestReceived) return;
     const bool has_policy = handlers.search_policy != nullptr && !abandoned_;
+    if (message.type == mx::proto::message_type::kSearch && handlers.search_policy == nullptr) ignored_a_search_ = true;
     if (answer_probe(message, has_policy ? handlers.search_policy.get() : nullptr)) return;
   }
   if (abandoned_) {

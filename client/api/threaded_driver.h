@@ -154,6 +154,8 @@ class ThreadedDriver final : public Driver {
   IncomingMessage incoming_;
   const MessageView* unconfirmed_in_sink_ = nullptr;
   bool abandoned_ = false;
+  bool ignored_a_search_ = false;
+  bool warned_of_searches_ = false;
 };
 
 }  // namespace multiplexer::detail

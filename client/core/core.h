@@ -93,12 +93,15 @@ class Core {
     const bool is_reply = draft.fields().references != 0;
     if (is_reply) replies_.keep(draft.fields(), {claimed_body_, draft.size()});
     outbox_.commit(draft.size(), sending, draft.is_irregular() ? &draft.fields() : nullptr);
-    if (is_reply) replies_.answer_waiting();
+    if (!is_reply) return;
+    has_replied_ = true;
+    replies_.answer_waiting();
   }
   void send(const Draft& draft, Sending& sending) {
     draft.write(claim(draft, sending));
     commit(draft, sending);
   }
+  bool has_replied() const { return has_replied_; }
   // The short way, for an event that can follow the last one. Returns its id; or 0, and then it must go the usual way.
   [[gnu::always_inline]] std::uint64_t send_bare(const BareEvent& event) {
     const std::size_t bytes = bare_writer_.measure(event);
@@ -241,6 +244,7 @@ class Core {
   BareWriter bare_writer_{context_.instance_id};
   char* claimed_body_ = nullptr;
   bool claimed_in_batch_ = false;
+  bool has_replied_ = false;
   bool any_leaving_ = false;
   std::optional<Time> shutdown_deadline_;
   bool closes_patiently_ = true;
