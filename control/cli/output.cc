@@ -1,5 +1,6 @@
 #include "control/cli/output.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -14,11 +15,18 @@ namespace {
 
 using FilePointer = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-FilePointer open_file(const std::string& path, const std::string& mode, std::FILE* standard) {
+FilePointer open_file(const std::string& path, const std::string& mode, std::FILE* standard, unsigned permissions = 0) {
   if (path == "-") return {standard, [](std::FILE*) { return 0; }};
-  FilePointer file(std::fopen(path.c_str(), (mode + "e").c_str()), &std::fclose);
-  if (!file) throw_errno("cannot open " + path);
-  return file;
+  int flags = mode == "r" ? O_RDONLY : O_WRONLY | O_CREAT;
+  if (mode == "w") flags |= O_TRUNC;
+  if (mode == "wx") flags |= O_EXCL;
+  if (mode == "a") flags |= O_APPEND;
+  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, permissions);
+  if (descriptor < 0) throw_errno("cannot open " + path);
+  FilePointer file(::fdopen(descriptor, mode.substr(0, 1).c_str()), &std::fclose);
+  if (file) return file;
+  ::close(descriptor);
+  throw_errno("cannot open " + path);
 }
 
 std::size_t count_characters(const std::string& utf8) {
@@ -50,8 +58,8 @@ void throw_errno(const std::string& what_failed) {
   throw std::system_error(errno, std::generic_category(), what_failed);
 }
 
-OutputFile::OutputFile(const std::string& path, const std::string& mode)
-    : path_(path == "-" ? "the output" : path), file_(open_file(path, mode, stdout)) {}
+OutputFile::OutputFile(const std::string& path, const std::string& mode, unsigned permissions)
+    : path_(path == "-" ? "the output" : path), file_(open_file(path, mode, stdout, permissions)) {}
 
 void OutputFile::write(std::string_view bytes) {
   if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) throw_errno("cannot write " + path_);

@@ -23,10 +23,11 @@ inline void announce(std::string_view text) { complain(text); }
 
 [[noreturn]] void throw_errno(const std::string& what_failed);
 
-// A file opened in one of fopen's modes, or standard output for "-". Every failure throws.
+// A file opened in fopen's mode "w", "wx" or "a", or standard output for "-". Every failure throws.
 class OutputFile {
  public:
-  OutputFile(const std::string& path, const std::string& mode);
+  // `permissions` are for a file that is new, before the umask.
+  OutputFile(const std::string& path, const std::string& mode, unsigned permissions = 0666);
   void write(std::string_view bytes);
   void flush();
 

@@ -136,7 +136,7 @@ class TapOutput {
     if (!flags.out && wants_text) return;
     const std::string path = flags.out.value_or("-");
     require_whole_recording(path);
-    file_.emplace(path, "a");
+    file_.emplace(path, "a", 0640);  // it holds payloads, as the broker's recordings do
   }
 
   bool full() const { return max_bytes_ != 0 && bytes_ >= max_bytes_; }
