@@ -92,6 +92,15 @@ class Leader {
   return valid;
 }
 
+std::string describe_cause(const DeliveryError& report) {
+  if (report.has_failed_to()) return "instance " + std::to_string(report.failed_to()) + " is gone, full or leaving";
+  std::string types;
+  for (const std::uint32_t type : report.failed_type()) types += (types.empty() ? "" : ", ") + std::to_string(type);
+  if (!types.empty()) return "no peer of type " + types + " took it";
+  return report.is_known_type() ? "its type has no rule, or this peer type may not send it"
+                                : "the broker's rules do not have its type";
+}
+
 }  // namespace
 
 Inbox::Intake Inbox::intake() const {
@@ -326,6 +335,10 @@ bool Inbox::take_batch_report(const MessageView& report) {
 }
 
 std::string describe_discard(const MessageView& message, const char* why) {
+  if (DeliveryError report; message.type == message_type::kDeliveryError && parse_payload(message.payload, report)) {
+    return "message " + std::to_string(report.packet_id()) + " was not delivered: " + describe_cause(report) +
+           " (dropped the report: " + why + ")";
+  }
   return "dropped message " + std::to_string(message.id) + " of type " + std::to_string(message.type) + ": " + why;
 }
 
