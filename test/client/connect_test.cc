@@ -65,6 +65,23 @@ TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
   EXPECT_EQ(count_logged("the name does not resolve: not yet"), 1U);
 }
 
+TEST_P(Connecting, APlainNameWithSeveralAddressesOfOneFamilyIsWarnedOfOnce) {
+  Cluster cluster(kRules);
+  const auto resolver = [](const std::string& host) {
+    return std::vector<std::string>{"127.0.0.1", "127.0.0.1", host == "several.test" ? "127.0.0.2" : "::1"};
+  };
+  AnyClient one(GetParam(), kClient, {.resolver = resolver});
+  ASSERT_TRUE(one.connect({"one.test", cluster.address().second}));
+  AnyClient several(GetParam(), kClient, {.resolver = resolver});
+  ASSERT_TRUE(several.connect({"several.test", cluster.address().second}));
+  one->shutdown();
+  cluster.restart(0);
+  several.await(several.welcomes, 2);
+  several->shutdown();
+  EXPECT_EQ(count_logged("dns+several.test"), 1U);
+  EXPECT_EQ(count_logged("dns+one.test"), 0U);
+}
+
 TEST_P(Connecting, AFollowedNameLosesNothingWhileItsBrokerIsReplaced) {
   const Cluster port_holder(kRules);
   const std::uint16_t port = port_holder.address().second;

@@ -20,6 +20,7 @@ client_tests = executable(
   'drain_test.cc',
   'attempts_test.cc',
   'shared_memory_test.cc',
+  'shutdown_test.cc',
   dependencies: [multiplexer_testing_dep, dependency('gmock')],
   cpp_args: '-DMULTIPLEXER_LEAN_HEADERS',
   override_options: test_options + ['unity_size=10'],

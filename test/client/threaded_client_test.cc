@@ -166,6 +166,26 @@ TEST_F(Threaded, WithoutASinkAMessageIsLoggedAndDropped) {
   EXPECT_TRUE(await_logged("there is no sink"));
 }
 
+TEST_F(Threaded, WithoutASinkAnUndeliveredMessageIsLoggedWithTheCause) {
+  ThreadedClient producer(kClient);
+  connect(producer);
+  const MultiplexerMessage event = producer.new_message(kToNobody, "");
+  producer.send(event);
+  EXPECT_TRUE(await_logged("message " + std::to_string(event.id()) + " was not delivered: no peer of type 205"));
+}
+
+TEST_F(Threaded, OneThatRepliesAndIgnoresSearchesIsWarnedOnce) {
+  ThreadedClient backend(kBackend);
+  backend.set_view_handler([&](const MessageView& request) { backend.reply_view(request, "", kReply); });
+  connect(backend);
+  for (int count = 0; count < 2; ++count) EXPECT_FALSE(answers_search(cluster, backend.instance_id()));
+  EXPECT_EQ(count_logged("ignores searches"), 0U);
+  TestClient(cluster, kClient).query("", kRequest);
+  EXPECT_FALSE(answers_search(cluster, backend.instance_id()));
+  backend.shutdown();
+  EXPECT_EQ(count_logged("ignores searches"), 1U);
+}
+
 TEST_F(Threaded, PingsAndSearchesNeverReachTheSink) {
   FakePeer backend(cluster, kBackend);
   backend.client().set_search_policy(nullptr);

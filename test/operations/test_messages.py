@@ -7,7 +7,7 @@ import pty
 import socket
 import subprocess
 
-from support import RULES, Broker, OperationsTest, eventually, json_lines
+from support import MXCONTROL, RULES, Background, Broker, OperationsTest, eventually, json_lines
 
 
 class Messages(OperationsTest):
@@ -59,6 +59,7 @@ class Messages(OperationsTest):
         self.send(self.broker, "JOB", "another type")
         self.send(self.broker, "NEWS", "direct", "--key", "us", "--to", listener.id)
         self.assertEqual((0, "b\neu-west\ndirect\n"), (listener.stop(), listener.out))
+        self.assertIn("passing over a message of type 300", listener.err)
 
     def test_listener_that_gets_too_few_fails(self):
         listener = self.listen(self.broker, "-n", 1, "--max-seconds", 0.05)
@@ -86,6 +87,49 @@ class Messages(OperationsTest):
         sender.process.stdin.close()
         self.assertEqual(1, sender.wait())
         self.assertIn("the connection ended", sender.err)
+
+    def test_listener_fails_after_a_broken_connection_and_not_after_a_polite_stop(self):
+        doomed = Broker(self)
+        content, bereft = self.listen(self.broker), self.listen(doomed)
+        self.broker.stop()
+        doomed.process.kill()
+        self.assertEqual(1, bereft.await_err("may have been lost").stop())
+        content.await_err("the connection ended")
+        Broker(self, address=self.broker.address).await_err("(WORKER)")
+        self.assertEqual(0, content.stop())
+
+    def start_sending_through_one_of_two(self):
+        """Returns a listener, a sender that has sent it "first", the broker which that took, and the other."""
+        brokers = [self.broker, Broker(self)]
+        listener = self.listen(self.broker, "--raw", *brokers[1].M)
+        sender = self.start(self.broker, "send", "--as", 200, 301, "--lines", *brokers[1].M, stdin=subprocess.PIPE,
+                            bufsize=0)
+        sender.process.stdin.write(b"first\n")
+        eventually(lambda: listener.out, "the first message")
+        return listener, sender, *sorted(brokers, key=lambda one: -one.metric("mx_messages_by_type_total", type="NEWS"))
+
+    def test_sender_goes_on_in_order_through_another_broker_after_a_polite_stop(self):
+        listener, sender, used, _ = self.start_sending_through_one_of_two()
+        lines = [f"{number}\n" for number in range(3000)]
+        sender.process.stdin.write("".join(lines[:1000]).encode())
+        used.process.terminate()
+        sender.process.stdin.write("".join(lines[1000:2000]).encode())
+        self.assertEqual(0, used.wait())
+        sender.process.stdin.write("".join(lines[2000:]).encode())
+        sender.process.stdin.close()
+        self.assertEqual(0, sender.wait(), sender.err)
+        self.assertEqual((0, "first\n" + "".join(lines)), (listener.stop(), listener.out))
+
+    def test_sender_with_two_brokers_fails_only_if_the_one_that_it_used_dies(self):
+        for victim, status in (0, 1), (1, 0):
+            with self.subTest(status=status):
+                self.broker = Broker(self)
+                _, sender, *brokers = self.start_sending_through_one_of_two()
+                brokers[victim].process.kill()
+                brokers[victim].wait()
+                sender.process.stdin.write(b"second\n")
+                sender.process.stdin.close()
+                self.assertEqual(status, sender.wait(), sender.err)
 
     def test_query_and_reply(self):
         self.assertIn("no backend", self.send(self.broker, "JOB", command="query", status=1).err)
@@ -128,6 +172,21 @@ class Reaching(OperationsTest):
         broker = Broker(self)
         result = self.ask(broker, "rules", "status", "-M", broker.address.replace("127.0.0.1", "localhost"))
         self.assertEqual(1, len(result.out.splitlines()))
+
+    def test_listener_follows_a_name_with_the_prefix(self):
+        hosts = self.write("hosts", "127.0.0.1 brokers.test\n")
+        with_hosts = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
+        if self.execute(*with_hosts, "true", status=None).returncode != 0:
+            self.skipTest("this host gives no mount namespace")
+        port = Broker(self).address.split(":")[1]
+        added = Broker(self, address=f"127.0.0.2:{port}")
+        listener = Background(self, [*with_hosts, MXCONTROL, "listen", "--as", 201, "--raw", "-n", 1, "--timeout", 60,
+                                     "-M", f"dns+brokers.test:{port}"]).await_err("receiving as")
+        with hosts.open("r+") as file:  # in place, so that the name is never missing
+            file.write("127.0.0.2")
+        added.await_err("(WORKER)")
+        self.send(added, "NEWS", "found")
+        self.assertEqual((0, "found\n"), (listener.wait(), listener.out))
 
     def test_token(self):
         broker = Broker(self)

@@ -134,13 +134,14 @@ class Recording(OperationsTest):
     def test_tap_as_text_and_as_a_file(self):
         brokers = [Broker(self, "--allow-tap") for _ in range(2)]
         text = self.start(brokers[0], "recording", "tap", "--rules", RULES, "--type", "JOB", "--payload-bytes", 2)
-        file = self.start(brokers[0], "recording", "tap", "--out", "tap.rec", *brokers[1].M)
+        file = self.start(brokers[0], "recording", "tap", "--out", "tap.rec", *brokers[1].M, umask=0)
         text.await_err("tapping")
         file.await_err("tapping", times=2)
         for broker, payload in zip(brokers, ["one", "two"]):
             self.send(broker, "JOB", payload, status=1)
         self.assertEqual((0, 0), (text.stop(), file.stop()))
         self.assertRegex(text.out, r"^\S+ broker=\d+ NO_RECIPIENT type=JOB .* truncated=true payload=on\n$")
+        self.assertEqual(0o640, (self.folder / "tap.rec").stat().st_mode & 0o777)
         records = self.dump("tap.rec", "--type", 300)
         self.assertEqual(["one", "two"], sorted(record["payload"] for record in records))
         self.assertEqual(2, len({record["broker"] for record in records}))

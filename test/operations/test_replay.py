@@ -80,6 +80,17 @@ class Replay(OperationsTest):
         self.assertEqual(2 * len(lines), broker.metric("mx_messages_by_type_total", type="NEWS"))
         self.assertEqual(0, worker.wait())
 
+    def test_it_keeps_one_order_over_all_keys_past_a_broker_that_stops(self):
+        brokers = [self.broker, Broker(self)]
+        worker = self.listen(self.broker, "--raw", *brokers[1].M)
+        payloads = [str(number) for number in range(300)]
+        path = self.recording(*(routed(at / 150, at + 1, text, {KEY: text}) for at, text in enumerate(payloads)))
+        replay = self.start(self.broker, "replay", path, *brokers[1].M)
+        eventually(lambda: worker.out, "the first message")
+        max(brokers, key=lambda broker: broker.metric("mx_messages_by_type_total", type="NEWS")).stop()
+        self.assertEqual(0, replay.wait(), replay.err)
+        self.assertEqual((0, payloads), (worker.stop(), worker.out.split()))
+
     def test_a_broker_that_freezes_is_not_waited_for(self):
         worker = self.listen(self.broker, "--raw")
         sender = Background(self, [MXCONTROL, "send", "--as", 200, 301, "--lines", *self.broker.M, "--timeout", 3],

@@ -1,0 +1,75 @@
+// What becomes of the messages that were routed to a consumer which shuts down.
+#include "test/client/servers.h"
+
+namespace sdk_test {
+namespace {
+
+class BehindAtShutdown : public ::testing::Test {
+ protected:
+  // Far more than a client reads ahead, so that some are in the socket and some with the broker.
+  static constexpr std::size_t kEvents = 3000;
+
+  void send_events() {
+    const std::string payload(1000, 'x');
+    for (std::size_t count = 0; count < kEvents; ++count) producer.client().send_span(kEvent, payload);
+    // The failure comes behind the events.
+    ASSERT_EQ(producer.client().query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  }
+  void expect_reports(std::size_t count) {
+    const auto reports = producer.wait_for(count);
+    EXPECT_EQ(reports.size(), count);
+    for (const MultiplexerMessage& report : reports) ASSERT_EQ(report.type(), kDeliveryError);
+  }
+
+  Cluster cluster{kRules};
+  TestClient producer{cluster, kClient};
+  std::atomic<std::size_t> handled = 0;
+};
+
+TEST_F(BehindAtShutdown, ASinkGetsAllThatWasRoutedToIt) {
+  ThreadedClient consumer(kConsumer, [&](const IncomingMessage&) { ++handled; });
+  consumer.pause_receiving();
+  ASSERT_TRUE(consumer.connect("127.0.0.1", cluster.address().second, kPatience));
+  send_events();
+  consumer.shutdown(kForever);
+  EXPECT_EQ(handled, kEvents);
+  EXPECT_EQ(consumer.dropped_while_closing(), 0U);
+}
+
+TEST_F(BehindAtShutdown, WhatASinkHasNoTimeForIsReportedToItsSender) {
+  ThreadedClient consumer(kConsumer, [&](const IncomingMessage&) {
+    ++handled;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  });
+  consumer.pause_receiving();
+  ASSERT_TRUE(consumer.connect("127.0.0.1", cluster.address().second, kPatience));
+  send_events();
+  consumer.shutdown();
+  ASSERT_LT(handled, kEvents);
+  expect_reports(kEvents - handled);
+}
+
+TEST_F(BehindAtShutdown, WhatASyncClientHasNotReceivedIsReportedToItsSender) {
+  SyncClient consumer(kConsumer);
+  consumer.connect("127.0.0.1", cluster.address().second, kPatience);
+  send_events();
+  consumer.receive_message(kPatience);
+  consumer.shutdown(kForever);
+  expect_reports(kEvents - 1);
+}
+
+TEST_F(BehindAtShutdown, AFrozenBrokerIsNotWaitedForWithoutEnd) {
+  ThreadedClient consumer(kConsumer, [&](const IncomingMessage&) { ++handled; }, {.silence_timeout = kForever});
+  consumer.pause_receiving();
+  ASSERT_TRUE(consumer.connect("127.0.0.1", cluster.address().second, kPatience));
+  producer.send("", kEvent);
+  ASSERT_EQ(producer.client().query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  ASSERT_EQ(consumer.query("", kToNobody, kPatience).outcome, ThreadedClient::FAILED);
+  cluster.freeze(0);
+  consumer.shutdown(kForever);
+  cluster.thaw(0);
+  EXPECT_EQ(handled, 1U);
+}
+
+}  // namespace
+}  // namespace sdk_test
