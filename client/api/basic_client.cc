@@ -3,6 +3,7 @@
 
 #include "client/api/asio_bridge.h"
 #include "client/api/driver.h"
+#include "multiplexer/one_order.h"
 
 namespace multiplexer {
 
@@ -167,5 +168,9 @@ std::size_t BasicClient::held_for_a_connection() const {
 LogSummary& BasicClient::drop_lines() { return driver_->lines(); }
 
 void BasicClient::shutdown(float timeout) { driver_->shutdown(timeout); }
+
+void keep_one_order(BasicClient& client) { detail::Access::driver(client)->look()->keep_one_order(); }
+
+std::string possible_gap(const BasicClient& client) { return detail::Access::driver(client)->look()->mover().doubt(); }
 
 }  // namespace multiplexer

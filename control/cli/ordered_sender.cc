@@ -2,13 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "client/api/driver.h"
+#include "multiplexer/one_order.h"
 
 namespace mx::cli {
 
-OrderedSender::OrderedSender(Session& session) : client_(session.client()) {
-  multiplexer::detail::Access::driver(client_)->look()->keep_one_order();
-}
+OrderedSender::OrderedSender(Session& session) : client_(session.client()) { multiplexer::keep_one_order(client_); }
 
 void OrderedSender::send(const multiplexer::MultiplexerMessage& message) {
   require_no_gap();
@@ -17,9 +15,8 @@ void OrderedSender::send(const multiplexer::MultiplexerMessage& message) {
 }
 
 void OrderedSender::require_no_gap() const {
-  const auto core = multiplexer::detail::Access::driver(client_)->look();
-  std::string_view cause = core->mover().doubt();
-  if (cause.empty() && core->ledger().dropped() != 0 && core->brokers().live_count() == 0) cause = "no broker is left";
+  std::string cause = multiplexer::possible_gap(client_);
+  if (cause.empty() && client_.dropped() != 0 && client_.connections_count() == 0) cause = "no broker is left";
   if (cause.empty()) return;
   throw std::runtime_error(fmt::format("{}; not all of the {} messages sent may have arrived", cause, sent_));
 }
