@@ -21,7 +21,14 @@ class BehindAtShutdown : public ::testing::Test {
     for (const MultiplexerMessage& report : reports) ASSERT_EQ(report.type(), kDeliveryError);
   }
 
-  Cluster cluster{kRules};
+  // With the default queues, which hold no sender back for so few.
+  Cluster cluster{R"(
+    peer { type: 201 name: "CLIENT" }
+    peer { type: 203 name: "CONSUMER" }
+    peer { type: 205 name: "ABSENT" }
+    type { type: 303 name: "EVENT" to { peer: "CONSUMER" } }
+    type { type: 307 name: "TO_NOBODY" to { peer: "ABSENT" } }
+  )"};
   TestClient producer{cluster, kClient};
   std::atomic<std::size_t> handled = 0;
 };
