@@ -53,7 +53,14 @@ void ThreadedDriver::turn(std::span<const core::Readiness> ready) {
   }
   if (consuming_.exchange(false, std::memory_order_relaxed)) core_.flow().note_consuming();
   end_linger();
+  const bool was_withdrawing = core_.withdrawing();
   turn_core(ready);
+  if (core_.withdraw() || was_withdrawing) arrivals_before_shutdown_ = core_.context().arrived;
+  if (core_.shutdown_overdue() && (core_.withdrawing() || !core_.backlog().empty()) &&
+      core_.stop_taking(core::duration_of(CLOSE_READ_SECONDS))) {
+    deliver_until_ = core_.now();
+    interrupted_ = true;
+  }
   // The answers to what had been read by then, and what callbacks send on hearing of the shutdown, are written too.
   const bool program_is_done = core_.backlog().consumed() >= arrivals_before_shutdown_ && !in_program_;
   take_notices();
@@ -126,6 +133,12 @@ void ThreadedDriver::run_program(std::unique_lock<BriefMutex>& lock) {
   lock.lock();
   in_program_ = false;
   core_.consume(delivered_of_page_.load(std::memory_order_relaxed) - consumed_of_page_);
+  if (ignored_a_search_ && core_.has_replied() && !std::exchange(warned_of_searches_, true)) {
+    lines_due_.push(Line{LogLevel::kWarning, core::kNoTopic,
+                         "this client answers requests and ignores searches, so no query fails over to it: "
+                         "give it a search policy",
+                         1});
+  }
   write_now();
   announce();
 }
@@ -134,9 +147,13 @@ void ThreadedDriver::deliver(const MessageView& message, const Handlers& handler
   if (message.type <= mx::proto::message_type::kRequestReceived) {
     if (message.type == mx::proto::message_type::kRequestReceived) return;
     const bool has_policy = handlers.search_policy != nullptr && !abandoned_;
+    if (message.type == mx::proto::message_type::kSearch && handlers.search_policy == nullptr) ignored_a_search_ = true;
     if (answer_probe(message, has_policy ? handlers.search_policy.get() : nullptr)) return;
   }
-  if (abandoned_) return discard(message, "the client was destroyed");
+  if (abandoned_) {
+    if (!message.retained) Locked(*this, Pace::kShared)->inbox().refuse(message);
+    return discard(message, "the client was destroyed");
+  }
   if (handlers.views == nullptr && handlers.sink == nullptr) return discard(message, "there is no sink");
   // A threaded server asks later, when a worker is free.
   if (message.query_id != 0 && !core_.replies().follows_handlers() && !admits(message)) return;
@@ -195,6 +212,7 @@ void ThreadedDriver::stop(core::Duration timeout) {
   if (const Locked core(*this); !core->stopping()) {
     arrivals_before_shutdown_ = core->context().arrived;
     core->begin_shutdown(timeout);
+    core->withdraw();
     deliver_until_ = core::after(core->now(), std::max(timeout, core::duration_of(CLOSE_READ_SECONDS)));
     interrupted_ = true;
   }

@@ -93,12 +93,15 @@ class Core {
     const bool is_reply = draft.fields().references != 0;
     if (is_reply) replies_.keep(draft.fields(), {claimed_body_, draft.size()});
     outbox_.commit(draft.size(), sending, draft.is_irregular() ? &draft.fields() : nullptr);
-    if (is_reply) replies_.answer_waiting();
+    if (!is_reply) return;
+    has_replied_ = true;
+    replies_.answer_waiting();
   }
   void send(const Draft& draft, Sending& sending) {
     draft.write(claim(draft, sending));
     commit(draft, sending);
   }
+  bool has_replied() const { return has_replied_; }
   // The short way, for an event that can follow the last one. Returns its id; or 0, and then it must go the usual way.
   [[gnu::always_inline]] std::uint64_t send_bare(const BareEvent& event) {
     const std::size_t bytes = bare_writer_.measure(event);
@@ -110,6 +113,8 @@ class Core {
                                                 outbox_.append(event, bytes, BareWriter::kSlackBytes, write_body);
     return sent ? id : 0;
   }
+  // Before any is sent: events keep one order, whatever their keys. See Mover::doubt().
+  void keep_one_order() { slots_.join_all(); }
   void drop_for_want_of_room(const Draft& draft, Token token);
   // A message of the library's own, such as the answer to a PING.
   void send_own(const MessageView& message) { outbox_.send_own(message); }
@@ -145,12 +150,20 @@ class Core {
   }
   void refuse_backlog();
   void discard_backlog(const char* why);
-  void drop_backlog();
 
   // Ending.
 
   // Fails the queries, and lets everything go that waited to.
   void begin_shutdown(Duration timeout);
+  // In a shutdown that has time left, and of a client that is consuming: has the brokers route nothing more to it. True
+  // for the one call that does.
+  bool withdraw();
+  // Whether more of what they routed before is to come. The close waits for that.
+  bool withdrawing() const { return withdrawn_ && context_.now < consuming_until_ && subscription_.awaits_status(); }
+  // After withdraw(): refuses what still comes, and leaves at least `grace` for it. True for the one call that does.
+  bool stop_taking(Duration grace);
+  // Gives up on what is unread. Its senders hear, unless the connections are closed.
+  void drop_backlog();
   // Once all is written or the time is up: drops what is left, and closes the connections.
   void continue_shutdown();
   bool stopping() const { return shutdown_deadline_.has_value(); }
@@ -166,6 +179,7 @@ class Core {
   const Brokers& brokers() const { return brokers_; }
   const Ledger& ledger() const { return ledger_; }
   const Unconfirmed& unconfirmed() const { return unconfirmed_; }
+  const Mover& mover() const { return mover_; }
   const Confirmer& confirmer() const { return confirmer_; }
   const Subscription& subscription() const { return subscription_; }
   const Snapshots& snapshots() const { return snapshots_; }
@@ -186,6 +200,7 @@ class Core {
   std::size_t output_memory() const { return blocks_.allocated_bytes() + ledger_.entries() * kEntryBytes; }
   bool has_room_after_all(std::size_t held, std::size_t bytes) const;
   void update_flow() { flow_.update(queries_.any_open() || unconfirmed_.records() != 0); }
+  void note_backlog();
   void read(Connection& connection);
   void take_welcome(Connection& connection, std::string_view body);
   void check_time();
@@ -229,9 +244,13 @@ class Core {
   BareWriter bare_writer_{context_.instance_id};
   char* claimed_body_ = nullptr;
   bool claimed_in_batch_ = false;
+  bool has_replied_ = false;
   bool any_leaving_ = false;
   std::optional<Time> shutdown_deadline_;
   bool closes_patiently_ = true;
+  Time consuming_until_;  // a little after it last had a backlog
+  bool withdrawn_ = false;
+  bool stopped_taking_ = false;
   std::uint64_t dropped_before_shutdown_ = 0;
 };
 

@@ -12,7 +12,7 @@
 namespace mx::cli {
 
 struct Event {
-  enum class Kind { kMessage, kUp, kDown, kRoutingAcknowledged };
+  enum class Kind { kMessage, kUp, kDown, kBroken, kRoutingAcknowledged };
   Kind kind;
   multiplexer::ConnectionWrapper connection;
   std::shared_ptr<multiplexer::MultiplexerMessage> message;
@@ -25,6 +25,8 @@ class Session {
   multiplexer::ThreadedClient& client() { return client_; }
   Deadline answer_deadline() const { return timeout_ > 0 ? deadline_in(timeout_) : Deadline::clock::now(); }
 
+  // Before connecting: the client follows each `dns+` name, which is otherwise taken for the addresses that it has now.
+  void follow_prefixed_names();
   // Names each broker that gave no welcome, and returns whether all did. The client goes on trying those.
   bool try_connect();
   // The same, but throws when none did.
@@ -35,6 +37,8 @@ class Session {
   // Nothing at the deadline. Nor, once, after a signal, so that the caller sees interrupted().
   std::optional<Event> next(Deadline deadline);
   bool has_event();
+  // Any thread.
+  void push(Event event);
 
   // Before connecting: the peer only sends, and takes no share of the messages for its type.
   void stay_out_of_routing();
@@ -49,6 +53,8 @@ class Session {
  private:
   struct Host {
     HostAndPort given;
+    bool has_prefix = false;  // which `given` is without
+    bool followed = false;    // by the client
     bool over_v6 = false;
     std::set<HostAndPort> targets;
   };
@@ -59,7 +65,6 @@ class Session {
   void fall_back_to_v6(Host& host);
   bool is_welcomed(const HostAndPort& target);
   bool any_welcomed(const std::set<HostAndPort>& targets);
-  void push(Event event);
   std::optional<Event> pop();
 
   const double timeout_;
