@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import random
+import re
 import select
 import signal
 import socket
@@ -241,8 +242,7 @@ class Site:
     def etcd_leader(self):
         """The member that last said that it became the leader."""
         def latest_term(member):
-            return max([0] + [int(line.split()[-1]) for line in member.log.read_text().splitlines()
-                              if "became leader at term" in line])
+            return max(map(int, re.findall(r"became leader at term (\d+)", member.log.read_text())), default=0)
         return max(self.etcd, key=latest_term)
 
     def history(self):

@@ -1,6 +1,7 @@
 """Wireshark's dissector, through tshark, on what the SDK and mxd really send each other."""
 
 import json
+import os
 import selectors
 import shutil
 import socket
@@ -50,8 +51,12 @@ class Dissector(OperationsTest):
         """Returns each field's values, in order."""
         dump = "".join(f"{'I' if is_in else 'O'}\n000000 {data.hex(' ')}\n" for is_in, data in segments)
         self.execute("text2pcap", "-D", "-T", "40000,1980", self.write("dump", dump), "capture")
-        result = self.execute("tshark", "-X", f"lua_script:{DISSECTOR}", "-r", "capture", "-T", "json",
-                              *(word for field in fields for word in ("-e", field)))
+        script = shutil.copy(DISSECTOR, self.folder)
+        self.folder.chmod(0o755)
+        # A newer tshark runs no script for root.
+        result = self.execute("tshark", "-X", f"lua_script:{script}", "-r", "capture", "-T", "json",
+                              *(word for field in fields for word in ("-e", field)), env={"HOME": str(self.folder)},
+                              user=65534 if os.geteuid() == 0 else None)
         self.assertNotIn("Lua", result.err + result.out)
         packets = [packet["_source"]["layers"] for packet in json.loads(result.out)]
         return [[value for packet in packets for value in packet.get(field, [])] for field in fields]
@@ -63,7 +68,7 @@ class Dissector(OperationsTest):
                                                                 stdin=b"\n".join(lines)))
         peers, names, keys, payloads, ids, reported, bad = self.dissect(
             segments, "mx.welcome.peer_type", "mx.welcome.name", "mx.key", "mx.payload", "mx.id", "mx.error.packet_id",
-            "_ws.expert.message")
+            "mx.bad_frame")
         self.assertEqual((["200", "1"], ["mxcontrol"], ["eu-7"] * 3, []), (peers, names, keys, bad))
         sent = [bytes.fromhex(payload.replace(":", "")) for payload in payloads]
         self.assertEqual(lines, [payload for payload in sent if payload in lines])
@@ -73,6 +78,6 @@ class Dissector(OperationsTest):
         batch = frame({4: 300, 9: "a\n\x1b", 10: {1: {1: 2**64 - 1, 4: 300, 5: "record"}}})
         cut_short = struct.pack("<II", 4, 0) + b"\x20\x01\x2a\x7f"
         segments = [(True, cut_short + frame({1: 7}) + batch), (True, b"GET / HTTP/1.0\r\n\r\n")]
-        ids, info, bad = self.dissect(segments, "mx.id", "_ws.col.Info", "_ws.expert.message")
+        ids, info, bad = self.dissect(segments, "mx.id", "_ws.col.Info", "mx.bad_frame")
         self.assertEqual((["7", str(2**64 - 1)], 3), (ids, len(bad)))
         self.assertIn("[type 300 key=a?? (1 records)]", info[0])
