@@ -96,7 +96,7 @@ MEMORY_STREAMS = (
 )
 
 OVER_TCP = "--library --no-shared-memory"
-OFFERED_RATES = (10_000, 100_000, 250_000, 500_000, *(millions * 1_000_000 for millions in (1, 2, 4, 8, 16)))
+OFFERED_RATES = (10_000, 100_000, 250_000, 500_000, *(1_000_000 << power for power in range(6)))
 MANY_PATTERNS = "--keys 10000 --patterns 10000"
 COSTS = (RATE, CPU, RSS)
 LATENCIES = (*PERCENTILES, CPU, RSS)
