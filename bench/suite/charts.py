@@ -146,7 +146,7 @@ def load_chart(results: Results) -> Any:
         axes.grid(color="#e5e5e5")
         axes.set_title(percentile.removesuffix("_us"), loc="left", fontsize=10, fontweight="bold")
     panels[0].set_ylabel("µs, less is better")
-    panels[0].legend(frameon=False, loc="upper left")
+    panels[-1].legend(frameon=False, loc="lower right", ncols=2)
     figure.suptitle("Latency against load: 100 B, one way, one broker core", fontsize=12, fontweight="bold")
     figure.supxlabel(f"× marks the first rate of which a system carried less than {KEPT_UP:.0%}.", fontsize=8,
                      color="#555555")
