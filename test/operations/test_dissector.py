@@ -56,10 +56,11 @@ class Dissector(OperationsTest):
         # A newer tshark runs no script for root.
         result = self.execute("tshark", "-X", f"lua_script:{script}", "-r", "capture", "-T", "json",
                               *(word for field in fields for word in ("-e", field)), env={"HOME": str(self.folder)},
-                              user=65534 if os.geteuid() == 0 else None)
+                              **({"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}))
         self.assertNotIn("Lua", result.err + result.out)
         packets = [packet["_source"]["layers"] for packet in json.loads(result.out)]
-        return [[value for packet in packets for value in packet.get(field, [])] for field in fields]
+        packets = [{name.lower(): values for name, values in packet.items()} for packet in packets]
+        return [[value for packet in packets for value in packet.get(field.lower(), [])] for field in fields]
 
     def test_a_conversation_with_a_frame_over_many_segments(self):
         broker = Broker(self, "--no-shared-memory")

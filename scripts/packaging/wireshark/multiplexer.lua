@@ -126,7 +126,7 @@ local function show_message(range, tree, is_record)
   local shown = show(range, envelope, tree)
   if not shown[TYPE] and is_record then return "" end
   local number = assert(shown[TYPE], "no type").value:lower()
-  local summary = type_names[number] or "type " .. number
+  local summary = type_names[number] or ("type %.0f"):format(number)
   if type_names[number] then shown[TYPE].item:append_text(" (" .. summary .. ")") end
   if payloads[number] and shown[PAYLOAD] then show(shown[PAYLOAD].range, payloads[number], shown[PAYLOAD].item) end
   if shown[KEY] then summary = summary .. " key=" .. shown[KEY].range:raw():gsub("[^!-~]", "?") end
