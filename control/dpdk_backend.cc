@@ -65,7 +65,7 @@ std::optional<dpdk::XdpInterface> interface_of(const ListenOptions& listen, cons
 
 dpdk::PortPlan plan_of(std::uint16_t port, unsigned mtu, std::uint16_t vlan, const dataplane::Settings& settings) {
   dpdk::PortPlan plan = dpdk::plan_port(dpdk::Port::capabilities(port), settings.shards, mtu, vlan);
-  if (settings.busy_poll == dataplane::Duration::max()) plan.interrupts = false;
+  if (settings.busy_poll.shortest == dataplane::Duration::max()) plan.interrupts = false;
   return plan;
 }
 

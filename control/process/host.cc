@@ -75,6 +75,11 @@ std::uint64_t default_max_memory_bytes(const CgroupLimits& limits) {
   return std::min(host_bytes, limits.memory_bytes.value_or(host_bytes)) / 2;
 }
 
+dataplane::BusyPoll default_busy_poll(const CgroupLimits& limits) {
+  using std::chrono::microseconds;
+  return {microseconds(50), microseconds(limits.cpus.value_or(INFINITY) > 1 ? 200 : 50)};
+}
+
 std::uint64_t raise_descriptor_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

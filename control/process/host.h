@@ -6,6 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "dataplane/shard/spin.h"
+
 namespace mx::control {
 
 struct CgroupLimits {
@@ -24,6 +26,9 @@ void run_only_on(const std::vector<unsigned>& cpus);
 unsigned default_shards(std::size_t allowed_cpus, const CgroupLimits& limits);
 // Half of the host's memory or the cgroup's: the rest is for socket buffers, tables and recording backlogs.
 std::uint64_t default_max_memory_bytes(const CgroupLimits& limits);
+// 50 to 200 µs, as docs/performance.md explains. Under a quota of one CPU or less, a shard that spins all the time
+// would get the process paused, so there it stays at 50.
+dataplane::BusyPoll default_busy_poll(const CgroupLimits& limits);
 
 // Raises the soft limit to the hard one, and returns it.
 std::uint64_t raise_descriptor_limit();

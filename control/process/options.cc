@@ -14,8 +14,6 @@ namespace mx::control {
 namespace {
 
 constexpr std::uint16_t kDefaultPort = 1980;
-// docs/performance.md has the measurement behind it.
-constexpr auto kDefaultBusyPoll = std::chrono::microseconds(50);
 
 unsigned threads_in_environment() {
   const char* const text = std::getenv("MX_SERVER_THREADS");
@@ -178,13 +176,17 @@ class Parser {
         throw std::invalid_argument("expected auto, io_uring, epoll, dpdk or xdp");
       }
     });
-    options_.settings.busy_poll = kDefaultBusyPoll;
-    flag("--busy-poll", "MICROSECONDS|always",
-         fmt::format("How long a shard spins before it sleeps; 0 never spins ({})", kDefaultBusyPoll.count()),
+    options_.settings.busy_poll = default_busy_poll(cgroup_);
+    flag("--busy-poll", "MICROSECONDS|auto|always", "How long a shard spins before it sleeps; 0 never spins (auto)",
          [this](Text text) {
-           options_.settings.busy_poll = text == "always"
-                                             ? dataplane::Duration::max()
-                                             : std::chrono::microseconds(parse_count(text, 0, 1'000'000'000));
+           if (text == "auto") {
+             options_.settings.busy_poll = default_busy_poll(cgroup_);
+             return;
+           }
+           const dataplane::Duration spin = text == "always"
+                                                ? dataplane::Duration::max()
+                                                : std::chrono::microseconds(parse_count(text, 0, 1'000'000'000));
+           options_.settings.busy_poll = {spin, spin};
          });
     app_.add_flag("--no-shared-memory", options_.no_shared_memory, "Keep the SDK peers on this host on TCP")
         ->group(group_);

@@ -1,16 +1,21 @@
 #include "dataplane/routing/key_lookup.h"
 
-#include <algorithm>
-
-#include "proto/invariant.h"
-
 namespace mx::dataplane {
+namespace {
 
-bool KeyLookup::prepare(std::string_view key, std::uint32_t type, std::span<const Rule> rules,
-                        std::unique_ptr<PendingKey>& pending) {
+[[gnu::noinline]] void drop(std::unique_ptr<PendingKey>& pending) { pending.reset(); }
+
+}  // namespace
+
+// All of the common path is inlined here; what is rare says `noinline`.
+[[gnu::flatten]] bool KeyLookup::prepare(std::string_view key, std::uint32_t type, std::span<const Rule> rules,
+                                         std::unique_ptr<PendingKey>& pending) {
   if (searches_used_ > 0) cache_last_searches();
+  prepared_key_ = key.data();
   answers_.clear();
-  if (pending && (pending->key != key || pending->type != type)) pending.reset();  // a reload made it needless
+  if (pending) [[unlikely]] {
+    if (pending->key != key || pending->type != type) drop(pending);  // a reload made it needless
+  }
   Question question{key, type, pending};
   bool known = true;
   for (const Rule& rule : rules) {
@@ -21,7 +26,7 @@ bool KeyLookup::prepare(std::string_view key, std::uint32_t type, std::span<cons
     }
   }
   if (question.allowance && question.allowance->used_up()) ++overruns_;
-  if (known) pending.reset();
+  if (known && pending) drop(pending);
   return known;
 }
 
@@ -31,10 +36,10 @@ bool KeyLookup::prepare_group(PeerTypeIndex peer_type, Question& question) {
   if (index == nullptr) return true;
   if (const KeyCache::Entry* const cached =
           cache_.find({index->deciding_part(question.key), question.type, group->version()})) {
-    answers_.push_back({group, cached->subscribers()});
+    answers_.push_back({group, index, cached->subscribers()});
     return true;
   }
-  return std::ranges::count(answers_, group, &Answer::group) > 0 || search_group(peer_type, *group, question);
+  return answer_for(*group) != nullptr || search_group(peer_type, *group, question);
 }
 
 [[gnu::noinline]] bool KeyLookup::search_group(PeerTypeIndex peer_type, PeerGroup& group, Question& question) {
@@ -48,10 +53,10 @@ bool KeyLookup::prepare_group(PeerTypeIndex peer_type, Question& question) {
   // However many senders bring slow keys in one turn, only the first few get their time at once.
   constexpr unsigned kMostOverruns = 2;
   const bool has_time = overruns_ < kMostOverruns && !question.allowance->used_up();
+  KeyIndex* const index = group.key_index(question.type);
   if ((has_time || search.finished) &&
-      group.key_index(question.type)
-          ->find(question.key, group.members(), group.version(), search, *question.allowance)) {
-    answers_.push_back({&group, search.subscribers});
+      index->find(question.key, group.members(), group.version(), search, *question.allowance)) {
+    answers_.push_back({&group, index, search.subscribers});
     searched_key_ = question.key;
     searched_type_ = question.type;
     ++searches_used_;
@@ -80,12 +85,6 @@ bool KeyLookup::advance(PendingKey& pending, MatchAllowance& allowance, bool spa
     return false;
   }
   return true;
-}
-
-std::span<Peer* const> KeyLookup::subscribers(const PeerGroup& group) const {
-  const auto answer = std::ranges::find(answers_, &group, &Answer::group);
-  MX_INVARIANT(answer != answers_.end());
-  return answer->subscribers;
 }
 
 }  // namespace mx::dataplane

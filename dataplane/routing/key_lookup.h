@@ -2,6 +2,8 @@
 // long at a time. Shard thread.
 #pragma once
 
+#include <algorithm>
+
 #include "dataplane/routing/key_cache.h"
 #include "dataplane/routing/peer_table.h"
 
@@ -24,7 +26,7 @@ class KeyLookup {
 
   void start_turn() { overruns_ = 0; }
 
-  // Returns whether subscribers() now knows every group of these rules. If not, `pending` is set: advance() it until
+  // Returns whether answer_for() now knows every group of these rules. If not, `pending` is set: advance() it until
   // it is done, then call this again with it. `type` is the one whose filters apply.
   bool prepare(std::string_view key, std::uint32_t type, std::span<const Rule> rules,
                std::unique_ptr<PendingKey>& pending);
@@ -32,18 +34,23 @@ class KeyLookup {
   // Returns whether it is done. `sparing` frees what the next call can work out again.
   bool advance(PendingKey& pending, MatchAllowance& allowance, bool sparing);
 
-  // For a group with a key index. Valid until the next prepare(), or a change among the peers.
-  std::span<Peer* const> subscribers(const PeerGroup& group) const;
+  struct Answer {
+    const PeerGroup* group;
+    const KeyIndex* index;
+    std::span<Peer* const> subscribers;
+  };
+  // Null for a group in which nobody filters the type. Valid until the next prepare(), or a change among the peers.
+  const Answer* answer_for(const PeerGroup& group) const {
+    const auto answer = std::ranges::find(answers_, &group, &Answer::group);
+    return answer != answers_.end() ? &*answer : nullptr;
+  }
+  bool is_prepared_for(std::string_view key) const { return key.data() == prepared_key_; }
   // Whether the last prepare() went beyond the cache.
   bool has_searched() const { return searches_used_ > 0; }
 
   const KeyCache& cache() const { return cache_; }
 
  private:
-  struct Answer {
-    const PeerGroup* group;
-    std::span<Peer* const> subscribers;
-  };
   struct Question {
     std::string_view key;
     std::uint32_t type;
@@ -62,6 +69,7 @@ class KeyLookup {
 
   // About the last prepare(). Its searches reach the cache only at the next, since storing one could evict another
   // answer that the same message needs.
+  const char* prepared_key_ = nullptr;
   std::vector<Answer> answers_;
   std::vector<KeySearch> searches_;
   std::size_t searches_used_ = 0;

@@ -36,11 +36,12 @@ void PeerGroup::remove(Peer& peer, std::uint64_t version) {
   }
 }
 
-Peer* PeerGroup::owner(std::uint32_t partition, std::uint32_t partitions) {
+[[gnu::noinline]] Peer* PeerGroup::find_owner(std::uint32_t partition, std::uint32_t partitions) {
   auto table = std::find_if(ownership_tables_.begin(), ownership_tables_.end(),
                             [&](const auto& each) { return each.size() == partitions; });
   if (table == ownership_tables_.end()) table = ownership_tables_.emplace(table, partitions);
-  Ownership& known = (*table)[partition];
+  last_table_ = *table;
+  Ownership& known = last_table_[partition];
   if (known.version != version_) known = {version_, choose_owner(members_, partition)};
   return known.owner;
 }

@@ -39,13 +39,20 @@ class PeerGroup {
   }
 
   // The owner among all members, worked out once for each partition and version.
-  Peer* owner(std::uint32_t partition, std::uint32_t partitions);
+  Peer* owner(std::uint32_t partition, std::uint32_t partitions) {
+    if (last_table_.size() == partitions && last_table_[partition].version == version_) [[likely]] {
+      return last_table_[partition].owner;
+    }
+    return find_owner(partition, partitions);
+  }
 
  private:
   struct Ownership {
     std::uint64_t version = 0;
     Peer* owner = nullptr;
   };
+
+  Peer* find_owner(std::uint32_t partition, std::uint32_t partitions);
 
   void unlink(Peer& peer) {
     (peer.earlier != nullptr ? peer.earlier->later : earliest_) = peer.later;
@@ -60,6 +67,7 @@ class PeerGroup {
   std::int64_t last_served_ = 0;
   absl::flat_hash_map<std::uint32_t, KeyIndex> key_indexes_;
   std::vector<std::vector<Ownership>> ownership_tables_;  // one for each partition count in the rules
+  std::span<Ownership> last_table_;
 };
 
 // Among `peers` with the ANY path on, or else among their last resorts. Null when there is neither.

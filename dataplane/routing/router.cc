@@ -1,5 +1,6 @@
 #include "dataplane/routing/router.h"
 
+#include "proto/invariant.h"
 #include "proto/rendezvous.h"
 #include "proto/reserved.h"
 
@@ -237,11 +238,13 @@ std::optional<DropReason> Router::apply_to_group(const Application& application,
 }
 
 Router::Subscribers Router::find_subscribers(PeerGroup& group, std::uint32_t type) {
-  const KeyIndex* const index = message_->has_key ? group.key_index(type) : nullptr;
-  if (index == nullptr) return {group.members(), true};
+  if (!message_->has_key) return {group.members(), true};
+  MX_INVARIANT(keys_.is_prepared_for(message_->key));
+  const KeyLookup::Answer* const answer = keys_.answer_for(group);
+  if (answer == nullptr) return {group.members(), true};
   decision_.may_have_been_slow |= keys_.has_searched();
   const KeyUse::Kind kind = key_use_.kind == KeyUse::Kind::kNone ? KeyUse::Kind::kOneLookup : KeyUse::Kind::kMore;
-  key_use_ = {kind, type, index, group.version(), keys_.subscribers(group)};
+  key_use_ = {kind, type, answer->index, group.version(), answer->subscribers};
   return {key_use_.subscribers, false};
 }
 

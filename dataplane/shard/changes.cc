@@ -215,9 +215,7 @@ void Changes::mark_gap(Connection& tap) {
   const std::string payload = record.SerializeAsString();
   proto::Envelope message = context_.own_envelope(proto::message_type::kRecordingRecord, tap.peer_id);
   message.message = payload;
-  std::string body(proto::envelope_bytes(message), '\0');
-  proto::write_envelope(body.data(), message);
-  writer_.enqueue_in_order(tap, body);
+  writer_.enqueue_own(tap, message, Writer::kInOrder);
 }
 
 bool Changes::apply(Survey& command) {

@@ -4,6 +4,30 @@
 
 namespace mx::dataplane {
 
+// What a frame must be to follow a leader.
+struct FrameSplitter::Followers {
+  // Each returns the frame's end, or null.
+  [[gnu::always_inline]] const char* match(const char* frame, proto::EnvelopeShape::Varying& varying) const {
+    const std::ptrdiff_t left_bytes = end - frame - static_cast<std::ptrdiff_t>(proto::kHeaderBytes);
+    if (left_bytes < 0) return nullptr;
+    const std::string_view body(frame + proto::kHeaderBytes, proto::read_header(frame).body_bytes);
+    return std::ssize(body) <= left_bytes && body.size() <= max_body_bytes && shape.match(body, varying) ? body.end()
+                                                                                                         : nullptr;
+  }
+  [[gnu::always_inline]] const char* check(const char* frame, proto::EnvelopeShape::Varying& varying) const {
+    const char* const frame_end = match(frame, varying);
+    return frame_end != nullptr && has_its_checksum(frame, frame_end) ? frame_end : nullptr;
+  }
+  [[gnu::always_inline]] bool has_its_checksum(const char* frame, const char* frame_end) const {
+    return proto::checksum(dialect, {frame + proto::kHeaderBytes, frame_end}) == proto::read_header(frame).checksum;
+  }
+
+  proto::EnvelopeShape shape;
+  proto::Dialect dialect;
+  std::size_t max_body_bytes;
+  const char* end;  // of the input
+};
+
 std::optional<CloseReason> FrameSplitter::read(Connection& connection, std::string_view& bytes, Block* block) {
   forwarder_.set_sender(connection);
   if (throttle_.limits(connection)) [[unlikely]] {
@@ -104,7 +128,9 @@ const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::u
         return body.end();
       }
       const bool repeatable = forwarder_.forward(frame, message, decision);
-      if (body.end() != end && forwarder_.has_open_run() && connection.holds == 0) {
+      // Where types alternate, looking for followers would only cost time.
+      const bool may_lead = std::exchange(last_routed_type_, message.type) == message.type;
+      if (may_lead && body.end() != end && forwarder_.has_open_run() && connection.holds == 0) {
         return take_followers(connection, incoming, repeatable, end);
       }
     }
@@ -117,40 +143,53 @@ const char* FrameSplitter::take_frame(Connection& connection, Run& frame, std::u
 const char* FrameSplitter::take_followers(Connection& connection, const Incoming& leader, bool repeatable,
                                           const char* const end) {
   const char* const start = leader.frame.bytes.end();
-  proto::EnvelopeShape shape;
-  if (!shape.learn(leader.frame.body(), leader.message)) return start;
+  Followers followers{{}, connection.dialect, context_.settings.max_message_bytes, end};
+  if (!followers.shape.learn(leader.frame.body(), leader.message)) return start;
   proto::Envelope message = leader.message;
-  const proto::Dialect dialect = connection.dialect;
-  const std::size_t max_body_bytes = context_.settings.max_message_bytes;
   const char* at = start;
   std::uint32_t taken = 0;
-  std::uint32_t in_run = 0;  // the forwarder hears of these all at once
-  while (end - at >= static_cast<std::ptrdiff_t>(proto::kHeaderBytes)) {
-    const proto::FrameHeader header = proto::read_header(at);
-    if (header.body_bytes > std::min<std::size_t>(end - at - proto::kHeaderBytes, max_body_bytes)) break;
-    const std::string_view body(at + proto::kHeaderBytes, header.body_bytes);
+  for (;;) {
     proto::EnvelopeShape::Varying varying;
-    if (!shape.match(body, varying) || proto::checksum(dialect, body) != header.checksum) break;
+    const char* frame_end = followers.check(at, varying);
+    if (frame_end == nullptr) break;
     if (repeatable && (proto::same_text(varying.key, message.key) || router_.routes_alike(varying.key))) {
-      ++taken;
-      ++in_run;
-      at = body.end();
+      const std::uint32_t frames = 1 + skip_routed_alike(followers, message, frame_end);
+      forwarder_.extend_run(at = frame_end, frames);
+      taken += frames;
+      repeatable = false;
       continue;
     }
-    if (in_run > 0) forwarder_.extend_run(at, std::exchange(in_run, 0));
-    proto::read_varint(varying.id, body.end(), message.id);
+    proto::read_varint(varying.id, frame_end, message.id);
     message.message = varying.message;
     message.key = varying.key;
     if (!gate_.passes(connection, message, leader.type)) break;
     ++taken;
     const Run frame{
-        .bytes = {std::exchange(at, body.end()), body.end()}, .block = leader.frame.block, .dialect = dialect};
+        .bytes = {std::exchange(at, frame_end), frame_end}, .block = leader.frame.block, .dialect = connection.dialect};
     repeatable = forwarder_.forward(frame, message, router_.route(message, leader.type));
     if (connection.holds > 0) break;
   }
-  if (in_run > 0) forwarder_.extend_run(at, in_run);
   screening_.count(connection, leader.type.index, taken, at - start);
   return at;
+}
+
+// The tightest loop, apart so that all it needs stays in registers. Returns how many frames it moved `at` over.
+[[gnu::noinline]] std::uint32_t FrameSplitter::skip_routed_alike(const Followers& followers,
+                                                                 const proto::Envelope& routed, const char*& at) {
+  const auto skip_while = [&](auto is_alike) {
+    std::uint32_t frames = 0;
+    const char* next = at;
+    for (proto::EnvelopeShape::Varying varying;; ++frames) {
+      const char* const frame_end = followers.match(next, varying);
+      if (frame_end == nullptr || !is_alike(varying.key) || !followers.has_its_checksum(next, frame_end)) break;
+      next = frame_end;
+    }
+    at = next;
+    return frames;
+  };
+  if (!routed.has_key) return skip_while([](std::string_view) { return true; });
+  return skip_while(
+      [&](std::string_view key) { return proto::same_text(key, routed.key) || router_.routes_alike(key); });
 }
 
 void FrameSplitter::take_first_frame(Connection& connection, const Run& frame) {

@@ -35,6 +35,8 @@ class FrameSplitter {
   bool advance_searches() { return gate_.advance_searches(); }
 
  private:
+  struct Followers;
+
   void read_at_its_rate(Connection& connection, std::string_view& bytes, Block* block);
   void read_whole_frames(Connection& connection, std::string_view& bytes, Block* block);
   void assemble(Connection& connection, std::string_view& bytes);
@@ -44,6 +46,7 @@ class FrameSplitter {
   // start when the gate holds it.
   const char* take_frame(Connection& connection, Run& frame, std::uint32_t checksum, const char* end);
   const char* take_followers(Connection& connection, const Incoming& leader, bool repeatable, const char* end);
+  std::uint32_t skip_routed_alike(const Followers& followers, const proto::Envelope& routed, const char*& at);
   void take_first_frame(Connection& connection, const Run& frame);
 
   ShardContext& context_;
@@ -57,6 +60,7 @@ class FrameSplitter {
   MessageGate gate_;
   Screening screening_;
   std::optional<CloseReason> fault_;
+  std::uint32_t last_routed_type_ = 0;
 };
 
 }  // namespace mx::dataplane

@@ -24,13 +24,9 @@ Shard::~Shard() {
 
 void Shard::run() {
   start();
-  Instant idle_since = context_.now;
-  bool was_idle = false;
-  while (!has_quit()) {
-    const bool is_idle = !turn();
-    if (is_idle && !was_idle) idle_since = context_.now;
-    was_idle = is_idle;
-    if (is_idle && context_.now - idle_since >= context_.settings.busy_poll) sleep();
+  for (Spin spin(context_.settings.busy_poll); !has_quit();) {
+    const bool found_work = turn();
+    if (spin.is_over(found_work, context_.now)) sleep();
   }
 }
 

@@ -11,6 +11,7 @@
 #include "dataplane/shard/commands.h"
 #include "dataplane/shard/counters.h"
 #include "dataplane/shard/doorbell.h"
+#include "dataplane/shard/spin.h"
 #include "proto/bounds.h"
 
 namespace mx::dataplane {
@@ -19,7 +20,7 @@ struct Settings {
   std::uint64_t broker_id = 1;
   unsigned shards = 1;
   Duration silence_timeout = std::chrono::seconds(90);
-  Duration busy_poll{};  // Duration::max() never sleeps
+  BusyPoll busy_poll;
   std::size_t max_message_bytes = proto::kMaxMessageBytes;
   std::int64_t max_memory_bytes = INT64_MAX;
 };

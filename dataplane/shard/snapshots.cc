@@ -81,9 +81,7 @@ void Snapshots::tell(Connection& connection, bool ends_snapshot) {
   const std::string payload = freshness.SerializeAsString();
   proto::Envelope notice = context_.own_envelope(proto::message_type::kFlowControl, connection.peer_id);
   notice.message = payload;
-  std::string body(proto::envelope_bytes(notice), '\0');
-  proto::write_envelope(body.data(), notice);
-  writer_.enqueue_in_order(connection, body);
+  writer_.enqueue_own(connection, notice, Writer::kInOrder);
 }
 
 void Snapshots::close_cursor(Job& job) {

@@ -11,17 +11,17 @@ Writer::Writer(ShardContext& context, Connections& connections, Mailboxes& mail)
   sends_.reserve(kSendsPerBatch);
 }
 
-void Writer::enqueue_own(Connection& connection, const proto::Envelope& envelope) {
+void Writer::enqueue_own(Connection& connection, const proto::Envelope& envelope, Handling handling) {
   Block* const block = context_.pool.allocate(proto::kHeaderBytes + proto::envelope_bytes(envelope));
   block->size = proto::write_envelope(block->data() + proto::kHeaderBytes, envelope) - block->data();
-  enqueue_own(connection, block);
+  enqueue_own(connection, block, handling);
 }
 
 void Writer::enqueue_in_order(Connection& connection, std::string_view body) {
   Block* const block = context_.pool.allocate(proto::kHeaderBytes + body.size());
   block->size = proto::kHeaderBytes;
   block->append(body);
-  enqueue_own(connection, block, {});
+  enqueue_own(connection, block, kInOrder);
 }
 
 void Writer::enqueue_own(Connection& connection, Block* frame, Handling handling) {

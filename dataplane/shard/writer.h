@@ -32,11 +32,12 @@ class Writer {
     }
   }
 
-  // A frame of the broker's own, queued even when the peer is full. It passes a pause.
-  void enqueue_own(Connection& connection, const proto::Envelope& envelope);
+  // A frame of the broker's own, queued even when the peer is full. It passes a pause, unless it is kInOrder.
+  static constexpr Handling kInOrder{};
+  void enqueue_own(Connection& connection, const proto::Envelope& envelope, Handling handling = {.is_urgent = true});
   // The same for a block that holds one frame with its header unwritten. Takes the caller's reference.
   void enqueue_own(Connection& connection, Block* frame, Handling handling = {.is_urgent = true});
-  // The same for what must keep its place behind all that was queued before, such as a STATUS.
+  // The same for a body that must keep its place behind all that was queued before, such as a STATUS.
   void enqueue_in_order(Connection& connection, std::string_view body);
 
   void mark_dirty(Connection& connection) {

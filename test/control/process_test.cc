@@ -102,6 +102,8 @@ TEST_F(Cgroup, WithoutLimitsTheHostCounts) {
 TEST(DefaultShards, AreTheUsableCpusLessOneAndAtLeastOne) {
   EXPECT_EQ(default_shards(1, {}), 1U);
   EXPECT_EQ(default_shards(8, {}), 7U);
+  EXPECT_EQ(default_busy_poll({.cpus = 2}).longest, std::chrono::microseconds(200));
+  EXPECT_EQ(default_busy_poll({.cpus = 0.5}).longest, std::chrono::microseconds(50));
   EXPECT_EQ(default_shards(8, {.cpus = 2.5}), 2U);
   EXPECT_EQ(default_shards(8, {.cpus = 0.1}), 1U);
   EXPECT_EQ(default_shards(4, {.cpus = 64}), 3U);

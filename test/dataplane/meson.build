@@ -16,6 +16,7 @@ dataplane_tests = executable(
   'rate_test.cc',
   'retain_test.cc',
   'return_test.cc',
+  'spin_test.cc',
   'threads_test.cc',
   dependencies: [rig_dep, gtest_main_dep],
   override_options: test_options,
