@@ -26,15 +26,21 @@ using multiplexer::MultiplexerPeerDescription;
 using multiplexer::MultiplexerRules;
 using Rule = MultiplexerMessageDescription::RoutingRule;
 
+std::string at_line(const std::string& path, std::ptrdiff_t line, const std::string& text) {
+  return printable(path) + ":" + std::to_string(line) + ": " + text;
+}
+
 [[noreturn]] void refuse_rules(const std::string& path, std::ptrdiff_t line, const std::string& cause) {
-  throw RulesError(printable(path) + ":" + std::to_string(line) + ": " + cause);
+  throw RulesError(at_line(path, line, cause));
 }
 
 struct FirstError : google::protobuf::io::ErrorCollector {
   void AddError(int zero_based_line, int /*column*/, const std::string& message) override {
     if (!cause.empty()) return;
     line = std::max(zero_based_line, 0) + 1;
-    cause = printable(message);
+    cause = message.starts_with("Interpreting non ascii")
+                ? "outside quotes and comments only ASCII may stand; look for a no-break space or a curly quote"
+                : printable(message);
   }
   int line = 1;
   std::string cause;
@@ -52,6 +58,10 @@ struct Place {
     const int found = tree == nullptr ? -1 : tree->GetLocation(described, index).line;
     return {tree == nullptr ? nullptr : tree->GetTreeForNested(described, index), described->message_type(),
             found < 0 ? line : found + 1};
+  }
+
+  bool mentions_list(const char* name) const {
+    return tree != nullptr && tree->GetLocation(descriptor->FindFieldByName(name), 0).line >= 0;
   }
 };
 
@@ -76,6 +86,31 @@ class RulesChecker {
       for (int rule = 0; rule < type.to_size(); ++rule) resolve(*type.mutable_to(rule), place.field("to", rule));
       check_freshness(type, place);
     }
+  }
+
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> lines;
+    for (int index = 0; index < rules_.peer_size(); ++index) {
+      const MultiplexerPeerDescription& peer = rules_.peer(index);
+      const Place place = top_.field("peer", index);
+      const std::string name = printable(peer.name());
+      if (peer.has_queue_bytes() && !peer.has_when_full()) {
+        lines.push_back(at_line(path_, place.field("queue_bytes").line,
+                                name + " has queue_bytes and no when_full, so it loses messages from " +
+                                    std::to_string(peer.queue_size()) +
+                                    " waiting frames or that many bytes; add `when_full: WAIT` or `when_full: DROP`"));
+      }
+      const auto check_list = [&](const char* field, int size) {
+        if (size > 0 || !place.mentions_list(field)) return;
+        lines.push_back(
+            at_line(path_, place.field(field, 0).line,
+                    std::string("the empty ") + field + " of " + name + " limits nothing, as if it were left out"));
+      };
+      check_list("allow_from", peer.allow_from_size());
+      check_list("token_sha256", peer.token_sha256_size());
+      check_list("may_send", peer.may_send_size());
+    }
+    return lines;
   }
 
  private:
@@ -220,7 +255,9 @@ RulesFile parse_rules(std::string_view bytes, const std::string& path) {
   google::protobuf::io::ArrayInputStream input(bytes.data(), static_cast<int>(bytes.size()));
   if (!parser.Parse(&input, &file.rules)) refuse_rules(path, error.line, error.cause);
 
-  RulesChecker(path, file.rules, {&tree, MultiplexerRules::descriptor(), 1}).check();
+  RulesChecker checker(path, file.rules, {&tree, MultiplexerRules::descriptor(), 1});
+  checker.check();
+  file.warnings = checker.warnings();
   return file;
 }
 

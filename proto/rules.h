@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "multiplexer/Multiplexer.pb.h"
 
@@ -17,6 +18,7 @@ struct RulesError : std::runtime_error {
 struct RulesFile {
   multiplexer::MultiplexerRules rules;  // every rule has its `peer_type`
   std::string fingerprint;
+  std::vector<std::string> warnings;  // "PATH:LINE: text", of what is valid but loses or admits more than it seems to
 };
 
 // `path` only names the file in errors. Throws RulesError.

@@ -91,6 +91,7 @@ void RulesKeeper::announce(const char* verb) {
   });
   log::info("rules {} from {}: {} message types, {} peer types, fingerprint {}", verb, context_.policy.rules_path,
             file.rules.type_size(), file.rules.peer_size(), file.fingerprint);
+  for (const std::string& warning : file.warnings) log::warning("{}", warning);
 }
 
 multiplexer::RulesStatus RulesKeeper::status() const {

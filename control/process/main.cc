@@ -34,6 +34,7 @@ int run(const Options& options) {
     fmt::print("{} is valid: {} message types, {} peer types, fingerprint {}\n", proto::printable(path),
                rules->file.rules.type_size(), rules->file.rules.peer_size(), rules->file.fingerprint);
     for (const std::string& line : describe_open_access(*rules->table)) fmt::print("{}\n", line);
+    for (const std::string& warning : rules->file.warnings) fmt::print(stderr, "mxd: warning: {}\n", warning);
     return 0;
   }
   dataplane::make_heap_return_pages();

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import zlib
 
-from support import RULES, Broker, OperationsTest, eventually, json_lines
+from support import MXD, RULES, Broker, OperationsTest, eventually, json_lines
 
 EXTENDED = RULES.read_bytes() + b'type { type: 400 name: "EXTRA" to { peer: "WORKER" } }\n'
 
@@ -28,6 +28,15 @@ class Rules(OperationsTest):
             {line["address"]: (line["reloaded"], line["fingerprint"]) for line in json_lines(result.out)})
         self.assertIn("same rules", result.err)
         self.assertIn("EXTRA", changed.await_err("rules reloaded from").await_err("EXTRA").err)
+
+    def test_a_byte_limit_that_turns_dropping_on_is_warned_of(self):
+        entry = 'peer { type: 250 name: "ROOMY" queue_bytes: 1000000000 %s }'
+        warning = "ROOMY has queue_bytes and no when_full, so it loses messages from 1024 waiting frames"
+        for choice in "when_full: DROP", "when_full: WAIT":
+            self.assertEqual("", self.execute(MXD, "--check", "--rules", self.write("rules", entry % choice)).err)
+        rules = self.write("rules", entry % "")
+        self.assertIn(warning, self.execute(MXD, "--check", "--rules", rules).err)
+        self.assertIn(warning, Broker(self, rules=rules).await_err("is serving").err)
 
     def test_reloads_under_traffic_lose_and_reorder_nothing(self):
         broker = Broker(self, "--rules-check-interval", 0)

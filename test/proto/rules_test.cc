@@ -55,6 +55,8 @@ TEST(Rules, AMistakeIsNamedWithItsLine) {
            {"type { type: 101 name: 'T' to { peer: 'A' whom: OWNER partitions: 0 } }", "from 1 to 65536"},
            {"peer { type: 102 name: 'B' max_wait_seconds: nan }", "max_wait_seconds must be"},
            {"peer { type: 102 name: 'B' allow_from: ['::1', '10.0.0.0/33'] }", "\"10.0.0.0/33\" is no CIDR block"},
+           {"peer {\u00A0type: 102 name: 'B' }", "no-break space"},
+           {"peer { type: 102 name: \u201CB\u201D }", "curly quote"},
            {"peer { type: 102 name: 'B' may_send: 'T' }", "may_send names \"T\""},
            {"peer { type: 102 name: 'B' max_messages_per_second: 0 }", "max_messages_per_second must be"},
            {"peer { type: 102 name: 'B' max_bytes_per_second: inf }", "max_bytes_per_second must be"},
@@ -71,6 +73,14 @@ TEST(Rules, AMistakeIsNamedWithItsLine) {
     const std::string refusal = refusal_of(kPeerLine + line);
     EXPECT_TRUE(refusal.starts_with("my.rules:2: ") && refusal.find(cause) != std::string::npos) << refusal;
   }
+}
+
+TEST(Rules, AnEmptyAccessListIsWarnedOf) {
+  for (const std::string field : {"allow_from", "token_sha256", "may_send"}) {
+    const auto warnings = parse_rules(kPeerLine + "peer { type: 102 name: 'B' " + field + ": [] }", "f").warnings;
+    EXPECT_EQ(warnings, std::vector{"f:2: the empty " + field + " of B limits nothing, as if it were left out"});
+  }
+  EXPECT_TRUE(parse_rules("peer { type: 102 name: 'B' allow_from: [] allow_from: '::1' }", "f").warnings.empty());
 }
 
 TEST(Rules, ATokenPutWhereItsDigestBelongsIsNotShown) {
