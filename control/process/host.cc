@@ -66,8 +66,11 @@ void run_only_on(const std::vector<unsigned>& cpus) {
 }
 
 unsigned default_shards(std::size_t allowed_cpus, const CgroupLimits& limits) {
+  constexpr std::uint64_t kBytesOfAShard = 24 << 20;  // that --max-memory does not count
   const double usable = std::min(static_cast<double>(allowed_cpus), std::ceil(limits.cpus.value_or(INFINITY)));
-  return static_cast<unsigned>(std::clamp<double>(usable - 1, 1, dataplane::kMaxShards - 1));
+  const std::uint64_t affordable = limits.memory_bytes.value_or(UINT64_MAX) / 4 / kBytesOfAShard;
+  const double shards = std::min(usable - 1, static_cast<double>(affordable));
+  return static_cast<unsigned>(std::clamp<double>(shards, 1, dataplane::kMaxShards - 1));
 }
 
 std::uint64_t default_max_memory_bytes(const CgroupLimits& limits) {

@@ -20,7 +20,8 @@ CgroupLimits read_cgroup_limits(const std::filesystem::path& root = "/");
 std::vector<unsigned> allowed_cpus();
 void run_only_on(const std::vector<unsigned>& cpus);
 
-// The CPUs that the mask and the quota allow, less one for everything else, and at least one.
+// The CPUs that the mask and the quota allow, less one for everything else, and at least one. No more than a quarter
+// of the cgroup's memory holds, or the kernel could kill a broker that keeps to --max-memory.
 unsigned default_shards(std::size_t allowed_cpus, const CgroupLimits& limits);
 // Half of the host's memory or the cgroup's: the rest is for socket buffers, tables and recording backlogs.
 std::uint64_t default_max_memory_bytes(const CgroupLimits& limits);

@@ -108,5 +108,11 @@ TEST(DefaultShards, AreTheUsableCpusLessOneAndAtLeastOne) {
   EXPECT_EQ(default_shards(1024, {}), 255U);
 }
 
+TEST(DefaultShards, FitTheCgroupsMemory) {
+  EXPECT_EQ(default_shards(64, {.memory_bytes = 1 << 30}), 10U);
+  EXPECT_EQ(default_shards(64, {.memory_bytes = 64 << 20}), 1U);
+  EXPECT_EQ(default_shards(64, {.memory_bytes = UINT64_MAX}), 63U);
+}
+
 }  // namespace
 }  // namespace mx::control
