@@ -125,14 +125,13 @@ class Parser {
 
   void declare_serving() {
     group_ = "Serving";
-    options_.listen.plain = {default_host(), kDefaultPort};
     text("--rules", "FILE", "The rules file (multiplexer.rules)", options_.policy.rules_path);
     app_.add_flag("--check", options_.only_check, "Check the flags and the rules, and touch nothing")->group(group_);
     seconds("--rules-check-interval", "How often to look for a changed file; 0 never",
             options_.policy.rules_check_interval);
     address("-M,--address,address",
-            fmt::format("Where to listen ({}:{}); port 0 picks one", default_host(), kDefaultPort),
-            options_.listen.plain, kDefaultPort);
+            fmt::format("Where to listen ({}:{}); port 0 picks one", default_host(), kDefaultPort), plain_address_,
+            kDefaultPort);
     text("--port-file", "PATH", "Write HOST:PORT here once serving", options_.port_file);
     seconds("--silence-timeout", "Close a peer that is silent this long, unless it is passive",
             options_.settings.silence_timeout);
@@ -253,8 +252,15 @@ class Parser {
     text("--interface", "NAME", "The network interface that has --address", dpdk_.interface);
   }
 
+  // The variable lets a container listen on every address, and yet not leave a plain port open beside TLS.
+  HostAndPort default_address() const {
+    const char* const host = std::getenv("MX_PLAIN_HOST");
+    return {host == nullptr || *host == 0 || options_.listen.tls ? default_host() : host, kDefaultPort};
+  }
+
   void complete() {
     log::check(options_.log);
+    options_.listen.plain = plain_address_.value_or(default_address());
     if (options_.settings.silence_timeout == dataplane::Duration::zero()) {
       throw std::runtime_error("--silence-timeout must be above 0; `is_passive` in the rules exempts a peer type");
     }
@@ -292,6 +298,7 @@ class Parser {
   CLI::App app_{"A message broker that speaks the Multiplexer protocol.", "mxd"};
   const char* group_ = "";
   Options options_;
+  std::optional<HostAndPort> plain_address_;
   unsigned threads_ = 0;
   bool uses_dpdk_ = false;
   bool uses_xdp_ = false;

@@ -1,8 +1,9 @@
 """The rules that generate_rules writes, once access is limited."""
 
 import hashlib
+import re
 
-from support import MXD, Broker, OperationsTest, delimited, json_lines
+from support import MXD, SOURCE, Background, Broker, OperationsTest, delimited, json_lines
 
 GUARDED = f'peer {{ type: 200 name: "GUARDED" token_sha256: "{hashlib.sha256(b"secret").hexdigest()}" }}\n'
 OWN = 'peer { type: 201 name: "FORGOTTEN" }\ntype { type: 300 name: "ORDER" to { peer: "GUARDED" } }\n'
@@ -23,12 +24,24 @@ class LimitedAccess(OperationsTest):
                           ("RECORDING_CONTROLLER (3)", "RULES_CONTROLLER (4)", "LOG_STREAMER (108)",
                            "LOG_RECEIVER_EXAMPLE (111)")], others)
 
-    def test_a_broker_beyond_loopback_warns_of_the_types_that_remain_open(self):
+    def mxd_alone(self):
         alone = ["unshare", "--map-root-user", "--net"]
         if self.execute(*alone, "true", status=None).returncode != 0:
             self.skipTest("no network namespace can be made here")
-        broker = Broker(self, rules=self.rules(GUARDED + OWN), program=[*alone, MXD], address="0.0.0.0:0")
+        return [*alone, "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh", MXD]
+
+    def test_a_broker_beyond_loopback_warns_of_the_types_that_remain_open(self):
+        broker = Broker(self, rules=self.rules(GUARDED + OWN), program=self.mxd_alone(), address="0.0.0.0:0")
         self.assertIn("may connect as FORGOTTEN: set allow_from", broker.await_err("is serving").err)
+
+    def test_the_images_plain_port_is_open_beside_tls_only_when_asked(self):
+        image = SOURCE / "scripts/packaging/container"
+        env = dict(re.findall(r"(\w+)=(\S+)", re.search("^ENV .*", (image / "Containerfile").read_text(), re.M)[0]))
+        command = [*self.mxd_alone(), "--config", image / "mxd.conf", "--rules", self.rules("")]
+        tls = ["--tls-address", "0.0.0.0:1982", *self.certificate("localhost")[1]]
+        for flags, address in ([], "0.0.0.0:1980"), (tls, "127.0.0.1:1980"), ([*tls, "-M", "0.0.0.0:7"], "0.0.0.0:7"):
+            broker = Background(self, command + flags, env=env).await_err("is serving")
+            self.assertIn(f"listening on {address} with", broker.err)
 
     def test_the_commands_work_from_loopback_and_their_types_can_do_no_more(self):
         broker = Broker(self, "--allow-tap", "--recording-dir", self.folder, rules=self.rules(GUARDED + OWN))
