@@ -97,7 +97,7 @@ int consume(Session& session, const ConsumeFlags& flags, const Consumer& consume
   const int status = consumption.report();
   if (*lost == 0 && status == kSucceeded) return status;
   if (*lost > 0)
-    complain(fmt::format("the brokers dropped {} messages, since this peer's queue was full or newer ones had come",
+    complain(fmt::format("the brokers dropped {} messages: this peer's queue was full, or they came too late",
                          lost->load()));
   note_failure();
   return kFailed;

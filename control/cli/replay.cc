@@ -62,13 +62,15 @@ class RecordedMessages {
 
   RecordedMessages(const ReplayFlags& flags, const Names& names) : flags_(flags), selection_(flags.records, names) {}
 
-  // Until a signal. Returns the complaints about the files, and throws at a payload that was not recorded whole.
+  // Until a signal or stop(). Returns the complaints about the files, and throws at a truncated payload.
   std::vector<std::string> read(const Take& take) {
     return read_recordings(flags_.paths, [&](const multiplexer::Record& record, const std::string& path) {
       if (selection_.wants(record) && record.has_routed()) split(record, path, take);
-      return !interrupted();
+      return !interrupted() && !stopped_;
     });
   }
+
+  void stop() { stopped_ = true; }
 
   std::uint64_t addressed() const { return addressed_; }
 
@@ -116,6 +118,7 @@ class RecordedMessages {
   proto::EnvelopeParser parser_;
   std::vector<std::string_view> batch_records_;
   std::uint64_t addressed_ = 0;
+  bool stopped_ = false;
 };
 
 // One line that is written over on a terminal, and elsewhere a line now and then.
@@ -171,6 +174,8 @@ class Replayer {
   }
 
   void send(const proto::Envelope& recorded, std::uint64_t time_us) {
+    // The records may come from a tap of the very broker that it sends to, and would go round for ever.
+    if (recorded.sender == session_.client().instance_id()) return;
     if (!flags_.flat_out) wait_for(time_us);
     if (interrupted()) return;
     message_.Clear();
@@ -247,7 +252,9 @@ int replay_recordings(const ReplayFlags& flags) {
   catch_interrupts();
   RecordedMessages messages(flags, names);
   std::optional<Replayer> replayer;
+  std::uint64_t taken = 0;
   const auto complaints = messages.read([&](const proto::Envelope& message, const multiplexer::Record& record) {
+    if (total && ++taken > *total) return messages.stop();  // a broker still writes the file
     if (!replayer) replayer.emplace(flags, names, record, total);
     replayer->send(message, record.timestamp_us());
   });

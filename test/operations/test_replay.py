@@ -1,7 +1,9 @@
 """`mxcontrol replay`, and how it and `dump_recording` select."""
 
+import contextlib
 import subprocess
 import time
+from pathlib import Path
 
 from support import MXCONTROL, RULES, Background, Broker, OperationsTest, delimited, eventually, json_lines
 
@@ -53,6 +55,34 @@ class Replay(OperationsTest):
         self.assertIn("left out 1 messages that were addressed", self.result.err)
         self.assertIn("instance 5 is not connected",
                       self.ask(self.broker, "replay", one, "--flat-out", "--addressed", status=1).err)
+
+    def test_a_recording_that_grows_is_replayed_as_it_was_at_the_start(self):
+        path = self.recording(routed(0, 1, "a"), routed(0, 2, "b"))
+        self.broker.freeze()  # so that the replay waits at its first message
+        replay = self.start(self.broker, "replay", path, "--flat-out")
+        eventually(lambda: self.is_connecting(replay), "the replay's connection")
+        with path.open("ab") as file:
+            file.write(delimited(routed(0, 3, "later")))
+        self.broker.thaw()
+        replay.wait()
+        self.assertIn("replayed 2 of 2 messages", replay.err)
+
+    def is_connecting(self, command):
+        with contextlib.suppress(FileNotFoundError):
+            files = Path(f"/proc/{command.process.pid}/fd").iterdir()
+            tcp = {f"socket:[{line.split()[9]}]" for line in Path("/proc/net/tcp").read_text().splitlines()}
+            return any(str(file.readlink()) in tcp for file in files)
+
+    def test_it_does_not_send_again_what_it_has_sent_itself(self):
+        worker = self.listen(self.broker, "--json")
+        replay = self.start(self.broker, "replay", "-", "--flat-out", stdin=subprocess.PIPE, bufsize=0)
+        replay.process.stdin.write(delimited(routed(0, 1, "a")))
+        eventually(lambda: worker.out.endswith("\n"), "the first message")
+        own_id = int(json_lines(worker.out)[0]["sender"])
+        replay.process.stdin.write(delimited(routed(0, 2, "a", {SENDER: own_id}), routed(0, 3, "b")))
+        replay.process.stdin.close()
+        self.assertEqual((0, 0), (replay.wait(), worker.stop()))
+        self.assertEqual(["a", "b"], [message["payload"] for message in json_lines(worker.out)])
 
     def test_it_keeps_the_pace_or_a_multiple_of_it(self):
         for flags, seconds in ((), 0.5), (("--speed", 7200), 3600):
