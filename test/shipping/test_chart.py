@@ -65,6 +65,7 @@ class Chart(ContainerTest):
         for values, cause in ((LEAST[:2], "--set-file rules"), (LEAST[2:], "image.repository"),
                               (LEAST + ["--set", "replica=3"], "replica"),
                               (LEAST + ["--set", "tls.verifyClients=true"], "tls.secretName"),
+                              (LEAST + ["--set-json", "networkPolicy.clients=[]"], "clients"),
                               (LEAST + DPDK + ["--set", "replicas=3"], "an address for each replica")):
             self.assertIn(cause, self.execute("helm", "template", CHART, *values, status=1).err)
         self.assertIn('appVersion: "%s"' % self.control("--version").out.split()[-1],
@@ -79,6 +80,8 @@ class Chart(ContainerTest):
 
         plain, warnings = self.install("plain", "--set", "monitoring.serviceMonitor=true,monitoring.alerts=true")
         self.assertNotIn("PodSecurity", warnings)
+        clients, _ = self.get("networkpolicy", "plain-mxd")["spec"]["ingress"]
+        self.assertEqual({"from": [{"podSelector": {}}], "ports": [{"port": 1980, "protocol": "TCP"}]}, clients)
         alerts = json.dumps(self.get("prometheusrule", "plain-mxd")["spec"])
         self.assertIn("default/plain-mxd", alerts)
         self.execute("promtool", "check", "rules", self.write("rules", alerts))

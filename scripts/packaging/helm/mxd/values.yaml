@@ -16,10 +16,19 @@ drainSeconds: 25
 joinSeconds: 45
 extraArgs: []
 
-# The broker runs a shard for each CPU but one, and takes half of the memory for queues.
+# The broker runs a shard for each CPU but one, at most one for each 96 MiB, and takes half of the memory as --max-memory.
 resources:
   requests: {cpu: "2", memory: 1Gi}
   limits: {cpu: "2", memory: 1Gi}
+
+# Who may connect, each as the `from` of a NetworkPolicy. `namespaceSelector: {}` is every pod of the cluster.
+networkPolicy:
+  enabled: true
+  clients:  # port 1980
+    - podSelector: {}  # this namespace
+  monitors:  # port 1981, which asks for no login
+    - podSelector: {}
+    - {namespaceSelector: {}, podSelector: {matchLabels: {app.kubernetes.io/name: prometheus}}}
 
 tls:
   secretName: ""      # of the type kubernetes.io/tls. With it, the broker's port takes TLS only
