@@ -68,6 +68,10 @@ class Packages(Installed):
         self.build_against_the_sdk(root, broker)
         self.assertEqual(0, broker.stop())
 
+    def test_flags_that_it_could_not_both_obey_are_refused(self):
+        for flags in ("--wheel", "--image"), ("--wheel", "--from", BUILD), ("--python", "python3", "--from", BUILD):
+            self.assertIn("--wheel", self.execute(SOURCE / "scripts/package", *flags, "--out", "out", status=2).err)
+
     def run_as_the_unit_says(self, root):
         for path in (root / "etc/mxd/mxd.conf", unit_path := root / "lib/systemd/system/mxd.service"):
             path.write_text(re.sub(r"/etc/mxd|/usr/bin", rf"{root}\g<0>", path.read_text()))

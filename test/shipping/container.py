@@ -1,7 +1,6 @@
 """Runs the image of `scripts/package --image` with runc, as strictly as a cluster would."""
 
 import json
-import os
 import tarfile
 import uuid
 
@@ -17,7 +16,8 @@ class ContainerTest(OperationsTest):
     def unpack_image(self):
         """Returns its settings."""
         self.root = self.new_path("root")
-        with tarfile.open(max((WORK / "packages").glob("*.oci.tar"), key=os.path.getmtime)) as archive:
+        version = self.control("--version").out.split()[-1]
+        with tarfile.open(WORK / f"packages/mxd_{version}.oci.tar") as archive:
             def blob(descriptor):
                 return archive.extractfile("blobs/" + descriptor["digest"].replace(":", "/"))
 
