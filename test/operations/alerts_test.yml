@@ -96,7 +96,7 @@ tests:
         eval_time: 7m
         exp_alerts:
           - exp_labels: {job: mxd, instance: a, severity: warning}
-            exp_annotations: {summary: "a holds over 80% of --max-memory, at which it sheds connections."}
+            exp_annotations: {summary: "a holds over 80% of --max-memory. At 100% it sheds connections."}
 
   - interval: 1m
     input_series:

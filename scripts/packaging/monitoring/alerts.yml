@@ -55,7 +55,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} holds over 80% of --max-memory, at which it sheds connections."
+          summary: "{{ $labels.instance }} holds over 80% of --max-memory. At 100% it sheds connections."
 
       - alert: MxdDescriptorsNearLimit
         expr: process_open_fds / process_max_fds > 0.9 and on (job, instance) mx_build_info
