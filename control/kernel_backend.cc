@@ -27,11 +27,11 @@ const char* explain_uring_failure(int error) {
 }
 
 // Pages in flight count as locked memory of the user, whose other programs need some for their own rings.
-std::size_t zero_copy_bytes_per_shard(const dataplane::Settings& settings) {
+dataplane::ZeroCopyOptions zero_copy_of_a_shard(const dataplane::Settings& settings) {
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
-  const std::size_t all_bytes = std::min<std::size_t>(locked.rlim_cur / 2, settings.max_memory_bytes / 16);
-  return std::min<std::size_t>(all_bytes / settings.shards, 64 * proto::kMiB);
+  return {.max_locked_bytes = locked.rlim_cur / 2 / settings.shards,
+          .max_kept_bytes = std::min<std::size_t>(settings.max_memory_bytes / 16 / settings.shards, 64 * proto::kMiB)};
 }
 
 class KernelBackend final : public Backend {
@@ -45,7 +45,9 @@ class KernelBackend final : public Backend {
     }
 
     const auto make_uring = [&](unsigned shard) {
-      return dataplane::make_uring_transport(shared.shards[shard].pool, zero_copy_bytes_per_shard(shared.settings));
+      const dataplane::ZeroCopyOptions zero_copy = zero_copy_of_a_shard(shared.settings);
+      zero_copy_counters_.push_back(zero_copy.counters);
+      return dataplane::make_uring_transport(shared.shards[shard].pool, zero_copy);
     };
     try {
       if (choice != KernelTransport::kEpoll) make_all("io_uring", make_uring, listen.shards);
@@ -70,6 +72,32 @@ class KernelBackend final : public Backend {
   }
   std::unique_ptr<dataplane::Source> make_source(unsigned shard) override { return std::move(transports_.at(shard)); }
 
+  std::vector<BackendMetric> metrics() const override {
+    using Counters = dataplane::ZeroCopyCounters;
+    const auto sum = [&](dataplane::Counter Counters::*counter) {
+      double total = 0;
+      for (const auto& shard : zero_copy_counters_) total += static_cast<double>((*shard.*counter).get());
+      return total;
+    };
+    const auto sends = [&](const char* result, dataplane::Counter Counters::*counter) {
+      return BackendMetric{"mx_zero_copy_sends_total",
+                           "Large sends that were meant for SEND_ZC, by their result.",
+                           {{"result", result}},
+                           sum(counter)};
+    };
+    return {
+        sends("not_copied", &Counters::not_copied),
+        sends("copied", &Counters::copied),
+        sends("refused", &Counters::refused),
+        sends("over_limit", &Counters::over_limit),
+        {"mx_zero_copy_sent_bytes_total",
+         "Bytes that the kernel sent without a copy.",
+         {},
+         sum(&Counters::not_copied_bytes)},
+        {"mx_zero_copy_kept_bytes", "Memory that the kernel still sends from.", {}, sum(&Counters::kept_bytes)},
+    };
+  }
+
  private:
   template <typename Make>
   void make_all(const char* name, Make make, unsigned shards) {
@@ -81,6 +109,7 @@ class KernelBackend final : public Backend {
   std::string name_;
   std::vector<proto::SocketAddress> addresses_;  // by Listener
   std::vector<std::unique_ptr<dataplane::SocketTransport>> transports_;
+  std::vector<std::shared_ptr<const dataplane::ZeroCopyCounters>> zero_copy_counters_;
 };
 
 }  // namespace
@@ -92,7 +121,7 @@ std::unique_ptr<Backend> make_kernel_backend(const ListenOptions& listen, Kernel
 
 std::unique_ptr<dataplane::Source> make_bare_kernel_source(dataplane::BlockPool& pool) {
   try {
-    return dataplane::make_uring_transport(pool, 0);
+    return dataplane::make_uring_transport(pool);
   } catch (const std::system_error&) {
     return dataplane::make_epoll_transport();
   }

@@ -50,7 +50,8 @@ void Network::set_up_shared_memory(const Options& options, dataplane::SharedStat
 }
 
 NetworkFigures Network::figures() const {
-  NetworkFigures figures{.more = backends_.front()->metrics()};
+  NetworkFigures figures;
+  for (const auto& backend : backends_) std::ranges::move(backend->metrics(), std::back_inserter(figures.more));
   for (const auto& transport : transports_) figures.accept_failures += transport->accept_failures();
   if (tls_) tls_->add_metrics(figures.more);
   if (shared_memory_) shared_memory_->add_metrics(figures.more);

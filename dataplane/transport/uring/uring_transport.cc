@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 
 #include "dataplane/transport/uring/ring.h"
-#include "dataplane/transport/uring/zero_copy.h"
 #include "proto/invariant.h"
 
 namespace mx::dataplane {
@@ -13,7 +12,7 @@ namespace {
 // the queue while its descriptor is closed and used again.
 class UringTransport final : public SocketTransport {
  public:
-  UringTransport(BlockPool& pool, std::size_t max_zero_copy_bytes) : zero_copy_(pool, max_zero_copy_bytes) {}
+  UringTransport(BlockPool& pool, ZeroCopyOptions zero_copy) : zero_copy_(pool, std::move(zero_copy)) {}
 
   void start(StreamEvents& events) override {
     events_ = &events;
@@ -377,8 +376,8 @@ class UringTransport final : public SocketTransport {
 
 }  // namespace
 
-std::unique_ptr<SocketTransport> make_uring_transport(BlockPool& pool, std::size_t max_zero_copy_bytes) {
-  return std::make_unique<UringTransport>(pool, max_zero_copy_bytes);
+std::unique_ptr<SocketTransport> make_uring_transport(BlockPool& pool, ZeroCopyOptions zero_copy) {
+  return std::make_unique<UringTransport>(pool, std::move(zero_copy));
 }
 
 }  // namespace mx::dataplane

@@ -4,11 +4,11 @@
 #include <memory>
 
 #include "dataplane/transport/kernel/socket_transport.h"
+#include "dataplane/transport/uring/zero_copy.h"
 
 namespace mx::dataplane {
 
-// `pool` is the shard's. Zero-copy sends keep `max_zero_copy_bytes` of its blocks at most. Throws std::system_error
-// where io_uring is forbidden or too old.
-std::unique_ptr<SocketTransport> make_uring_transport(BlockPool& pool, std::size_t max_zero_copy_bytes);
+// `pool` is the shard's. Throws std::system_error where io_uring is forbidden or too old.
+std::unique_ptr<SocketTransport> make_uring_transport(BlockPool& pool, ZeroCopyOptions zero_copy = {});
 
 }  // namespace mx::dataplane

@@ -33,7 +33,7 @@ class Loopback : public ::testing::TestWithParam<std::string>, public StreamEven
 
   void SetUp() override {
     try {
-      if (GetParam() == "io_uring") make_uring_transport(pool, 0);
+      if (GetParam() == "io_uring") make_uring_transport(pool);
     } catch (const std::system_error& error) {
       GTEST_SKIP() << "io_uring is not available: " << error.what();
     }
@@ -44,7 +44,7 @@ class Loopback : public ::testing::TestWithParam<std::string>, public StreamEven
     SocketTransport::Listeners listeners{listen_on("127.0.0.1", 0)};
     addresses.push_back(local_address(listeners[0].get()));
     std::unique_ptr<SocketTransport> source =
-        kind == "io_uring" ? make_uring_transport(pool, 8 << 20) : make_epoll_transport();
+        kind == "io_uring" ? make_uring_transport(pool, {8 << 20, 8 << 20}) : make_epoll_transport();
     source->accept_for(std::move(listeners), {source.get()});
     return source;
   }

@@ -105,7 +105,10 @@ TEST_P(ZeroCopyOnLoopback, NothingIsLostWhenLockedMemoryRunsOut) {
 
 class ZeroCopyChoice : public ::testing::Test {
  protected:
-  ~ZeroCopyChoice() override { EXPECT_EQ(pool.balance_bytes(), 0); }
+  ~ZeroCopyChoice() override {
+    EXPECT_EQ(pool.balance_bytes(), 0);
+    EXPECT_EQ(counters.kept_bytes.get(), 0U);
+  }
 
   // A send of which the kernel takes all.
   std::optional<ZeroCopySends::Ticket> send(StreamId stream, std::size_t bytes = 64 * 1024,
@@ -115,6 +118,17 @@ class ZeroCopyChoice : public ::testing::Test {
     if (ticket) {
       EXPECT_FALSE(sends.on_result(*ticket, static_cast<int>(bytes), true, now));
     }
+    return ticket;
+  }
+
+  // Of parts that lie apart in one block, as they do when a read has brought messages for several recipients.
+  std::optional<ZeroCopySends::Ticket> send_from(StreamId stream, Block* block) {
+    constexpr std::size_t kPartBytes = 16 * 1024;
+    std::array<iovec, 2> parts{{{block->data(), kPartBytes}, {block->data() + 2 * kPartBytes, kPartBytes}}};
+    const std::array blocks{block, block};
+    const Send offer{stream, parts, 2 * kPartBytes, blocks};
+    const auto ticket = sends.begin(offer, now);
+    if (ticket) sends.on_result(*ticket, 2 * kPartBytes, true, now);
     return ticket;
   }
 
@@ -128,7 +142,9 @@ class ZeroCopyChoice : public ::testing::Test {
   }
 
   BlockPool pool;
-  ZeroCopySends sends{pool, 1 << 20};
+  const ZeroCopyOptions options{.max_locked_bytes = 1 << 20, .max_kept_bytes = 8 << 20};
+  const ZeroCopyCounters& counters = *options.counters;
+  ZeroCopySends sends{pool, options};
   Instant now{1h};
 };
 
@@ -144,11 +160,38 @@ TEST_F(ZeroCopyChoice, AfterOneTrialManyGoAtOnceWithinTheBound) {
     EXPECT_FALSE(send(stream));
     sends.on_notification(trial.value(), false);
     while (const auto ticket = send(stream)) tickets.push_back(*ticket);
-    EXPECT_GE(sends.kept_bytes(stream), 3U * 64 * 1024);
+    EXPECT_GE(sends.kept_bytes(stream), 2U * 64 * 1024);
   }
   EXPECT_FALSE(send(4));
   EXPECT_LE(pool.balance_bytes(), 1 << 20);
   for (const ZeroCopySends::Ticket ticket : tickets) sends.on_notification(ticket, false);
+  EXPECT_EQ(counters.not_copied.get(), 4 + tickets.size());
+  EXPECT_EQ(counters.not_copied_bytes.get(), (4 + tickets.size()) * 64 * 1024);
+  EXPECT_EQ(counters.over_limit.get(), 5U);
+}
+
+TEST_F(ZeroCopyChoice, OnlyWhatIsSentCountsAsLockedAndItsWholeBlockAsKept) {
+  Block* const block = pool.allocate(2 << 20);
+  std::vector<ZeroCopySends::Ticket> tickets;
+  for (StreamId stream = 0; stream < 4; ++stream) {
+    if (const auto ticket = send_from(stream, block)) tickets.push_back(*ticket);
+  }
+  EXPECT_EQ(tickets.size(), 3U);
+  EXPECT_EQ(counters.kept_bytes.get(), 3U * block->capacity);
+  pool.release(block);
+  for (const ZeroCopySends::Ticket ticket : tickets) sends.on_notification(ticket, false);
+}
+
+TEST_F(ZeroCopyChoice, AStreamThatWasCopiedForHasAnotherTrialAMinuteLater) {
+  sends.on_notification(send(0).value(), false);
+  sends.on_notification(send(0).value(), true);
+  now += 59s;
+  EXPECT_FALSE(send(0));
+  now += 1s;
+  const auto trial = send(0);
+  EXPECT_FALSE(send(0));
+  sends.on_notification(trial.value(), false);
+  EXPECT_EQ(counters.copied.get(), 1U);
 }
 
 TEST_F(ZeroCopyChoice, AReportOfACopyHoldsForThatConnectionAlone) {
@@ -169,6 +212,8 @@ TEST_F(ZeroCopyChoice, RefusalsFallBackForAsLongAsTheirCauseLasts) {
   EXPECT_TRUE(fail(0, EINVAL));
   now += 1000h;
   EXPECT_FALSE(send(1));
+  EXPECT_EQ(counters.refused.get(), 2U);
+  EXPECT_EQ(counters.copied.get(), 0U);
 }
 
 }  // namespace
