@@ -1,5 +1,6 @@
 #include "dataplane/transport/dpdk/bond.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
@@ -17,10 +18,26 @@ namespace {
 #if RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0)
 constexpr const char* kMemberKey = "member";
 constexpr std::uint32_t kMemberFlag = RTE_ETH_DEV_BONDING_MEMBER;
+constexpr const char* kAddMember = "rte_eth_bond_member_add";
+constexpr const char* kRemoveMember = "rte_eth_bond_member_remove";
 #else
 constexpr const char* kMemberKey = "slave";
 constexpr std::uint32_t kMemberFlag = RTE_ETH_DEV_BONDED_SLAVE;
+constexpr const char* kAddMember = "rte_eth_bond_slave_add";
+constexpr const char* kRemoveMember = "rte_eth_bond_slave_remove";
 #endif
+
+// A function of rte_eth_bond.h. Drivers are plugins, and a host without a bond need not have this one. So it is not
+// linked, but found in the library that the bond's driver lies in.
+template <typename Argument>
+bool call_bond_driver(const char* name, std::uint16_t bond, Argument argument) {
+  rte_eth_dev_info info{};
+  Dl_info driver{};
+  if (rte_eth_dev_info_get(bond, &info) != 0 || dladdr(rte_dev_driver(info.device), &driver) == 0) return false;
+  const std::unique_ptr<void, int (*)(void*)> library(dlopen(driver.dli_fname, RTLD_NOW | RTLD_NOLOAD), dlclose);
+  void* const function = library ? dlsym(library.get(), name) : nullptr;
+  return function != nullptr && reinterpret_cast<int (*)(std::uint16_t, Argument)>(function)(bond, argument) == 0;
+}
 
 bool is_tap(std::uint16_t port, rte_eth_dev_info& info) {
   return rte_eth_dev_info_get(port, &info) == 0 && std::string_view(info.driver_name) == "net_tap";
@@ -70,14 +87,16 @@ void close_taps_of_bond(const std::vector<std::uint16_t>& members) {
   }
 }
 
-std::uint64_t links_of(const std::vector<std::uint16_t>& members) {
-  std::uint64_t links = 0;
-  for (std::size_t index = 0; index < members.size(); ++index) {
-    rte_eth_link link{};
-    const bool is_up = rte_eth_link_get_nowait(members[index], &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
-    links |= std::uint64_t{is_up} << index;
-  }
-  return links;
+bool take_out_of_bond(std::uint16_t bond, std::uint16_t member) {
+  rte_ether_addr address{};
+  rte_eth_macaddr_get(bond, &address);
+  rte_eth_dev_stop(member);
+  const bool is_out = call_bond_driver(kRemoveMember, bond, member);
+  // Unless it was given an address, a bond that has been empty takes that of the next member.
+  call_bond_driver("rte_eth_bond_mac_address_set", bond, &address);
+  return is_out;
 }
+
+bool put_into_bond(std::uint16_t bond, std::uint16_t member) { return call_bond_driver(kAddMember, bond, member); }
 
 }  // namespace mx::dataplane::dpdk

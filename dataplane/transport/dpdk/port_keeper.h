@@ -1,7 +1,10 @@
-// The thread that starts a port, runs its driver's timers, resets it when the driver asks, and watches a bond.
+// The thread that starts a port, runs its driver's timers, resets it when the driver asks, and does so for a bond's
+// members.
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <deque>
 #include <functional>
 #include <string>
 #include <thread>
@@ -21,7 +24,7 @@ class PortKeeper {
   using Report = std::function<void(const std::string& news)>;
 
   // Waits for the first start, and throws std::runtime_error with its text if it fails.
-  PortKeeper(std::uint16_t port, std::vector<std::uint16_t> members, Start start, Report report);
+  PortKeeper(std::uint16_t port, const std::vector<std::uint16_t>& members, Start start, Report report);
   PortKeeper(const PortKeeper&) = delete;
   ~PortKeeper();
 
@@ -33,18 +36,33 @@ class PortKeeper {
   std::uint64_t path_changes() const { return path_changes_.get(); }
 
  private:
+  struct Member {
+    explicit Member(std::uint16_t port) : port(port) {}
+
+    const std::uint16_t port;
+    std::atomic<bool> reset_wanted{false};
+    bool is_up = false;
+    bool is_in_bond = true;
+    // Of a reset that fails.
+    std::string failure;
+    std::chrono::milliseconds interval{};
+    std::chrono::steady_clock::time_point next_try;
+  };
+
+  void stop_hearing_requests();
   void keep(const std::stop_token& stop);
   void reset(const std::stop_token& stop);
   std::string restart();
   void watch_members();
+  void reset(Member& member, const std::stop_token& stop);
+  std::string restart(Member& member, const std::stop_token& stop);
 
   const std::uint16_t port_;
-  const std::vector<std::uint16_t> members_;
+  std::deque<Member> members_;
   const Start start_;
   const Report report_;
   std::atomic<bool> reset_wanted_{false};
   mutable DeviceGate gate_;
-  std::uint64_t member_links_ = 0;
   bool members_changed_ = false;
   Counter resets_;
   Counter members_up_;

@@ -17,11 +17,13 @@ struct PlayedDriver {
   bool has_interrupts = false;
   std::array<mx::Descriptor, 2> interrupts{mx::Descriptor(eventfd(0, EFD_NONBLOCK)),
                                            mx::Descriptor(eventfd(0, EFD_NONBLOCK))};
-  std::function<void()> ask_for_reset;
+  std::map<std::uint16_t, std::function<void()>> ask_for_reset;  // by port
   std::function<void()> on_start;
   // What a reset returns.
   std::atomic<int> reset_result = 0;
+  std::atomic<int> lost_port = -1;  // its resets fail anyway
   std::atomic<int> resets_tried = 0;
+  std::atomic<bool> fails_next_start = false;
 };
 
 PlayedDriver* played = nullptr;
@@ -51,20 +53,27 @@ int rte_eth_dev_rx_intr_ctl_q(std::uint16_t port, std::uint16_t queue, int epoll
 int rte_eth_dev_callback_register(std::uint16_t port, rte_eth_event_type event, rte_eth_dev_cb_fn call,
                                   void* argument) {
   if (played != nullptr && event == RTE_ETH_EVENT_INTR_RESET) {
-    played->ask_for_reset = [=] { call(port, event, argument, nullptr); };
+    played->ask_for_reset[port] = [=] { call(port, event, argument, nullptr); };
   }
   return REAL(rte_eth_dev_callback_register)(port, event, call, argument);
 }
 
 int rte_eth_dev_start(std::uint16_t port) {
+  if (played != nullptr && played->fails_next_start.exchange(false)) return -EIO;
   if (played != nullptr && played->on_start) std::exchange(played->on_start, {})();
   return REAL(rte_eth_dev_start)(port);
+}
+
+// net_ring cannot change its address, and a bond needs that.
+int rte_eth_dev_default_mac_addr_set(std::uint16_t port, rte_ether_addr* address) {
+  const int result = REAL(rte_eth_dev_default_mac_addr_set)(port, address);
+  return played != nullptr && result == -ENOTSUP ? 0 : result;
 }
 
 int rte_eth_dev_reset(std::uint16_t port) {
   if (played == nullptr) return REAL(rte_eth_dev_reset)(port);
   rte_eth_dev_stop(port);
-  const int result = played->reset_result;
+  const int result = port == played->lost_port ? -EIO : played->reset_result.load();
   ++played->resets_tried;
   return result;
 }
@@ -116,7 +125,7 @@ TEST_F(Driver, AResetWaitsForTheShardsIsTriedUntilItWorksAndLosesNothing) {
   open();
   tcp::Connection& connection = connect();
   driver.reset_result = -EAGAIN;
-  driver.ask_for_reset();
+  driver.ask_for_reset.at(port->id())();
   while (port->keeper().gate().is_open()) std::this_thread::sleep_for(1ms);
   transports[0]->poll(Instant(now));
   std::this_thread::sleep_for(10ms);
@@ -151,7 +160,8 @@ TEST_F(Driver, AWatchdogOnTheStartingThreadsTimersGetsItsReset) {
   rte_timer_init(&watchdog);
   driver.on_start = [] {
     rte_timer_reset(
-        &watchdog, 1, SINGLE, rte_lcore_id(), [](rte_timer*, void*) { played->ask_for_reset(); }, nullptr);
+        &watchdog, 1, SINGLE, rte_lcore_id(), [](rte_timer*, void*) { played->ask_for_reset.begin()->second(); },
+        nullptr);
   };
   open();
   run_until([&] { return port->keeper().resets() == 1 && port->link_is_up(); });
@@ -162,9 +172,66 @@ TEST_F(Driver, AWatchdogOnTheStartingThreadsTimersGetsItsReset) {
 TEST_F(Driver, AStopDoesNotWaitForAResetThatNeverWorks) {
   open();
   driver.reset_result = -EIO;
-  driver.ask_for_reset();
+  driver.ask_for_reset.at(port->id())();
   run_until([&] { return driver.resets_tried > 0; });
   EXPECT_EQ(port->keeper().resets(), 0U);
+}
+
+class BondedDriver : public Driver {
+ protected:
+  void SetUp() override {
+    is_bonded = true;
+    open();
+    run_until([&] { return port->keeper().members_up() == 2 && port->link_is_up(); });
+    connection = &connect();
+  }
+
+  void carry_both_ways() {
+    const std::string text = numbered(100'000);
+    received.clear();
+    events[owner].data.clear();
+    write(text);
+    connection->send(text);
+    run_until([&] { return received.size() == text.size() && events[owner].data[stream].size() == text.size(); });
+    EXPECT_TRUE(received == text && events[owner].data[stream] == text);
+  }
+
+  tcp::Connection* connection = nullptr;
+};
+
+TEST_F(BondedDriver, TheOtherMemberCarriesTheTrafficUntilAResetWorks) {
+  for (const std::uint16_t member : members) {
+    const std::uint64_t resets = port->keeper().resets();
+    const std::uint64_t path_changes = port->keeper().path_changes();
+    driver.reset_result = -EAGAIN;
+    driver.ask_for_reset.at(member)();
+    run_until([&] { return port->keeper().members_up() == 1; });
+    carry_both_ways();
+    EXPECT_GT(port->keeper().path_changes(), path_changes);
+    EXPECT_EQ(port->keeper().resets(), resets);
+
+    driver.fails_next_start = true;
+    driver.reset_result = 0;
+    run_until([&] { return port->keeper().members_up() == 2; });
+    EXPECT_EQ(port->keeper().resets(), resets + 1);
+  }
+  carry_both_ways();
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "failed to reset: Resource temporarily unavailable", news);
+  EXPECT_PRED_FORMAT2(::testing::IsSubstring, "failed to join the bond", news);
+}
+
+TEST_F(BondedDriver, ABondWhoseMembersAreAllResetKeepsItsAddressAndConnections) {
+  driver.reset_result = -EAGAIN;
+  for (const std::uint16_t member : members) driver.ask_for_reset.at(member)();
+  run_until([&] { return port->keeper().members_up() == 0; });
+  EXPECT_FALSE(port->link_is_up());
+  driver.lost_port = members[0];  // whose address the bond has
+  driver.reset_result = 0;
+  run_until([&] { return port->keeper().members_up() == 1; });
+  carry_both_ways();
+  rte_ether_addr address{};
+  rte_eth_macaddr_get(port->id(), &address);
+  EXPECT_EQ(std::bit_cast<tcp::MacAddress>(address), port->complete({}).mac);
 }
 
 }  // namespace

@@ -4,7 +4,9 @@ dpdk_tests = executable(
   'output_test.cc',
   'setup_test.cc',
   'transport_test.cc',
-  dependencies: [dpdk_transport_dep, dpdk_dep, cpp.find_library('rte_net_ring'), gtest_main_dep],
+  dependencies: [
+    dpdk_transport_dep, dpdk_dep, cpp.find_library('rte_net_ring'), cpp.find_library('rte_bus_vdev'), gtest_main_dep,
+  ],
   override_options: test_options,
 )
 test('dpdk', dpdk_tests, timeout: 300)
@@ -26,7 +28,7 @@ foreach name, run : {
     in_dpdk_namespace,
     args: run[1] + [python.full_path(), '-m', 'unittest', run[0]],
     workdir: meson.current_source_dir(),
-    env: test_env,
+    env: test_env + {'PYTHONPATH': meson.project_source_root() / 'test/operations'},
     timeout: 900,
   )
 endforeach

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <rte_bus_vdev.h>
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
+#include <rte_version.h>
 
 #include <map>
 #include <set>
@@ -53,9 +55,7 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
     for (unsigned index = 0; index < rings_.size(); ++index) {
       rings_[index] = rte_ring_create(("ring" + std::to_string(index)).c_str(), 4096, SOCKET_ID_ANY, 0);
     }
-    static int ports = 0;
-    const auto id = static_cast<std::uint16_t>(
-        rte_eth_from_rings(std::to_string(++ports).c_str(), rings_.data(), kShards, &rings_[kShards], kShards, 0));
+    const std::uint16_t id = is_bonded ? make_bond() : make_port();
     port.emplace(id, plan_port(Port::capabilities(id), kShards, 1500),
                  [this](const std::string& line) { news += line + '\n'; });
     const_cast<PortPlan&>(port->plan()) = plan_port(pretended, kShards, 1500, vlan);
@@ -139,6 +139,8 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
   void on_writable(tcp::Connection& /*connection*/) override {}
   void on_failure(tcp::Connection& /*connection*/, tcp::Failure /*failure*/) override { received += "<failed>"; }
 
+  bool is_bonded = false;  // two ports, on the same rings
+  std::vector<std::uint16_t> members;
   BlockPool pool;
   Budget memory{32 << 20};
   std::string news;  // written by the port's keeper
@@ -165,6 +167,28 @@ class RingPort : public ::testing::Test, public tcp::Link, public tcp::Applicati
   std::size_t shared_bytes = 0;
 
  private:
+  std::uint16_t make_port() {
+    static int ports = 0;
+    return static_cast<std::uint16_t>(
+        rte_eth_from_rings(std::to_string(++ports).c_str(), rings_.data(), kShards, &rings_[kShards], kShards, 0));
+  }
+
+  std::uint16_t make_bond() {
+    const std::string key = RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0) ? ",member=" : ",slave=";
+    members = {make_port(), make_port()};
+    for (const std::uint16_t member : members) {
+      rte_ether_addr address{{2, 0, 0, 0, 1, static_cast<std::uint8_t>(member)}};
+      rte_eth_dev_mac_addr_add(member, &address, 0);
+    }
+    const std::string name = "net_bonding" + std::to_string(members[0]);
+    const std::string arguments = "mode=1" + key + std::to_string(members[0]) + key + std::to_string(members[1]);
+    std::uint16_t id = 0;
+    if (rte_vdev_init(name.c_str(), arguments.c_str()) != 0 || rte_eth_dev_get_port_by_name(name.c_str(), &id) != 0) {
+      throw std::runtime_error("DPDK makes no bond");
+    }
+    return id;
+  }
+
   void take_from_device() {
     for (unsigned queue = 0; queue < kShards; ++queue) {
       for (void* taken = nullptr; rte_ring_dequeue(rings_[kShards + queue], &taken) == 0;) {
