@@ -5,12 +5,10 @@ import os
 import re
 import socket
 import subprocess
-import tempfile
-import time
 import unittest
-from pathlib import Path
 
-from guest import NIC, NIC_NAME, OWN_ADDRESS, PATIENCE, SOURCE, Guest, run
+from guest import NIC, NIC_NAME, OWN_ADDRESS, PATIENCE, SOURCE, run
+from in_guest import InGuest, eventually
 
 BIN = SOURCE / "build/bin"
 CONFORMANCE = SOURCE.parent / "shared/conformance/run"
@@ -27,57 +25,22 @@ def manual_steps():
             for step in re.findall(r"```sh\n(.*?)\n *```", section, re.S)[1:]]
 
 
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"{PATIENCE} s passed without {what}"
-        time.sleep(0.2)
-
-
-class OnANic:
-    device: str
-    shards = 1
+class OnANic(InGuest):
     offloads = ("in by device and out by device", "segmentation by device")  # words that the log must have
     has_interrupts = True
 
     @classmethod
     def setUpClass(cls):
-        if "MX_OWN_NAMESPACE" not in os.environ:
-            raise RuntimeError("these tests change the network: run scripts/test --nics")
-        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        cls.guest = cls.enterClassContext(Guest(cls.folder, cls.device, cls.shards))
+        super().setUpClass()
         hugepages, binding, cls.start = manual_steps()
         cls.guest.run("mxcontrol doctor --dpdk", status=1)
         cls.guest.run(f"{hugepages}\n{binding}\nmxcontrol doctor --dpdk")
-        cls.guest.run("mkdir /run/mxd; cd /run/mxd; mxbench rules >multiplexer.rules")
-
-    def in_guest(self, command, until):
-        """Starts it, and waits for a line of its output. Returns a function that stops it and gives all of that."""
-        self.guest.run(f"cd /run/mxd; rm -f status; (set +e; {command} >log 2>&1 & echo $! >pid; wait $!; "
-                       "echo $? >status) >/dev/null 2>&1 &")
-        self.addCleanup(self.guest.run, "cd /run/mxd; [ -e status ] || kill -9 $(cat pid)\n"
-                                        "until [ -e status ]; do sleep 0.2; done; rm log")
-        log = self.guest.run(f"cd /run/mxd; until grep -qs '{until}' log || [ -e status ]; do sleep 0.3; done; cat log")
-        self.assertIn(until, log)
-
-        def stop():
-            output = self.guest.run("cd /run/mxd; kill $(cat pid)\n"
-                                    "until [ -s status ]; do sleep 0.2; done; cat log status")
-            self.assertTrue(output.endswith("\n0\n"), output)
-            return output
-
-        return stop
+        cls.guest.run("cd /run/mxd; mxbench rules >multiplexer.rules")
 
     def start_broker(self, flags=""):
         """As the manual does, on the guest's two cores."""
         command = re.sub(r"--threads \d+ --cpus \S+", f"--threads {self.shards} --cpus 0,1", self.start).strip()
         return self.in_guest(f"{command} {flags}", "is serving")
-
-    def metric(self, name):
-        text = self.guest.run(r"exec 3<>/dev/tcp/127.0.0.1/1981; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3")
-        values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.M)
-        self.assertTrue(values, f"no metric {name}")
-        return [float(value) for value in values]
 
     @staticmethod
     def bench(load, seconds=1):

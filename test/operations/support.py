@@ -24,14 +24,14 @@ PATIENCE = 60  # seconds, for what must happen
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(("MX_", "NOTIFY_", "WATCHDOG_"))}
 
 
-def eventually(condition, what):
+def eventually(condition, what, patience=PATIENCE, interval=0.01):
     """Returns the first true value that `condition` gives."""
     began = time.monotonic()
-    while time.monotonic() - began < PATIENCE:
+    while time.monotonic() - began < patience:
         if value := condition():
             return value
-        time.sleep(0.01)
-    raise AssertionError(f"{PATIENCE} s passed without {what}")
+        time.sleep(interval)
+    raise AssertionError(f"{patience} s passed without {what}")
 
 
 def http_get(address, path):
@@ -40,6 +40,14 @@ def http_get(address, path):
         connection.request("GET", path)
         response = connection.getresponse()
         return response.status, response.read().decode()
+
+
+def samples(metrics, name, **labels):
+    """The values of a metric's series in the text of /metrics, narrowed by `labels`."""
+    wanted = ['%s="%s"' % label for label in labels.items()]
+    lines = (line.rpartition(" ") for line in metrics.splitlines())
+    return [float(value) for series, _, value in lines
+            if series.partition("{")[0] == name and all(label in series for label in wanted)]
 
 
 def json_lines(text):
@@ -121,13 +129,7 @@ class Broker(Background):
 
     def metric(self, name, **labels):
         """Adds up a metric over its series, narrowed by `labels`."""
-        wanted = ['%s="%s"' % label for label in labels.items()]
-        total = 0.0
-        for line in http_get(self.monitor, "/metrics")[1].splitlines():
-            series, _, value = line.rpartition(" ")
-            if series.partition("{")[0] == name and all(label in series for label in wanted):
-                total += float(value)
-        return total
+        return sum(samples(http_get(self.monitor, "/metrics")[1], name, **labels), 0.0)
 
 
 class OperationsTest(unittest.TestCase):

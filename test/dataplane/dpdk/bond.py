@@ -5,7 +5,8 @@ import socket
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import EAL, HOST, MEMBER, PATIENCE, BrokerTest, eventually, shell
+from broker import EAL, HOST, MEMBER, PATIENCE, BrokerTest, shell
+from support import eventually
 
 MEMBERS = "--vdev net_tap0,iface=member0 --vdev net_tap1,iface=member1"
 ARP = 0x0806

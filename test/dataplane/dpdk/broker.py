@@ -2,17 +2,16 @@
 
 import json
 import os
-import re
 import shlex
 import socket
 import struct
 import subprocess
 import tempfile
-import time
 import unittest
-import urllib.request
 import zlib
 from pathlib import Path
+
+from support import PATIENCE, eventually, http_get, samples
 
 if "MX_KERNEL_DEVICE" not in os.environ:
     raise SystemExit("these tests change the network: run them under scripts/in-dpdk-namespace")
@@ -22,7 +21,6 @@ BIN = Path(os.environ["MX_BIN"])
 HOST = os.environ["MXD_HOST"]
 FLAGS = shlex.split(os.environ["MXD_ARGS"])
 EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry"
-PATIENCE = 60
 MEMBER = "member" if subprocess.call(["pkg-config", "--atleast-version=23.11", "libdpdk"]) == 0 else "slave"
 PEER_TYPE, MESSAGE_TYPE, WELCOME = 200, 300, 2
 RULES = f"""
@@ -33,14 +31,6 @@ type {{ type: {MESSAGE_TYPE} name: "DIRECT" }}
 
 def shell(command):
     return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def eventually(condition, what):
-    for _ in range(int(PATIENCE * 50)):
-        if value := condition():
-            return value
-        time.sleep(0.02)
-    raise AssertionError(f"{PATIENCE} s passed without {what}")
 
 
 def address_in(port_file):
@@ -130,11 +120,9 @@ class BrokerTest(unittest.TestCase):
         return peer
 
     def metric(self, name):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.monitor}/metrics", timeout=PATIENCE) as answer:
-            values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", answer.read().decode(), re.MULTILINE)
+        values = samples(http_get(self.monitor, "/metrics")[1], name)
         self.assertTrue(values, f"no metric {name}")
-        return sum(map(float, values))
+        return sum(values)
 
     def bench(self, load, *flags, prefix=()):
         """mxbench fails when a message is lost, repeated, reordered or damaged."""

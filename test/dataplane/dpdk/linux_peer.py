@@ -7,7 +7,8 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import FLAGS, HOST, PATIENCE, BrokerTest, eventually, shell
+from broker import FLAGS, HOST, PATIENCE, BrokerTest, shell
+from support import eventually
 
 
 class LinuxPeer(BrokerTest):

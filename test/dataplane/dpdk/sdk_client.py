@@ -6,7 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from broker import BIN, EAL, HOST, MXD, PATIENCE, BrokerTest, eventually
+from broker import BIN, EAL, HOST, MXD, PATIENCE, BrokerTest
+from support import eventually
 
 KERNEL = "198.18.0.1"
 DEVICE = f"{EAL} --vdev net_af_packet0,iface=dpdk0"

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import unittest
 
-from broker import HOST, MXD, PATIENCE, BrokerTest, eventually, shell
+from broker import HOST, MXD, PATIENCE, BrokerTest, shell
+from support import eventually
 
 XDP = ["--transport", "xdp", "--interface", "dpdk0", "--threads", "1"]
 
