@@ -62,6 +62,7 @@ std::optional<ZeroCopySends::Ticket> ZeroCopySends::begin(const Send& send, Inst
   flight.stream = send.stream;
   flight.load = load;
   flight.began = now;
+  flight.began_alone = stream.load.kept_bytes == 0;
   flight.copied.reset();
   for (Block* const block : send.blocks) flight.blocks.push_back(block->share());
   stream.load = stream.load + load;
@@ -101,13 +102,18 @@ void ZeroCopySends::finish(Ticket ticket) {
   // The kernel also says "copied" of a send that took nothing.
   const bool has_verdict = flight.taken_bytes > 0 && flight.copied.has_value();
   const bool was_copied = flight.copied.value_or(true);
-  if (has_verdict) (was_copied ? counters_.copied : counters_.not_copied).add();
-  if (!was_copied) counters_.not_copied_bytes.add(flight.taken_bytes);
+  // Newer kernels say so too of one that went whole into the last packet of the one before. A new trial will tell.
+  const bool was_surely_copied = has_verdict && was_copied && flight.began_alone;
+  if (was_surely_copied) counters_.copied.add();
+  if (has_verdict && !was_copied) {
+    counters_.not_copied.add();
+    counters_.not_copied_bytes.add(flight.taken_bytes);
+  }
   if (flight.stream) {
     Stream& stream = streams_[*std::exchange(flight.stream, std::nullopt)];
     stream.load = stream.load - flight.load;
     if (has_verdict) stream.passed_trial = !was_copied;
-    if (has_verdict && was_copied) stream.rests_until = std::max(stream.rests_until, flight.began + kRestAfterCopy);
+    if (was_surely_copied) stream.rests_until = std::max(stream.rests_until, flight.began + kRestAfterCopy);
   }
   load_ = load_ - flight.load;
   counters_.kept_bytes.set(load_.kept_bytes);

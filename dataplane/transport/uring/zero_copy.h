@@ -78,6 +78,7 @@ class ZeroCopySends {
     std::vector<Block*> blocks;
     Load load;
     Instant began;
+    bool began_alone = false;  // its stream had no other
     std::size_t taken_bytes = 0;
     std::optional<bool> copied;  // from the notification
   };

@@ -194,6 +194,18 @@ TEST_F(ZeroCopyChoice, AStreamThatWasCopiedForHasAnotherTrialAMinuteLater) {
   EXPECT_EQ(counters.copied.get(), 1U);
 }
 
+TEST_F(ZeroCopyChoice, AReportOfACopyBehindAnotherSendOnlyLeadsToANewTrial) {
+  sends.on_notification(send(0).value(), false);
+  const auto first = send(0);
+  const auto second = send(0);
+  sends.on_notification(first.value(), false);
+  sends.on_notification(second.value(), true);
+  const auto trial = send(0);
+  EXPECT_FALSE(send(0));
+  sends.on_notification(trial.value(), false);
+  EXPECT_EQ(counters.copied.get(), 0U);
+}
+
 TEST_F(ZeroCopyChoice, AReportOfACopyHoldsForThatConnectionAlone) {
   sends.on_notification(send(0).value(), true);
   EXPECT_FALSE(send(0));
