@@ -9,7 +9,6 @@
 #include <rte_random.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -18,6 +17,7 @@
 #include <thread>
 
 #include "dataplane/transport/dpdk/bond.h"
+#include "proto/descriptor.h"
 #include "proto/text.h"
 
 namespace mx::dataplane::dpdk {
@@ -80,9 +80,8 @@ rte_mempool* create_pool(const std::string& name, unsigned buffers, const PortPl
 unsigned interface_flags(const std::string& name) {
   ifreq request{};
   name.copy(request.ifr_name, IFNAMSIZ - 1);
-  const int descriptor = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  const bool known = ioctl(descriptor, SIOCGIFFLAGS, &request) == 0;
-  close(descriptor);
+  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const bool known = ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0;
   return known ? static_cast<std::uint16_t>(request.ifr_flags) : 0;
 }
 
