@@ -298,6 +298,26 @@ TEST(PlannedRestart, AProducerThatReturnsToTwoAtOnceMovesNoKeyUntilTheConsumersA
   EXPECT_EQ(Got(consumer).late, 0U);
 }
 
+TEST(PlannedRestart, AProducerThatIsBackAndThenLosesItsOtherLinkLosesNothing) {
+  Site site(kRules, 2);
+  Peer &prompt = site.join(kListener), &late = site.join(kListener);
+  Feed feed{site.join(kClient)};
+  site.advance(4s);
+  site.stop(0);
+  ASSERT_TRUE(site.advance_until([&] { return !site.is_up(0); }, 5s));
+  late.freeze(3s);
+  site.start(0);
+  site.advance(1s);
+  ASSERT_EQ(feed.producer->connections_count(), 2U);
+  feed.producer.cut_link_to(1);
+  site.settle();
+  feed.send(100);
+  site.settle();
+  expect_all_in_order(prompt, feed);
+  site.advance(5s);
+  expect_all_in_order(late, feed);
+}
+
 TEST(PlannedRestart, WaitsForThoseThatEventsWereAddressedTo) {
   Site site(kRules, 2);
   Peer &producer = site.join(kClient), &addressee = site.join(kClient);
