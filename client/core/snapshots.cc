@@ -35,7 +35,9 @@ void Snapshots::expect_from(Connection& connection) {
   if (!connection.freshness) return;
   connection.in_snapshot = true;
   ends_at_ = UINT64_MAX;
-  if (!std::exchange(is_open_, true)) ++snapshot_;
+  if (std::exchange(is_open_, true) || ++snapshot_ >> KnownValues::kSnapshotBits == 0) return;
+  known_.clear_snapshot_numbers();
+  snapshot_ = 1;
 }
 
 bool Snapshots::all_have_come() const {
@@ -56,43 +58,38 @@ void Snapshots::end_if_all_have_come() {
 
 Snapshots::Value Snapshots::value_of(const Connection& connection, const mx::proto::Envelope& message,
                                      std::optional<Epoch> epoch, Time at) const {
-  const auto broker = static_cast<std::uint32_t>(connection.state().multiplexer_id);
-  return {message.id, message.sender, at, broker, snapshot_, epoch, message.message.empty() && !message.has_batch};
-}
-
-const Snapshots::Value* Snapshots::find(std::uint64_t subject) const {
-  for (const Values& values : newest_) {
-    if (const auto found = values.find(subject); found != values.end()) return &found->second;
-  }
-  return nullptr;
-}
-
-void Snapshots::remember(std::uint64_t subject, const Value& value) {
-  newest_[0][subject] = value;
-  if (newest_[0].size() == kRememberedKeys) newest_[1] = std::exchange(newest_[0], {});
+  const auto hash = [](std::uint64_t id) { return static_cast<std::uint32_t>(id_for(id)); };
+  return {.subject = subject_of(message),
+          .at = at,
+          .id = hash(message.id),
+          .sender = hash(message.sender),
+          .broker = hash(connection.state().multiplexer_id),
+          .epoch = epoch.value_or(0),
+          .snapshot = snapshot_,
+          .has_epoch = epoch.has_value(),
+          .is_cleared = message.message.empty() && !message.has_batch};
 }
 
 void Snapshots::note_live(const Connection& connection, const mx::proto::Envelope& message,
                           std::optional<Epoch> epoch) {
   if (message.to == 0 && !message.has_override_rules && std::ranges::binary_search(types_, message.type))
-    remember(subject_of(message), value_of(connection, message, epoch, context_.now));
+    known_.remember(value_of(connection, message, epoch, context_.now));
 }
 
 bool Snapshots::admits(const Connection& connection, const mx::proto::Envelope& message, std::optional<Epoch> epoch,
                        std::uint64_t stored_us) {
-  const std::uint64_t subject = subject_of(message);
   const Value value = value_of(connection, message, epoch, connection.clock().past_from_broker(stored_us));
-  const Value* const known = find(subject);
+  const Value* const known = known_.find(value.subject);
   if (known != nullptr && known->id == value.id && known->sender == value.sender) {
     if (known->snapshot == snapshot_) return false;  // it went through several brokers
   } else if (known != nullptr && known->broker != value.broker) {
     // A broker that was frozen stores an old message late, so the producer's own count comes first.
-    const bool has_moved = known->sender == value.sender && known->epoch && epoch && known->epoch != epoch;
-    if (has_moved ? epoch < known->epoch : value.at < known->at) return false;
+    const bool has_moved = known->sender == value.sender && known->has_epoch && epoch && known->epoch != value.epoch;
+    if (has_moved ? value.epoch < known->epoch : value.at < known->at) return false;
   }
   // That a key was cleared is news only to a program that has a value for it.
   const bool is_news = !value.is_cleared || (known != nullptr && !known->is_cleared);
-  remember(subject, value);
+  known_.remember(value);
   return is_news;
 }
 

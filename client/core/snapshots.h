@@ -2,21 +2,16 @@
 // another, and that must not come behind the newer one. It also says when all the snapshots are complete.
 #pragma once
 
-#include <array>
 #include <optional>
-#include <unordered_map>
 
 #include "client/core/conflater.h"
+#include "client/core/known_values.h"
 #include "client/core/subscription.h"
-#include "client/core/trailer.h"
 
 namespace multiplexer::core {
 
 class Snapshots {
  public:
-  // Of the keys of retained types that were heard last, at least so many are remembered, and at most twice as many.
-  static constexpr std::size_t kRememberedKeys = 2 << 20;
-
   Snapshots(Context& context, Brokers& brokers, const Subscription& subscription, Conflater& conflater)
       : context_(context), brokers_(brokers), subscription_(subscription), conflater_(conflater) {}
 
@@ -46,22 +41,10 @@ class Snapshots {
   bool complete() const { return !is_open_ && ends_at_ == UINT64_MAX && all_have_come(); }
 
  private:
-  struct Value {
-    std::uint64_t id;
-    std::uint64_t sender;
-    Time at;
-    std::uint32_t broker;  // the low half of its id
-    std::uint32_t snapshot;
-    std::optional<Epoch> epoch;
-    bool is_cleared;
-  };
-  using Values = std::unordered_map<std::uint64_t, Value>;  // by the hash of type and key
+  using Value = KnownValues::Value;
 
   Value value_of(const Connection& connection, const mx::proto::Envelope& message, std::optional<Epoch> epoch,
                  Time at) const;
-  // Null for a key that is not known.
-  const Value* find(std::uint64_t subject) const;
-  void remember(std::uint64_t subject, const Value& value);
   bool all_have_come() const;
   void end_if_all_have_come();
 
@@ -71,8 +54,9 @@ class Snapshots {
   Conflater& conflater_;
 
   std::vector<std::uint32_t> types_;  // sorted
-  std::array<Values, 2> newest_;      // the first is being filled
-  std::uint32_t snapshot_ = 0;        // counts them
+  // It outlasts a snapshot: any broker that is reached later may bring an older value.
+  KnownValues known_;
+  std::uint16_t snapshot_ = 0;  // counts them
   bool is_open_ = false;
   std::uint64_t ends_at_ = UINT64_MAX;  // among the arrivals, until the program has been told
 };

@@ -1,4 +1,6 @@
 // `latest` and `retain` from end to end: slow programs, and late joiners on several brokers.
+#include <malloc.h>
+
 #include <map>
 
 #include "test/client/core/support.h"
@@ -164,6 +166,20 @@ TEST(LateJoiner, TellsRetainedFromLiveAndHearsWhenEachSnapshotIsComplete) {
   EXPECT_FALSE(joiner->snapshot_complete());
   site.advance(10ms);
   EXPECT_EQ(board.at_ends.back(), (Values{{"2", "new"}}));
+}
+
+TEST(LateJoiner, RemembersAKeyInUnderSixtyBytes) {
+  constexpr std::size_t kKeys = 130'000;
+  const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  if (allocated() == 0) GTEST_SKIP() << "a sanitizer has replaced the allocator";
+  Site site(kMarketRules);
+  publish(site, site.join(kClient), "value", kKeys);
+  const std::size_t before = allocated();
+  Peer& joiner = site.join(kListener);
+  ASSERT_TRUE(site.advance_until([&] { return joiner->snapshot_complete(); }, 5s));
+  ASSERT_THAT(joiner.payloads(), SizeIs(kKeys));
+  joiner.records = std::vector<Peer::Record>();
+  EXPECT_LT((allocated() - before) / kKeys, 60U);
 }
 
 TEST(Reconnect, BringsTheClearingOfAKeyThatTheProgramHas) {
