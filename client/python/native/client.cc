@@ -145,6 +145,21 @@ std::uint64_t Client::send(const Outgoing& message, const Way& way, float timeou
   return draft.fields().id;
 }
 
+std::uint64_t WaitingClient::send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer,
+                                          Timeout timeout, bool flush, nb::handle callback, const Receipt* request) {
+  const Outgoing outgoing(message, fields, request);
+  const Way way(multiplexer, request);
+  const detail::FollowerPtr ticket = ticket_for(callback);
+  return call([&] {
+    if (!flush || ticket != nullptr) return send(outgoing, way, timeout, ticket);
+    core::Draft draft = outgoing.draft();
+    core::Sending sending = way.sending(timeout);
+    sending.may_batch = false;
+    send_and_wait(draft, sending, timeout);
+    return draft.fields().id;
+  });
+}
+
 void Client::send_each(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key,
                        float timeout) {
   const std::optional<std::string_view> key_view = key;

@@ -95,4 +95,23 @@ void bind_loop_client(nb::module_& module);
 // An argument that may be None.
 inline auto any(const char* name) { return nb::arg(name).none(); }
 
+// One whose calls may wait.
+class WaitingClient : public Client {
+ public:
+  template <typename Class>
+  static void bind_send_message(Class& type) {
+    type.def("send_message", &WaitingClient::send_message, any("message"), nb::arg("fields"), any("multiplexer"),
+             nb::arg("timeout"), nb::arg("flush"), any("callback"), any("request"));
+  }
+
+ protected:
+  using Client::Client;
+
+ private:
+  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
+                             bool flush, nb::handle callback, const Receipt* request);
+  // Throws unless it was written.
+  virtual void send_and_wait(core::Draft& draft, const core::Sending& sending, float timeout) = 0;
+};
+
 }  // namespace multiplexer::python

@@ -6,10 +6,10 @@
 namespace multiplexer::python {
 namespace {
 
-class SyncClient final : public Client {
+class SyncClient final : public WaitingClient {
  public:
   SyncClient(std::uint32_t peer_type, nb::handle options)
-      : Client(std::make_shared<detail::SyncDriver>(peer_type, options_of(options)), false) {}
+      : WaitingClient(std::make_shared<detail::SyncDriver>(peer_type, options_of(options)), false) {}
 
   detail::SyncDriver& driver() const { return static_cast<detail::SyncDriver&>(*driver_); }
 
@@ -19,21 +19,6 @@ class SyncClient final : public Client {
       driver().wait_for_connection(attempt, timeout);
       const core::Connection* const live = detail::Access::live(attempt);  // never for a dns+ name
       return live != nullptr ? live->wrapper() : attempt;
-    });
-  }
-
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
-                             bool flush, nb::handle callback, const Receipt* request) {
-    const Outgoing outgoing(message, fields, request);
-    const Way way(multiplexer, request);
-    const detail::FollowerPtr ticket = ticket_for(callback);
-    return call([&] {
-      if (!flush || ticket != nullptr) return send(outgoing, way, timeout, ticket);
-      core::Draft draft = outgoing.draft();
-      core::Sending sending = way.sending(timeout);
-      sending.may_batch = false;
-      driver().send_and_wait(draft, sending, timeout);
-      return draft.fields().id;
     });
   }
 
@@ -109,6 +94,10 @@ class SyncClient final : public Client {
   }
 
  private:
+  void send_and_wait(core::Draft& draft, const core::Sending& sending, float timeout) override {
+    driver().send_and_wait(draft, sending, timeout);
+  }
+
   struct PlacedEnd final : detail::QueryEnd {
     using QueryEnd::QueryEnd;
     void take(detail::Driver& driver, core::Notice& notice) override {
@@ -135,8 +124,7 @@ void bind_sync_client(nb::module_& module) {
   type.def("async_connect", [](SyncClient& client, const core::HostAndPort& target) {
     return client.call([&] { return client.driver().connect(target); });
   });
-  type.def("send_message", &SyncClient::send_message, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "flush"_a, any("callback"), any("request"));
+  WaitingClient::bind_send_message(type);
   type.def("send_many", &SyncClient::send_many);
   type.def("query", &SyncClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
            "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, "on_other"_a,

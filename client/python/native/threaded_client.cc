@@ -7,13 +7,13 @@ namespace {
 
 using detail::ThreadedDriver;
 
-class ThreadedClient final : public Client {
+class ThreadedClient final : public WaitingClient {
  public:
   // What `on_message` gets beside the message.
   enum Beside { kNothing, kConnection, kReceipt };
 
   ThreadedClient(std::uint32_t peer_type, nb::handle options)
-      : Client(ThreadedDriver::start(peer_type, options_of(options)), true) {}
+      : WaitingClient(ThreadedDriver::start(peer_type, options_of(options)), true) {}
 
   ThreadedDriver& driver() const { return static_cast<ThreadedDriver&>(*driver_); }
 
@@ -32,23 +32,6 @@ class ThreadedClient final : public Client {
                                           deliver(running, *sink, beside, message);
                                         });
     }
-  }
-
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
-                             bool flush, nb::handle callback, const Receipt* request) {
-    const Outgoing outgoing(message, fields, request);
-    const Way way(multiplexer, request);
-    const detail::FollowerPtr ticket = ticket_for(callback);
-    return call([&] {
-      if (!flush || ticket != nullptr) return send(outgoing, way, timeout, ticket);
-      core::Draft draft = outgoing.draft();
-      core::Sending sending = way.sending(timeout);
-      sending.may_batch = false;
-      const ThreadedDriver::SendOutcome outcome = driver().send_and_wait(draft, sending, timeout);
-      if (outcome.not_connected) throw NotConnected();
-      if (outcome.written == 0) throw OperationTimedOut();
-      return draft.fields().id;
-    });
   }
 
   void send_many(std::uint32_t type, const nb::tuple& payloads, const std::optional<std::string>& key,
@@ -75,6 +58,12 @@ class ThreadedClient final : public Client {
   }
 
  private:
+  void send_and_wait(core::Draft& draft, const core::Sending& sending, float timeout) override {
+    const ThreadedDriver::SendOutcome outcome = driver().send_and_wait(draft, sending, timeout);
+    if (outcome.not_connected) throw NotConnected();
+    if (outcome.written == 0) throw OperationTimedOut();
+  }
+
   static void deliver(ThreadedDriver& driver, const Callback& sink, int beside, const MessageView& message) {
     if (!sink.callable()) {
       if (message.confirmation != 0) driver.confirm(message.sender, message.confirmation, Confirmed::REFUSED);
@@ -112,8 +101,7 @@ void bind_threaded_client(nb::module_& module) {
   type.def(nb::init<std::uint32_t, nb::handle>());
   type.def("set_handlers", &ThreadedClient::set_handlers, any("on_message"), "beside"_a, "confirms"_a,
            any("search_policy"));
-  type.def("send_message", &ThreadedClient::send_message, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "flush"_a, any("callback"), any("request"));
+  WaitingClient::bind_send_message(type);
   type.def("send_many", &ThreadedClient::send_many);
   type.def("query", &ThreadedClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
            "with_connection"_a, "at_most_once"_a, any("on_received"), any("callback"));
