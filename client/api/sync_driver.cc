@@ -321,9 +321,6 @@ void SyncDriver::query(Draft request, const core::Asking& asking, QueryEnd& end)
     run_due_callbacks();
   }
   if (core_.stopping() || core_.has_no_broker()) throw NotConnected();
-  if (core_.flow().unattended() && !core_.inbox().refusing()) {
-    core_.discard_backlog("it is not the reply that the query waits for");
-  }
 
   const Counted querying(queries_);
   const auto give_up = [&](Event::Kind outcome) {
@@ -384,11 +381,11 @@ void SyncDriver::stop(Duration timeout) {
   if (core_.stopping()) return;
   if (timeout != Duration::zero()) turn(false);  // or the last messages could go to a broker that has long closed
   core_.begin_shutdown(timeout);
-  if (!core_.flow().unattended() && core_.withdraw()) {  // no receive is going to take its backlog
-    core_.stop_taking(Duration::zero());
-    core_.drop_backlog();
-  }
   run_until(kNever, [&] {
+    if (core_.withdraw()) {  // no receive is going to take its backlog
+      core_.stop_taking(Duration::zero());
+      core_.drop_backlog();
+    }
     if (callbacks_.empty() || core_.shutdown_overdue()) core_.continue_shutdown();
     announce();
     return core_.ended() && callbacks_.empty();

@@ -46,7 +46,7 @@ class SyncDriver final : public Driver {
   IncomingMessage query(core::Draft request, const core::Asking& asking, ReceivedCallback received);
   void query(core::Draft request, const core::Asking& asking, QueryEnd& end);
 
-  // Says that the program reads what arrives: from then on a backlog stays with the brokers, and is not dropped.
+  // Says that the program reads what arrives: from then on a backlog stays with the brokers, and is not turned away.
   void expect_receives() { core_.flow().set_unattended(false); }
   // Nothing at the timeout.
   std::optional<Arrival> receive(float timeout, bool end_on_acknowledgement);

@@ -324,10 +324,6 @@ void Core::refuse_backlog() {
   for (; !backlog_.empty(); consume(1)) inbox_.refuse(backlog_.front().front());
 }
 
-void Core::discard_backlog(const char* why) {
-  for (; !backlog_.empty(); consume(1)) inbox_.discard(backlog_.front().front(), why);
-}
-
 void Core::begin_shutdown(Duration timeout) {
   if (stopping()) return;
   shutdown_deadline_ = after(context_.read_clock(), timeout);

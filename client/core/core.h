@@ -149,7 +149,6 @@ class Core {
     subscription_.tell_acknowledged(backlog_.consumed());
   }
   void refuse_backlog();
-  void discard_backlog(const char* why);
 
   // Ending.
 

@@ -30,7 +30,10 @@ class Flow {
   bool may_read(const Connection& connection) const;
   // Whether what it brings is turned away when it must be read. mxd is allowed more, since what it sends to a peer that
   // has paused is mostly bounded: a frame of any size that it had begun, or its queue when it stops.
-  bool overflows(const Connection& connection) const { return connection.offers_flow_control() ? pins_most() : full(); }
+  bool overflows(const Connection& connection) const {
+    if (unattended_) return backlog_.pinned_bytes() >= MAX_UNREAD_BYTES;
+    return connection.offers_flow_control() ? pins_most() : full();
+  }
 
  private:
   static constexpr std::size_t kMostPinnedBytes = 3 * MAX_UNREAD_BYTES;

@@ -56,8 +56,7 @@ void Gaps::tell_tallies(const Connection& connection) {
   if (const std::uint64_t count = turned_away.count; count != 0) {
     tell(turned_away, LossNotice::TURNED_AWAY, {});
     context_.log(LogLevel::kWarning, kLossTopic, [&] {
-      return "turned away " + std::to_string(count) + " messages from " + connection.name() +
-             ": too much is unread, and an answer is awaited behind it";
+      return "turned away " + std::to_string(count) + " messages from " + connection.name() + ": too much is unread";
     });
   }
 }

@@ -101,13 +101,17 @@ std::string describe_cause(const DeliveryError& report) {
                                 : "the broker's rules do not have its type";
 }
 
+std::string describe_report(const MessageView& message) {
+  DeliveryError report;
+  return "message " + std::to_string(message.references) + " was not delivered: " +
+         (parse_payload(message.payload, report) ? describe_cause(report) : "no cause is given");
+}
+
 }  // namespace
 
 Inbox::Intake Inbox::intake() const {
   if (refusing_) return Intake::kRefuse;
-  if (!flow_.unattended()) return overflows_ ? Intake::kOverflow : Intake::kKeep;
-  if (to_.queries.any_open()) return Intake::kNotTheReply;
-  return to_.backlog.size() >= MAX_UNREAD_MESSAGES ? Intake::kTooManyUnread : Intake::kKeep;
+  return overflows_ ? Intake::kOverflow : Intake::kKeep;
 }
 
 template <typename MakeView>
@@ -119,8 +123,6 @@ template <typename MakeView>
 }
 
 void Inbox::turn_away(const MessageView& message) {
-  if (intake_ == Intake::kNotTheReply) return discard(message, "it is not the reply that the query waits for");
-  if (intake_ == Intake::kTooManyUnread) return discard(message, "too many messages are unread");
   if (gives_up_) return give_up(message);
   // Nothing tells a lone event from a request, so its sender hears as well.
   if (intake_ == Intake::kRefuse || !in_batch_ || message.confirmation != 0) refuse(message);
@@ -199,7 +201,8 @@ bool Inbox::take_retained(Connection& connection, std::string_view body, const m
 }
 
 void Inbox::take_frames(Connection& connection) {
-  overflows_ = flow_.overflows(connection) && (to_.queries.any_open() || to_.unconfirmed.records() != 0);
+  overflows_ =
+      flow_.overflows(connection) && (flow_.unattended() || to_.queries.any_open() || to_.unconfirmed.records() != 0);
   intake_ = intake();
   const bool closing = connection.phase() == Connection::Phase::kClosing;
   Leader leader;
@@ -219,12 +222,20 @@ void Inbox::take_frames(Connection& connection) {
 }
 
 bool Inbox::take_answer(const InputBlockPtr& block, const MessageView& message) {
-  if (to_.queries.take_answer(message, block)) {
-    if (intake_ == Intake::kNotTheReply) intake_ = intake();  // what follows the reply is for a later receive
-    return true;
-  }
+  if (to_.queries.take_answer(message, block)) return true;
   return message.type == message_type::kDeliveryError &&
-         (to_.unconfirmed.take_report(message) || to_.mover.take_report(message) || take_batch_report(message));
+         (to_.unconfirmed.take_report(message) || to_.mover.take_report(message) || take_batch_report(message) ||
+          take_unattended_report(message));
+}
+
+// The program may never receive it, so the log has it too. False when it is to be kept.
+bool Inbox::take_unattended_report(const MessageView& report) {
+  if (!flow_.unattended() || refusing_) return false;
+  const bool drops = to_.backlog.size() >= MAX_UNREAD_MESSAGES || overflows_;
+  context_.log(LogLevel::kWarning, kUnwantedTopic, [&] {
+    return drops ? describe_discard(report, "too many messages are unread") : describe_report(report);
+  });
+  return drops;
 }
 
 bool Inbox::take_from_broker(Connection& connection, const mx::proto::Envelope& envelope) {
@@ -328,22 +339,17 @@ bool Inbox::take_batch_report(const MessageView& report) {
     const std::string_view body(block->bytes.get() + begin, end - begin);
     begin = end;
     mx::proto::Envelope written;
-    if (context_.parser.read(body, written))
-      admit(block, body.size(), [&] { return received_view(written, body, *block); });
+    if (!context_.parser.read(body, written)) continue;
+    const MessageView one = received_view(written, body, *block);
+    if (!take_unattended_report(one)) admit(block, body.size(), [&] { return one; });
   }
   return true;
 }
 
 std::string describe_discard(const MessageView& message, const char* why) {
-  if (DeliveryError report; message.type == message_type::kDeliveryError && parse_payload(message.payload, report)) {
-    return "message " + std::to_string(report.packet_id()) + " was not delivered: " + describe_cause(report) +
-           " (dropped the report: " + why + ")";
-  }
+  if (message.type == message_type::kDeliveryError)
+    return describe_report(message) + " (dropped the report: " + why + ")";
   return "dropped message " + std::to_string(message.id) + " of type " + std::to_string(message.type) + ": " + why;
-}
-
-void Inbox::discard(const MessageView& message, const char* why) {
-  context_.log(LogLevel::kWarning, kUnwantedTopic, [&] { return describe_discard(message, why); });
 }
 
 void Inbox::give_up(const MessageView& message) {

@@ -47,8 +47,6 @@ class Inbox {
   bool refusing() const { return refusing_; }
   void refuse_arrivals() { refusing_ = true; }
   void refuse(const MessageView& message);
-  // Only logs.
-  void discard(const MessageView& message, const char* why);
 
   // Refuses and counts a message that a shutdown leaves no time for.
   void give_up(const MessageView& message);
@@ -61,7 +59,7 @@ class Inbox {
 
  private:
   // What becomes of the program's messages, for the length of one read.
-  enum class Intake { kKeep, kRefuse, kNotTheReply, kTooManyUnread, kOverflow };
+  enum class Intake { kKeep, kRefuse, kOverflow };
 
   Intake intake() const;
   void take(Connection& connection, std::string_view body, const mx::proto::Envelope& envelope);
@@ -72,6 +70,7 @@ class Inbox {
   bool take_answer(const InputBlockPtr& block, const MessageView& message);
   void take_batch(const InputBlockPtr& block, std::string_view body, const mx::proto::Envelope& batch);
   bool take_batch_report(const MessageView& report);
+  bool take_unattended_report(const MessageView& report);
   template <typename MakeView>
   void admit(const InputBlockPtr& block, std::size_t bytes, MakeView make_view);
   void turn_away(const MessageView& message);
@@ -87,7 +86,7 @@ class Inbox {
   std::vector<std::string_view> records_;
   std::vector<std::uint64_t> numbers_;
   Intake intake_ = Intake::kKeep;
-  bool overflows_ = false;  // an awaited answer is the only reason to read beyond the bound
+  bool overflows_ = false;  // it reads beyond the bound, for an answer or because the program may never receive
   bool in_batch_ = false;
   bool refusing_ = false;
   bool gives_up_ = false;

@@ -193,14 +193,48 @@ TEST_F(Sync, ScheduleAllCountsAFullConnectionToo) {
   EXPECT_TRUE(plug.is_sent());
 }
 
-TEST_F(Sync, AQueryOfAClientThatNeverReceivesDropsWhatIsNotItsReply) {
+TEST_F(Sync, AQueryKeepsWhatIsNotItsReplyAndLogsAReportThatMayNeverBeReceived) {
   FakePeer backend(cluster, kBackend);
   backend.echo(kRequest, kReply);
   connect();
   client.queue(make(kToNobody));
   EXPECT_EQ(client.query("hello", kRequest, kPatience).third->message(), "hello");
-  EXPECT_FALSE(client.has_incoming_messages());
-  EXPECT_EQ(count_logged("it is not the reply"), 1U);
+  EXPECT_EQ(count_logged("was not delivered"), 1U);
+  EXPECT_EQ(client.receive_message(0).first->type(), kDeliveryError);
+}
+
+TEST_F(Sync, AProgramThatQueriesAndThenReceivesLosesNothing) {
+  FakePeer backend(cluster, kBackend);
+  backend.echo(kRequest, kReply);
+  connect();
+  const std::vector<std::string> sent = numbered(3 * MAX_UNREAD_MESSAGES);
+  for (const std::string& payload : sent) client.queue(make(kEvent, payload));
+  for (int count = 0; count < 2; ++count) client.query("", kRequest, kPatience);
+  std::vector<std::string> came;
+  while (came.size() < sent.size() && client.has_incoming_messages())
+    came.push_back(client.receive_message().first->message());
+  EXPECT_EQ(came, sent);
+}
+
+TEST_F(Sync, AClientThatOnlyQueriesHoldsNobodyBackAndTellsOfWhatItCannotKeep) {
+  FakePeer backend(cluster, kBackend);
+  backend.echo(kRequest, kReply);
+  std::size_t turned_away = 0;
+  client.set_loss_observer([&](const LossNotice& notice) { turned_away += notice.dropped(); });
+  connect();
+  TestClient producer({cluster.address(0)}, kClient);
+  constexpr std::size_t kSent = 80;
+  const MultiplexerMessage event = make(kEvent, std::string(1 << 20, 'x'));
+  for (std::size_t count = 0; count < kSent; ++count) {
+    producer.client().send(event);
+    ASSERT_EQ(producer.client().query("", kRequest, kPatience).outcome, ThreadedClient::REPLIED);
+    client.query("", kRequest, kPatience);
+  }
+  std::size_t kept = 0;
+  for (; client.has_incoming_messages(); ++kept) client.receive_message();
+  EXPECT_LE(kept, MAX_UNREAD_BYTES >> 20);
+  ASSERT_EQ(kept + turned_away, kSent);
+  EXPECT_EQ(producer.wait_for(turned_away).size(), turned_away);
 }
 
 TEST_F(Sync, WhatWasReadStaysThroughARefusalUntilItIsRefusedToo) {
@@ -249,7 +283,7 @@ TEST_F(Sync, AReceiverThatFallsBehindLosesNothing) {
   EXPECT_EQ(came, sent);
 }
 
-TEST_F(Sync, AClientThatNeverReceivesDropsItsBacklogAndKeepsReading) {
+TEST_F(Sync, AClientThatNeverReceivesKeepsOnlySoManyReports) {
   connect();
   EXPECT_TRUE(eventually([&] {
     for (int count = 0; count < 200; ++count) client.queue(make(kToNobody));

@@ -118,17 +118,13 @@ class Client(ClientBase[_native.SyncClient]):
         A request that gets no reply goes once more, to a backend found by a search. With `at_most_once` it does so only
         if it provably reached nobody.
         """
-        may_keep = getattr(self.handle_drop, "__func__", None) is Client.handle_drop
+        keeps = getattr(self.handle_drop, "__func__", None) is Client.handle_drop
         return self._native.query(message, request_fields(message, type, to, key), multiplexer, timeout,
                                   bool(with_connection), bool(at_most_once), on_received, self._raises_backend_error,
-                                  self.handle_drop, may_keep)
+                                  None if keeps else self.handle_drop)
 
     def handle_drop(self, mxmsg: MultiplexerMessage, connwrap: ConnectionWrapper | None = None) -> None:
-        """Gets what came before a query's reply, and logs it.
-
-        Unless this is overridden, a client keeps such messages for its next receive instead, once it has called one or
-        if its type is given retained values.
-        """
+        """Logs a message. An override gets what came before a query's reply, which is otherwise kept for a receive."""
         self._strays.warn(f"dropped message {mxmsg.id} of type {mxmsg.type}: it is not the reply to the query")
 
     def receive_message(self, timeout: float = -1, *,

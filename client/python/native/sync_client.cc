@@ -32,19 +32,16 @@ class SyncClient final : public WaitingClient {
     });
   }
 
-  // What comes before the reply goes to `on_other`. With `may_keep`, a client that receives keeps it for that.
+  // What comes before the reply goes to `on_other`, or with None is kept for a receive.
   nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, bool raises_backend_error,
-                   nb::handle on_other, bool may_keep) {
+                   nb::handle on_other) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
     PlacedEnd end(received_for(on_received));
     call([&] {
-      const std::unique_ptr<SyncClient, void (*)(SyncClient*)> attended(
-          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives()); });
-      driver().expect_receives();
       driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end);
-      while (!(may_keep && receives()) && driver().look()->backlog().consumed() < end.arrivals_before) {
+      while (!on_other.is_none() && driver().look()->backlog().consumed() < end.arrivals_before) {
         const std::optional<detail::Arrival> other = driver().take_unread();
         if (!other) break;
         on_other(protobuf_of(other->view), ConnectionWrapper(*other->view.connection));
@@ -53,14 +50,8 @@ class SyncClient final : public WaitingClient {
     return returned_or_raised(result_of(end, with_connection, raises_backend_error));
   }
 
-  void expect_receives() {
-    receives_ = true;
-    driver().expect_receives();
-  }
-
   // None at the timeout.
   nb::object receive(Timeout timeout, bool end_on_acknowledgement) {
-    receives_ = true;
     const auto arrival = call([&] { return driver().receive(timeout, end_on_acknowledgement); });
     if (!arrival) return nb::none();
     return nb::make_tuple(protobuf_of(arrival->view), Receipt(arrival->view));
@@ -68,7 +59,6 @@ class SyncClient final : public WaitingClient {
 
   nb::list receive_many(std::size_t most, Timeout timeout) {
     if (most == 0) throw nb::value_error("`max_messages` must be at least 1");
-    receives_ = true;
     nb::list messages;
     call([&] {
       std::optional<detail::Arrival> arrival = driver().receive(timeout, false);
@@ -107,11 +97,6 @@ class SyncClient final : public WaitingClient {
 
     std::uint64_t arrivals_before = 0;
   };
-
-  // A snapshot comes before the program can have asked for a message.
-  bool receives() const { return receives_ || driver().look()->snapshots().has_types(); }
-
-  bool receives_ = false;
 };
 
 }  // namespace
@@ -127,9 +112,8 @@ void bind_sync_client(nb::module_& module) {
   WaitingClient::bind_send_message(type);
   type.def("send_many", &SyncClient::send_many);
   type.def("query", &SyncClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, "on_other"_a,
-           "may_keep"_a);
-  type.def("expect_receives", &SyncClient::expect_receives);
+           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, any("on_other"));
+  type.def("expect_receives", [](SyncClient& client) { client.driver().expect_receives(); });
   type.def("receive", &SyncClient::receive);
   type.def("receive_many", &SyncClient::receive_many);
   type.def("answer_probe", &SyncClient::answer_probe);
