@@ -85,6 +85,7 @@ struct Polled {
   bool gives_messages() const { return !core.backlog().empty() && (!paused || core.stopping()); }
   bool has_events() const { return gives_messages() || core.has_notices(); }
   void turn(core::Time wait_until);
+  void continue_shutdown();
   std::size_t fill(Event* events, std::size_t capacity);
   bool takes_as_probe(const MessageView& message);
   void fill_from_notice(Event& event);
@@ -109,11 +110,19 @@ struct Polled {
 
 void Polled::turn(core::Time wait_until) {
   if (wait_until > core.now()) core.write();
-  core.continue_shutdown();
+  // The brokers' word may have come since the last poll, behind more messages.
+  if (core.stopping() && !core.subscription().awaits_status()) continue_shutdown();
   const bool waits = !has_events() && !core.ended();
   core.turn(platform->poll(core.now(), waits ? std::min(wait_until, core.due()) : core.now()));
-  core.continue_shutdown();
+  if (core.stopping()) continue_shutdown();
   turned_at = core.now();
+}
+
+// Until the time is up, the program gets what was routed to it, and may answer.
+void Polled::continue_shutdown() {
+  core.withdraw();
+  if (core.shutdown_overdue() && core.withdrawing()) core.stop_taking(core::duration_of(CLOSE_READ_SECONDS));
+  if (core.backlog().empty() || core.shutdown_overdue()) core.continue_shutdown();
 }
 
 bool Polled::takes_as_probe(const MessageView& message) {
@@ -218,9 +227,9 @@ PolledClient::~PolledClient() {
     return;
   }
   state_->enter().consume(std::exchange(state_->messages_given, 0));
-  state_->core.inbox().refuse_arrivals();
-  state_->core.refuse_backlog();
   shutdown();
+  state_->core.take_no_more();
+  state_->core.drop_backlog();
   LogSummary lines;
   for (std::array<Event, 16> events; !ended();) {
     for (const Event& event : std::span(events).first(poll(events, -1))) {
@@ -373,7 +382,10 @@ void PolledClient::confirm(const MessageView& message, Confirmed outcome) {
   state_->enter().confirm(message.sender, message.confirmation, outcome);
 }
 
-void PolledClient::set_paused(bool paused) { state_->enter().flow().set_paused(state_->paused = paused); }
+void PolledClient::set_paused(bool paused) {
+  if (!state_->enter().stopping()) state_->core.flow().set_paused(state_->paused = paused);
+}
+
 void PolledClient::set_answers_searches(bool answers) { state_->answers_searches = answers; }
 void PolledClient::refuse_arrivals() { state_->enter().inbox().refuse_arrivals(); }
 
@@ -388,7 +400,10 @@ void PolledClient::set_key_filters(const KeyFilters& filters, std::uint64_t toke
 
 void PolledClient::shutdown(float timeout) {
   if (state_->orphaned()) return state_->platform->close_inherited();
-  state_->enter().begin_shutdown(core::duration_of(timeout));
+  core::Core& core = state_->enter();
+  core.begin_shutdown(core::duration_of(timeout));
+  core.withdraw();
+  core.flow().set_paused(false);
 }
 
 bool PolledClient::ended() const { return state_->core.ended() && !state_->has_events(); }

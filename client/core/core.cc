@@ -13,7 +13,7 @@ namespace {
 
 using Phase = Connection::Phase;
 
-// A client that has had no message for this long is idle, and its shutdown waits for none.
+// A shutdown waits no longer for more of what was routed to this client.
 constexpr Duration kConsumersPause = std::chrono::seconds(1);
 
 const ClientOptions& checked(const ClientOptions& options) {
@@ -343,8 +343,9 @@ void Core::begin_shutdown(Duration timeout) {
 bool Core::withdraw() {
   if (!stopping() || withdrawn_ || closed() || shutdown_overdue()) return false;
   note_backlog();
-  if (context_.now >= consuming_until_) return false;
+  if (context_.arrived == 0 && context_.now >= consuming_until_) return false;
   withdrawn_ = true;
+  consuming_until_ = context_.now + kConsumersPause;
   if (!context_.options.legacy_checksum) subscription_.withdraw();
   context_.due_by(context_.now);
   return true;
@@ -357,6 +358,16 @@ bool Core::stop_taking(Duration grace) {
   shutdown_deadline_ = std::max(shutdown_deadline_.value_or(context_.now), context_.now + grace);
   context_.due_by(context_.now);
   return true;
+}
+
+void Core::take_no_more() {
+  withdraw();
+  if (!stop_taking(Duration::zero()) && !inbox_.refusing()) inbox_.give_up_arrivals();
+  flow_.set_paused(false);
+}
+
+void Core::give_up_from(std::uint64_t position) {
+  backlog_.for_each_from(position, [this](const MessageView& message, std::uint64_t) { inbox_.give_up(message); });
 }
 
 void Core::drop_backlog() {

@@ -154,13 +154,17 @@ class Core {
 
   // Fails the queries, and lets everything go that waited to.
   void begin_shutdown(Duration timeout);
-  // In a shutdown that has time left, and of a client that is consuming: has the brokers route nothing more to it. True
-  // for the one call that does.
+  // In a shutdown that has time left, and of a client that has had a message: has the brokers route nothing more to it.
+  // True for the one call that does.
   bool withdraw();
   // Whether more of what they routed before is to come. The close waits for that.
   bool withdrawing() const { return withdrawn_ && context_.now < consuming_until_ && subscription_.awaits_status(); }
   // After withdraw(): refuses what still comes, and leaves at least `grace` for it. True for the one call that does.
   bool stop_taking(Duration grace);
+  // Both at once, in a shutdown whose program is to get nothing more.
+  void take_no_more();
+  // As the next, for the unread messages from that position on. They stay in the backlog.
+  void give_up_from(std::uint64_t position);
   // Gives up on what is unread. Its senders hear, unless the connections are closed.
   void drop_backlog();
   // Once all is written or the time is up: drops what is left, and closes the connections.

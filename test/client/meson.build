@@ -40,6 +40,7 @@ test('market_example', files('../../scripts/demo-market'), env: test_env, depend
 core_tests = executable(
   'client_core_tests',
   'core/audience_test.cc',
+  'core/closing_test.cc',
   'core/freshness_test.cc',
   'core/names_test.cc',
   'core/market_test.cc',

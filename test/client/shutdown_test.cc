@@ -1,4 +1,5 @@
 // What becomes of the messages that were routed to a consumer which shuts down.
+#include "multiplexer/polled_client.h"
 #include "test/client/servers.h"
 
 namespace sdk_test {
@@ -62,6 +63,30 @@ TEST_F(BehindAtShutdown, WhatASyncClientHasNotReceivedIsReportedToItsSender) {
   send_events();
   consumer.receive_message(kPatience);
   consumer.shutdown(kForever);
+  expect_reports(kEvents - 1);
+}
+
+TEST_F(BehindAtShutdown, SoIsWhatCameToOneThatOnlyQueried) {
+  SyncClient consumer(kConsumer);
+  consumer.connect("127.0.0.1", cluster.address().second, kPatience);
+  send_events();
+  EXPECT_THROW(consumer.query("", kToNobody, kPatience), OperationFailed);
+  consumer.shutdown(kForever);
+  ASSERT_EQ(consumer.dropped_while_closing(), kEvents);
+  expect_reports(kEvents);
+}
+
+TEST_F(BehindAtShutdown, APolledClientsDestructorReportsWhatWasNotPolled) {
+  {
+    PolledClient consumer(kConsumer);
+    consumer.connect("127.0.0.1", cluster.address().second);
+    std::array<Event, 1> events;
+    while (consumer.connections_count() == 0) consumer.poll(events, kPatience);
+    send_events();
+    while (consumer.poll(events, kPatience) != 0 && events[0].kind != Event::MESSAGE) {
+    }
+    consumer.shutdown(kForever);
+  }
   expect_reports(kEvents - 1);
 }
 

@@ -114,15 +114,12 @@ class Calls(ClusterTest):
             with self.subTest(words):
                 self.assertRaisesRegex(error, words, call)
 
-    def test_client_that_has_received_keeps_what_comes_during_a_query(self):
+    def test_client_keeps_what_comes_during_a_query(self):
         self.serve()
         client = self.sync()
-        with self.assertLogs("multiplexer", logging.WARNING) as logged:
+        for _ in range(2):
             client.query(b"chatter", REQUEST)
-        self.assertIn("not the reply", logged.output[0])
-        self.assertRaises(OperationTimedOut, client.read_message, 0)
-        client.query(b"chatter", REQUEST)
-        self.assertEqual(b"aside", client.read_message(0).message)
+            self.assertEqual(b"aside", client.read_message(0).message)
 
     def test_the_cores_log_reaches_logging(self):
         with self.assertLogs("multiplexer", logging.WARNING) as logged, ThreadedClient([], ASKER) as client:
@@ -304,6 +301,54 @@ class Asyncio(LoopTest):
         await (await self.client()).send_many(numbered(10_000), EVENT)
         self.assertEqual(b"X", (await client.query(b"x", REQUEST)).message)
         self.assertEqual(numbered(10_000), [(await anext(stream)).message for _ in range(10_000)])
+
+    def flood(self, count):
+        """Returns the list that the sender's reports go to, once the broker has routed all."""
+        reports = []
+        sender = self.threaded(on_message=reports.append)
+        sender.send_many(numbered(count), EVENT)
+        self.assertRaises(mxclient.OperationFailed, sender.query, b"", REQUEST, PATIENCE)
+        return reports
+
+    @on_loop
+    async def test_close_reports_what_the_stream_has_not_got(self):
+        client = await self.client(LISTENER, queue_size=4)
+        stream = client.messages()
+        reports = self.flood(3000)
+        await anext(stream)
+        await client.aclose(-1)
+        taken = 1 + len([each async for each in stream])
+        self.assertEqual(3000 - taken, client.dropped_while_closing())
+        until(lambda: len(reports) == 3000 - taken)
+
+    @on_loop
+    async def test_aclose_reports_what_comes_while_it_waits_for_tasks(self):
+        async def handle(mxmsg):
+            started.append(mxmsg)
+            await asyncio.sleep(0.05)
+
+        started, client = [], await self.client(LISTENER, queue_size=4)
+        client.subscribe(EVENT, handle)
+        reports = self.flood(3000)
+        await eventually(lambda: started)
+        await client.aclose(-1)
+        self.assertEqual(3000 - len(started), client.dropped_while_closing())
+        until(lambda: len(reports) == 3000 - len(started))
+
+    @on_loop
+    async def test_close_from_a_handler_reports_the_rest(self):
+        def handle(mxmsg):
+            got.append(mxmsg)
+            if len(got) == 3:
+                client.close(-1)
+
+        got, client = [], await self.client(LISTENER)
+        client.subscribe(EVENT, handle)
+        reports = self.flood(3000)
+        await eventually(lambda: len(got) >= 3)
+        await asyncio.sleep(0.01)
+        self.assertEqual((3, 2997), (len(got), client.dropped_while_closing()))
+        until(lambda: len(reports) == 2997)
 
     @on_loop
     async def test_handlers_tasks_are_bounded(self):

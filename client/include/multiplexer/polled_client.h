@@ -58,7 +58,8 @@ class PolledClient {
   PolledClient(std::uint32_t peer_type, const ClientOptions& options, std::unique_ptr<detail::Platform> platform);
   PolledClient(PolledClient&& other) noexcept;
   PolledClient& operator=(PolledClient&& other) noexcept;
-  // Shuts down and polls until ended(), unless the program has. What that gives up on is logged.
+  // Shuts down and polls until ended(), unless the program has. It refuses what was not polled, and logs what it gives
+  // up on.
   ~PolledClient();
 
   std::uint64_t instance_id() const;
@@ -130,7 +131,8 @@ class PolledClient {
   void set_routing(const Routing& routing, std::uint64_t token = 0);
   void set_key_filters(const KeyFilters& filters, std::uint64_t token = 0);
 
-  // Returns at once. The polls that follow write what was sent, for `timeout` at most, and close each connection.
+  // Returns at once. The polls that follow write what was sent and return what was routed here, for `timeout` at most.
+  // They then refuse the rest, and close each connection.
   void shutdown(float timeout = CLOSE_FLUSH_SECONDS);
   // It has shut down, and has no event left.
   bool ended() const;

@@ -77,8 +77,10 @@ class Dispatcher:
             self._queue = collections.deque()
         self.open()
 
-    def dispatch(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> bool:
-        """Returns whether there is room for another."""
+    def dispatch(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> bool | None:
+        """Returns whether there is room for another. None says that it was not taken, and its sender then hears."""
+        if not self.calls_handlers:
+            return None
         if self._queue is not None:
             if not self._queue:
                 self._native.set_queueing(True)
@@ -88,10 +90,6 @@ class Dispatcher:
             self._held_bytes += size
             if self._readers:
                 self._wake_reader()
-        if not self.calls_handlers:
-            if self._queue is None:
-                self._confirm(mxmsg, Confirmed.REFUSED)
-            return True
         if self._subscriptions:
             self._call_handlers(mxmsg, size)
         if self._held_bytes and self._holds(self._bound, _native.MAX_UNREAD_BYTES):

@@ -233,7 +233,10 @@ class AsyncClient(ClientBase[_native.LoopClient]):
         return self._native.snapshot_complete() and not self._dispatcher.unread_of_snapshot
 
     def close(self, timeout: float = CLOSE_FLUSH_SECONDS) -> None:
-        """Fails the queries, writes what was sent for `timeout` at most, closes, and cancels the handlers' tasks."""
+        """Fails the queries, writes what was sent for `timeout` at most, closes, and cancels the handlers' tasks.
+
+        The senders hear of each message that neither a handler nor `messages()` has got.
+        """
         self._close(timeout, asyncio.current_task() if _running_loop() is not None else None)
 
     async def aclose(self, timeout: float = CLOSE_FLUSH_SECONDS) -> None:
@@ -302,7 +305,6 @@ class AsyncClient(ClientBase[_native.LoopClient]):
 
     def _discard(self, mxmsg: MultiplexerMessage, size: int, in_snapshot: bool) -> None:
         self._warn_stopped("a handler")
-        self._dispatcher.dispatch(mxmsg, size, in_snapshot)
 
     def _check_loop_open(self) -> None:
         self._native.check_process()

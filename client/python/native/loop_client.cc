@@ -32,14 +32,16 @@ class LoopClient final : public Client {
 
   LoopDriver& driver() const { return static_cast<LoopDriver&>(*driver_); }
 
-  // `on_message` gets a message, its size and `in_snapshot`, and returns whether the step may go on.
+  // `on_message` gets a message, its size and `in_snapshot`, and returns whether the step may go on, or None if it has
+  // not taken the message.
   void set_handlers(nb::handle on_message, nb::handle is_deserted) {
     LoopDriver::Handlers handlers;
     if (const CallbackPtr sink = keep(on_message, true)) {
-      handlers.deliver = [sink](const MessageView& message, bool in_snapshot) {
-        if (!sink->callable()) return true;
+      handlers.deliver = [sink, &running = driver()](const MessageView& message, bool in_snapshot) {
+        if (!sink->callable()) return running.give_up(message), true;
         const nb::object goes_on =
             (*sink)({protobuf_of(message), nb::int_(message.serialized.size()), nb::bool_(in_snapshot)});
+        if (goes_on.is_none()) running.give_up(message);
         return !goes_on.is(nb::handle(Py_False)) && !is_interrupted();
       };
     }

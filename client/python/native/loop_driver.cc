@@ -84,7 +84,9 @@ void LoopDriver::set_handlers(Handlers handlers) {
   handlers_.swap(replaced);
 }
 
-void LoopDriver::set_paused(bool paused) { look()->flow().set_paused(paused_ = paused); }
+void LoopDriver::set_paused(bool paused) {
+  if (const Locked core = look(); !core->stopping()) core->flow().set_paused(paused_ = paused);
+}
 
 void LoopDriver::set_queueing(bool queueing) {
   const Locked core = look();
@@ -145,9 +147,11 @@ bool LoopDriver::step() {
   check_process();
   std::unique_lock lock(mutex_);
   if (std::exchange(stepping_, true)) return false;
+  begun_.store(0, std::memory_order_relaxed);
   turn();
   std::span<const MessageView> messages = gives_messages() ? core_.backlog().front() : std::span<const MessageView>();
   core_.consume(run_program(messages.first(std::min(messages.size(), kStepMessages)), lock));
+  while (core_.stopping() && !core_.backlog().empty()) core_.consume(1);  // stop() has given them up
   stepping_ = false;
   write_now();
   take_notices();
@@ -178,6 +182,7 @@ std::size_t LoopDriver::run_program(std::span<const MessageView> messages, std::
     for (bool goes_on = true;; ++index) {
       if (!due_.empty()) run_callbacks(due_, drop_observer, in_order ? first + index : UINT64_MAX);
       if (index == messages.size() || !goes_on || (index != 0 && clock_.now() >= until)) break;
+      if (begun_.fetch_add(1, std::memory_order_relaxed) >= kGivenUp) break;
       const MessageView& message = messages[index];
       if (message.type == mx::proto::message_type::kRequestReceived || answer_probe(message, nullptr)) continue;
       if (handlers != nullptr && handlers->deliver && admits(message))
@@ -309,9 +314,13 @@ void LoopDriver::note_acknowledged(BasicClient::AcknowledgedCallback acknowledge
   if (acknowledged) defer("an `acknowledged` callback", std::move(acknowledged));
 }
 
-// What the program is still owed is left for the steps that follow.
+// The callbacks that the program is still owed are left for the steps that follow.
 void LoopDriver::stop(Duration timeout) {
-  Locked(*this)->begin_shutdown(timeout);
+  if (const Locked core(*this); !core->stopping()) {
+    core->begin_shutdown(timeout);
+    core->take_no_more();
+    stepping_ ? core->give_up_from(core->backlog().consumed() + begun_.exchange(kGivenUp)) : core->drop_backlog();
+  }
   if (kept_by_this_thread == this) return;
   const std::lock_guard joining(join_mutex_);
   if (keeper_.joinable()) keeper_.join();

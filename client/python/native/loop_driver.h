@@ -36,10 +36,13 @@ class LoopDriver final : public detail::Driver {
     const Locked core = look();
     return stepping_;
   }
-  // Keeps messages back, until a shutdown.
+  // Keeps messages back.
   void set_paused(bool paused);
   // The program has messages in a queue, where no newer ones replace them. Under `latest` it gets no more meanwhile.
   void set_queueing(bool queueing);
+
+  // Tells the sender of a message that the program has not taken.
+  void give_up(const MessageView& message) { Locked(*this, detail::Pace::kShared)->inbox().give_up(message); }
 
   void connect(std::span<const core::HostAndPort> targets, float timeout);
   // Its callbacks then run on the keeper, and do not depend on the loop.
@@ -56,6 +59,7 @@ class LoopDriver final : public detail::Driver {
 
  private:
   struct OffLoop;
+  static constexpr std::size_t kGivenUp = SIZE_MAX / 2;
 
   void enter() override { mutex_.lock(); }
   void leave(detail::Pace pace) override;
@@ -67,7 +71,7 @@ class LoopDriver final : public detail::Driver {
   void write_now();
   void announce();
   bool keeps_back() const { return paused_ || (queueing_ && core_.conflater().is_on()); }
-  bool gives_messages() const { return !core_.backlog().empty() && (!keeps_back() || core_.stopping()); }
+  bool gives_messages() const { return !core_.backlog().empty() && !keeps_back() && !core_.stopping(); }
   bool loop_has_work() const { return !callbacks_.empty() || has_due_ || gives_messages(); }
   bool keeper_watches() const { return off_loop_open_ != 0 || deserted_ || core_.stopping(); }
   bool keeper_has_work() const { return !off_loop_.empty() || !lines_due_.empty(); }
@@ -101,6 +105,8 @@ class LoopDriver final : public detail::Driver {
   bool stepping_ = false;
   bool has_due_ = false;
 
+  // How many messages the step under way has begun on; kGivenUp or more once a shutdown has refused the others.
+  std::atomic<std::size_t> begun_ = 0;
   detail::Callbacks due_;  // of the thread in step()
   std::mutex join_mutex_;
   std::thread keeper_;

@@ -66,8 +66,8 @@ class ThreadedClient final : public WaitingClient {
 
   static void deliver(ThreadedDriver& driver, const Callback& sink, int beside, const MessageView& message) {
     if (!sink.callable()) {
-      if (message.confirmation != 0) driver.confirm(message.sender, message.confirmation, Confirmed::REFUSED);
-      return;
+      if (message.confirmation != 0) return driver.confirm(message.sender, message.confirmation, Confirmed::REFUSED);
+      return detail::Driver::Locked(driver, detail::Pace::kShared)->inbox().give_up(message);
     }
     const nb::object parsed = protobuf_of(message);
     const nb::object result = beside == kNothing      ? sink({parsed})
