@@ -25,6 +25,7 @@ client_lib = static_library(
   'core/replies.cc',
   'core/seen_copies.cc',
   'core/snapshots.cc',
+  'core/spare_brokers.cc',
   'core/subscription.cc',
   'core/trailer.cc',
   'core/unconfirmed.cc',

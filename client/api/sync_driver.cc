@@ -180,7 +180,7 @@ ConnectionWrapper SyncDriver::connect(const core::HostAndPort& target) {
 bool SyncDriver::wait_for_connection(const ConnectionWrapper& connection, float timeout) {
   begin_call();
   core_.check_own(nullptr, &connection);
-  run_until(deadline_in(timeout), [&] { return connection.connected() || !connection; });
+  run_until(deadline_in(timeout), [&] { return core_.is_decided(connection); });
   return connection.connected();
 }
 

@@ -242,7 +242,7 @@ std::size_t ThreadedDriver::connect(std::span<const core::HostAndPort> targets, 
   std::vector<ConnectionWrapper> attempts;
   for (const core::HostAndPort& target : targets) attempts.push_back(core->connect(target));
   const auto is_connected = [](const ConnectionWrapper& attempt) { return attempt.connected(); };
-  const auto is_decided = [](const ConnectionWrapper& attempt) { return attempt.connected() || !attempt; };
+  const auto is_decided = [&](const ConnectionWrapper& attempt) { return core->is_decided(attempt); };
   wait_until(deadline_in(timeout),
              [&] { return core->stopping() || std::all_of(attempts.begin(), attempts.end(), is_decided); });
   return std::count_if(attempts.begin(), attempts.end(), is_connected);

@@ -28,9 +28,11 @@ Rank rank_of(const Connection& connection, Time now) {
   if (health.leaving) return Rank::kLeaving;
   if (health.suspect) return Rank::kSuspect;
   if (now < health.settled_at) return Rank::kRejoined;
-  if (health.unlisted) return Rank::kUnlisted;
+  if (health.unlisted || health.spare) return Rank::kUnlisted;
   return now < health.young_until ? Rank::kYoung : Rank::kSettled;
 }
+
+bool is_live(const Connection* connection) { return connection != nullptr && connection->live(); }
 
 bool is_in_service(const Connection& connection) {
   return connection.live() && !connection.health.leaving && !connection.health.silent;
@@ -41,6 +43,11 @@ bool is_in_service(const Connection& connection) {
 Connection& Brokers::connect(const HostAndPort& target) {
   Broker& broker = brokers_[canonical(target)];
   if (!broker.tried) broker.target = target;
+  if (std::exchange(broker.spare_of, std::nullopt) && broker.connection != nullptr) {
+    broker.connection->health.spare = false;
+    rank();
+  }
+  if (Connection* const spare = live_spare_of(target); spare != nullptr && !is_live(broker.connection)) return *spare;
   return broker.connection != nullptr ? *broker.connection : attempt(broker);
 }
 
@@ -76,8 +83,14 @@ Connection* Brokers::connection_to(const HostAndPort& address) const {
 
 Connection& Brokers::attempt(Broker& broker) {
   broker.retry_at = kNever;
-  const std::string& host = broker.name.empty() ? broker.target.first : broker.name;
-  broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, host, ++last_link_);
+  const bool is_spare = broker.spare_of.has_value();
+  const std::string& host = broker.spare_of       ? broker.spare_of->first
+                            : broker.name.empty() ? broker.target.first
+                                                  : broker.name;
+  broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, host, ++last_link_,
+                                                 is_spare && broker.tried);
+  broker.connection->health.spare = is_spare;
+  if (is_spare) broker.connection->probe = Connection::Probe::kDue;
   broker.connection->health.first = !std::exchange(broker.tried, true);
   return *broker.connection;
 }
@@ -96,8 +109,12 @@ std::optional<Connection*> Brokers::forget(const HostAndPort& target) {
 }
 
 void Brokers::check_time() {
+  remove_old_spares();
   for (auto& [address, broker] : brokers_) {
-    if (broker.retry_at <= context_.now) attempt(broker);
+    if (broker.retry_at <= context_.now) {
+      broker.retry_at = kNever;
+      if (may_attempt(broker)) attempt(broker);
+    }
     context_.due_by(broker.retry_at);
   }
   if (rank_at_ <= context_.now) rank();
@@ -124,7 +141,7 @@ std::string Brokers::error(const HostAndPort& target) const {
   const auto found = brokers_.find(canonical(target));
   if (found == brokers_.end()) return "the client was not given this broker";
   const Broker& broker = found->second;
-  if (broker.connection != nullptr && broker.connection->phase() == Connection::Phase::kLive) return {};
+  if (is_live(broker.connection) || live_spare_of(target) != nullptr) return {};
   return broker.error.empty() ? "it has not answered yet" : broker.error;
 }
 
@@ -150,28 +167,22 @@ void Brokers::connection_up(Connection& connection) {
   }
   follow_listing(broker);
   context_.log(LogLevel::kInfo, "connected to " + connection.name());
-  warn_of_other_addresses(broker);
+  renew_spares(broker);
+  if (!broker.others.empty()) {
+    health.awaits_spares_until = now + kPatienceForAll;
+    wake_spares();
+  }
   rank();
-}
-
-void Brokers::warn_of_other_addresses(Broker& broker) {
-  const std::vector<SocketAddress>& addresses = broker.connection->addresses();
-  if (broker.warned || addresses.size() < 2) return;
-  const std::size_t count = one_for_each_broker(addresses).size();
-  if (count < 2) return;
-  broker.warned = true;
-  const std::string& host = broker.target.first;
-  context_.log(LogLevel::kWarning, host + " has " + std::to_string(count) +
-                                       " addresses, and only one is used. If each is a broker, this client misses what "
-                                       "goes through the others: connect to " +
-                                       std::string(FOLLOW_PREFIX) + host);
 }
 
 void Brokers::connection_down(Connection& connection, const std::string& why) {
   if (Broker* broker = broker_of(connection)) {
     const Connection::Health& health = connection.health;
     const bool was_live = health.welcomed_at != kNever;
-    if (health.leaving) {
+    const bool is_twin = connection.probe == Connection::Probe::kAnswered;
+    if (is_twin) {
+      context_.log(LogLevel::kInfo, connection.name() + ": " + why);
+    } else if (health.leaving) {
       broker->left_at = context_.now;
       context_.log(LogLevel::kInfo, connection.name() + " has left");
     } else if (was_live || why != broker->error) {
@@ -184,7 +195,8 @@ void Brokers::connection_down(Connection& connection, const std::string& why) {
     }
     broker->connection = nullptr;
     broker->error = why;
-    schedule_retry(*broker);
+    if (!is_twin || !broker->spare_of) schedule_retry(*broker);
+    if (was_live) wake_spares();
   }
   rank();
 }
@@ -216,7 +228,8 @@ void Brokers::rank() {
     } else if (health.leaving) {
       health.grace_until = {};  // once passed over, for good
     }
-    for (const Time change : {health.unused_until, health.settled_at, health.young_until, health.grace_until}) {
+    for (const Time change :
+         {health.unused_until, health.settled_at, health.young_until, health.grace_until, health.awaits_spares_until}) {
       if (change > now) rank_at_ = std::min(rank_at_, change);
     }
   }

@@ -4,17 +4,22 @@
 #include <algorithm>
 #include <list>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "client/core/connection.h"
+#include "client/core/gaps.h"
 
 namespace multiplexer::core {
 
 class Brokers {
  public:
-  Brokers(Context& context, Network& network, OutputBlocks& blocks)
-      : context_(context), network_(network), blocks_(blocks) {}
+  // One broker of a name that is slow to answer keeps connect() this long, if another has answered.
+  static constexpr Duration kPatienceForAll = std::chrono::seconds(1);
+
+  Brokers(Context& context, Network& network, OutputBlocks& blocks, Gaps& gaps)
+      : context_(context), network_(network), blocks_(blocks), gaps_(gaps) {}
 
   // Returns the connection that is live or on its way, or starts one.
   Connection& connect(const HostAndPort& target);
@@ -27,6 +32,13 @@ class Brokers {
   std::optional<Connection*> forget(const HostAndPort& target);
   void forget_all() { brokers_.clear(); }
   std::string error(const HostAndPort& target) const;
+
+  // The further addresses of a plain name are its spares; see spare_brokers.cc.
+  void take_addresses(Connection& connection, const Lookup::Result& found);
+  std::vector<HostAndPort> spares_of(const HostAndPort& name) const;
+  bool awaits_spares(const Connection& connection) const;
+  // Whether a connection to that broker is live, or has passed its probe.
+  bool has(std::uint64_t multiplexer_id) const;
 
   bool none_given() const { return brokers_.empty(); }
   bool several_given() const { return brokers_.size() > 1; }
@@ -91,25 +103,33 @@ class Brokers {
     Time retry_at = kNever;
     Duration back_off{};
     bool tried = false;
-    bool warned = false;    // that its name has several addresses
     Time left_at = kNever;  // when it went after a leaving notice
     std::string error;
     // Of one that a followed name gave.
     std::string name;
     Time listed_at;  // kNever while the name lacks it
+    // Of a plain name: its last answer, and the addresses in that which are to be spares.
+    std::vector<SocketAddress> addresses;
+    std::set<HostAndPort> others;
+    std::optional<HostAndPort> spare_of;
   };
 
   Connection& attempt(Broker& broker);
   void schedule_retry(Broker& broker);
   Broker* broker_of(const Connection& connection);
   void follow_listing(Broker& broker);
-  void warn_of_other_addresses(Broker& broker);
+  void renew_spares(Broker& named);
+  void wake_spares();
+  void remove_old_spares();
+  bool may_attempt(const Broker& broker) const;
+  Connection* live_spare_of(const HostAndPort& name) const;
   void rank();
   void note_silence(Connection& connection);
 
   Context& context_;
   Network& network_;
   OutputBlocks& blocks_;
+  Gaps& gaps_;
   std::list<Connection> connections_;
   std::map<HostAndPort, Broker> brokers_;  // by canonical()
   std::vector<Connection*> chosen_;        // the live connections of the best rank

@@ -29,16 +29,8 @@ constexpr std::size_t kMostBegunBytes = 16 * 1024;
 
 }  // namespace
 
-std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses) {
-  std::set<HostAndPort> v4;
-  std::set<HostAndPort> v6;
-  for (const SocketAddress& address : addresses)
-    (address.any.sa_family == AF_INET ? v4 : v6).insert(address.to_target());
-  return v4.empty() ? v6 : v4;
-}
-
 Connection::Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host,
-                       LinkId id)
+                       LinkId id, bool checks_host)
     : arena(blocks),
       context_(context),
       network_(network),
@@ -52,9 +44,9 @@ Connection::Connection(Context& context, Network& network, OutputBlocks& blocks,
   if (const auto address = SocketAddress::parse(state_->target)) addresses_.push_back(state_->address = *address);
   wrapper_ = Access::wrap(state_, !addresses_.empty());
   resolved_wrapper_ = Access::wrap(state_, true);
-  if (try_next_address()) return;
+  if (!checks_host && try_next_address()) return;
   try {
-    lookup_ = network_.look_up(state_->target);
+    lookup_ = network_.look_up({host_, state_->target.second});
   } catch (const std::runtime_error& error) {
     fail(std::string("cannot look the name up: ") + error.what());
   }
@@ -71,6 +63,7 @@ void Connection::fail(std::string why, bool of_write) {
 
 bool Connection::try_next_address() {
   if (next_address_ == addresses_.size()) return false;
+  if (probe != Probe::kNotNeeded) probe = Probe::kDue;
   link_.reset();
   failure_.reset();
   take_queue();
@@ -88,8 +81,16 @@ bool Connection::try_next_address() {
 }
 
 void Connection::try_same_address() {
+  const Probe before = probe;
   --next_address_;
   try_next_address();
+  probe = before;
+}
+
+void Connection::try_addresses(std::vector<SocketAddress> addresses, const std::string& why_none) {
+  addresses_ = std::move(addresses);
+  if (!try_next_address()) fail(why_none);
+  lookup_.reset();
 }
 
 void Connection::note_ready(const Readiness& told) {
@@ -101,11 +102,6 @@ void Connection::note_ready(const Readiness& told) {
 }
 
 bool Connection::establish() {
-  if (const Lookup::Result* found = lookup_ != nullptr ? lookup_->result() : nullptr) {
-    addresses_ = found->addresses;
-    if (!try_next_address()) fail("the name does not resolve: " + found->error);
-    lookup_.reset();
-  }
   if (phase_ != Phase::kConnecting || failure_ || !std::exchange(may_establish_, false)) return false;
   const Transfer::Status status = link_->establish();
   if (status == Transfer::kEnded) fail(link_->error());

@@ -6,7 +6,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -15,9 +14,6 @@
 #include "proto/frame.h"
 
 namespace multiplexer::core {
-
-// Of one family, since a broker takes one connection from each client.
-std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses);
 
 class Connection {
  public:
@@ -36,8 +32,13 @@ class Connection {
     bool of_write = false;
   };
 
-  // `host` is what its certificate must name.
-  Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host, LinkId id);
+  // A broker drops a peer's connection when that peer makes another. So an address that may lead to a broker which the
+  // client has is first greeted under a spare id, which gets no messages, to learn which broker it is.
+  enum class Probe : std::uint8_t { kNotNeeded, kDue, kAnswered, kPassed };
+
+  // `host` is what its certificate must name. That is looked up if `target` is no address, or with `checks_host`.
+  Connection(Context& context, Network& network, OutputBlocks& blocks, HostAndPort target, std::string host, LinkId id,
+             bool checks_host);
 
   LinkId id() const { return id_; }
   Phase phase() const { return phase_; }
@@ -45,7 +46,6 @@ class Connection {
   const ConnectionWrapper& wrapper() const { return wrapper_; }
   ConnectionState& state() const { return *state_; }
   std::string name() const;
-  const std::vector<SocketAddress>& addresses() const { return addresses_; }
   std::uint64_t name_hash() const { return name_hash_; }
   Time heard_at() const { return heard_at_; }
   // When it last moved bytes, or its broker last showed that it holds them back for a consumer that is consuming.
@@ -59,6 +59,9 @@ class Connection {
 
   // Getting there.
   void note_ready(const Readiness& told);
+  // Null unless its look-up has ended. try_addresses() must follow.
+  const Lookup::Result* found() { return lookup_ != nullptr ? lookup_->result() : nullptr; }
+  void try_addresses(std::vector<SocketAddress> addresses, const std::string& why_none);
   // True when the link has just come up, and wants our welcome.
   bool establish();
   // False when there is none left.
@@ -128,6 +131,9 @@ class Connection {
   Fifo<Run> give_up_unacknowledged();
   void enter(Phase phase);
 
+  Probe probe = Probe::kNotNeeded;
+  std::uint64_t probed_id = 0;  // the broker's, once it is answered
+
   // The outbox's.
   FrameArena arena;
   WaitingQueue waiting;  // what must go here, and found no room
@@ -153,11 +159,13 @@ class Connection {
     bool silent = false;    // as the program was told
     bool avoided = false;   // it seems frozen while another is better, so that even what is tied to it moves
     bool unlisted = false;  // its name no longer has it, so new consumers do not find it
+    bool spare = false;     // a further address of a plain name, which peers on other libraries do not reach
     bool leaving = false;
     bool finished = false;  // it said that it has sent all
     Time welcomed_at = kNever;
     Time started_at;  // its broker, if that was in the last minute
     Time unused_until;
+    Time awaits_spares_until;
     Time settled_at;   // used before this only when there is no other
     Time young_until;  // its broker has just started, and its consumers may be away until this
     Time grace_until;  // leaving, and still used until this when no other has settled

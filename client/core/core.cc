@@ -46,7 +46,9 @@ void Core::turn(std::span<const Readiness> ready) {
     for (const Readiness& readiness : ready) {
       if (readiness.link == connection.id()) connection.note_ready(readiness);
     }
-    if (connection.phase() < Phase::kGreeting && connection.establish()) subscription_.send_welcome(connection);
+    if (connection.phase() >= Phase::kGreeting) continue;
+    if (const Lookup::Result* found = connection.found()) brokers_.take_addresses(connection, *found);
+    if (connection.establish()) subscription_.send_welcome(connection);
   }
   update_flow();
   for (Connection& connection : brokers_.connections()) read(connection);
@@ -93,6 +95,11 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
       !parse_payload(envelope.message, welcome) || welcome.type() != mx::proto::peer_type::kMultiplexer) {
     return connection.fail("its first frame is not a broker's welcome");
   }
+  if (connection.probe == Connection::Probe::kDue) {
+    connection.probe = Connection::Probe::kAnswered;
+    connection.probed_id = welcome.id();
+    return connection.fail("this client has that broker under another address");  // or else take_failure() goes on
+  }
   connection.take_welcome(welcome);
   if (welcome.has_freshness()) {
     snapshots_.take_freshness(connection, welcome.freshness());
@@ -104,6 +111,7 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
   }
   subscription_.connection_up(connection);
   brokers_.connection_up(connection);
+  if (brokers_.several_given()) slots_.note_several();
   follow_choice();
   outbox_.refill(connection);
   queries_.connection_up(connection);
@@ -168,6 +176,10 @@ void Core::take_failure(Connection& connection) {
   const Connection::Failure failure = *connection.failure();
   if (connection.phase() > Phase::kGreeting) {
     return end(connection, failure.of_write && connection.live() ? Phase::kBroken : Phase::kEnded, failure.why);
+  }
+  if (connection.probe == Connection::Probe::kAnswered && !brokers_.has(connection.probed_id)) {
+    connection.probe = Connection::Probe::kPassed;
+    return connection.try_same_address();
   }
   connection.greets_cautiously = subscription_.suspects_filters(connection);
   if (connection.greets_cautiously) {
@@ -245,7 +257,10 @@ ConnectionWrapper Core::connect(const HostAndPort& target) {
 bool Core::disconnect(const HostAndPort& target) {
   context_.read_clock();
   const std::optional<std::vector<HostAndPort>> addresses = names_.forget(target);
-  if (!addresses) return forget_broker(target);
+  if (!addresses) {
+    for (const HostAndPort& spare : brokers_.spares_of(target)) forget_broker(spare);
+    return forget_broker(target);
+  }
   for (const HostAndPort& address : *addresses) forget_broker(address);
   return true;
 }

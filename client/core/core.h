@@ -17,7 +17,7 @@ class Core {
   // Throws std::invalid_argument for a bad option.
   Core(const Clock& clock, Network& network, std::uint32_t peer_type, const ClientOptions& options, std::uint64_t seed)
       : context_(clock, peer_type, options, seed),
-        brokers_(context_, network, blocks_),
+        brokers_(context_, network, blocks_, gaps_),
         names_(context_, network, brokers_, gaps_),
         subscription_(context_, brokers_, network.process()) {}
 
@@ -52,6 +52,11 @@ class Core {
   // Connections.
 
   ConnectionWrapper connect(const HostAndPort& target);
+  // Whether a connect() that waits is over.
+  bool is_decided(const ConnectionWrapper& attempt) const {
+    const Connection* const live = Access::live(attempt);
+    return live != nullptr ? !brokers_.awaits_spares(*live) : attempt.connected() || !attempt;
+  }
   bool disconnect(const HostAndPort& target);
   std::string connection_error(const HostAndPort& target) const { return names_.error(target); }
   // Whether no connection can ever come up without another connect().
@@ -221,8 +226,8 @@ class Core {
   OutputBlocks blocks_;
   SpareBatches spare_batches_;
   Backlog backlog_;
-  Brokers brokers_;
   Gaps gaps_{context_};
+  Brokers brokers_;
   FollowedNames names_;
   Ledger ledger_{context_};
   KeySlots slots_{context_.instance_id};

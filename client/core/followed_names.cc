@@ -8,8 +8,14 @@
 namespace multiplexer::core {
 namespace {
 
-// One broker that is slow to answer keeps connect() this long, if another has answered.
-constexpr Duration kPatienceForAll = std::chrono::seconds(1);
+// Of one family, since a broker takes one connection from each client.
+std::set<HostAndPort> one_for_each_broker(const std::vector<SocketAddress>& addresses) {
+  std::set<HostAndPort> v4;
+  std::set<HostAndPort> v6;
+  for (const SocketAddress& address : addresses)
+    (address.any.sa_family == AF_INET ? v4 : v6).insert(address.to_target());
+  return v4.empty() ? v6 : v4;
+}
 
 HostAndPort bare_name(const HostAndPort& target) { return {target.first.substr(FOLLOW_PREFIX.size()), target.second}; }
 
@@ -99,7 +105,7 @@ void FollowedNames::update_handle(Name& name) {
   }
   if (handle.status == ConnectionState::kStarting && any_on_its_way) {
     if (!any_live) return;
-    const Time patience_ends_at = name.first_answer_at + kPatienceForAll;
+    const Time patience_ends_at = name.first_answer_at + Brokers::kPatienceForAll;
     if (context_.now < patience_ends_at) return context_.due_by(patience_ends_at);
   }
   const ConnectionState::Status status = any_live ? ConnectionState::kLive : ConnectionState::kOver;

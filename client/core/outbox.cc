@@ -151,7 +151,8 @@ void Outbox::send_copies(Run&& run, const Sending& sending) {
   run.copy = true;
   std::pmr::vector<Connection*> targets(&context_.memory);
   for (Connection& connection : brokers_.connections()) {
-    const bool expected = connection.health.first && connection.phase() < Connection::Phase::kLive;
+    const bool expected =
+        connection.health.first && !connection.health.spare && connection.phase() < Connection::Phase::kLive;
     if (Brokers::takes_new_traffic(connection) || (expected && sending.used == nullptr)) targets.push_back(&connection);
   }
   // All are counted before any can end, so that the ticket is not taken for lost early.

@@ -70,10 +70,30 @@ void Subscription::announce() {
   note_confirmations();
 }
 
-void Subscription::send_welcome(Connection& connection) {
+void Subscription::send_probe(Connection& connection) {
+  WelcomeMessage welcome = introduction(context_.random());
+  welcome.mutable_routing()->set_any(false);
+  welcome.mutable_routing()->set_all(false);
+  welcome.mutable_routing()->set_last_resort(false);
+  const std::string payload = welcome.SerializeAsString();
+  connection.push_control({.sender = welcome.id(), .message = payload, .type = mx::proto::message_type::kWelcome});
+}
+
+WelcomeMessage Subscription::introduction(std::uint64_t id) const {
   WelcomeMessage welcome;
   welcome.set_type(context_.peer_type);
-  welcome.set_id(context_.instance_id);
+  welcome.set_id(id);
+  if (!context_.options.token.empty()) welcome.set_token(context_.options.token);
+  welcome.set_name(context_.options.name.empty() ? process_.program : context_.options.name);
+  welcome.set_host(process_.host);
+  welcome.set_pid(process_.pid);
+  welcome.set_sdk_version(MX_VERSION);
+  return welcome;
+}
+
+void Subscription::send_welcome(Connection& connection) {
+  if (connection.probe == Connection::Probe::kDue) return send_probe(connection);
+  WelcomeMessage welcome = introduction(context_.instance_id);
   if (connection.greets_cautiously) {
     welcome.mutable_routing()->set_any(false);
     welcome.mutable_routing()->set_all(false);
@@ -83,11 +103,6 @@ void Subscription::send_welcome(Connection& connection) {
     connection.subscription_confirmed = version_;  // a broker that welcomes us has applied it
     requests_.push_back({connection.id(), 0, version_, wanted_});
   }
-  if (!context_.options.token.empty()) welcome.set_token(context_.options.token);
-  welcome.set_name(context_.options.name.empty() ? process_.program : context_.options.name);
-  welcome.set_host(process_.host);
-  welcome.set_pid(process_.pid);
-  welcome.set_sdk_version(MX_VERSION);
   if (!context_.options.identity.empty()) welcome.set_identity(context_.options.identity);
   welcome.set_understands_leaving(true);
   welcome.set_wants_loss_notices(true);

@@ -71,6 +71,8 @@ class Subscription {
   };
 
   std::optional<Request> take_request(const Connection& connection, std::uint64_t id);
+  WelcomeMessage introduction(std::uint64_t id) const;
+  void send_probe(Connection& connection);
   void announce();
   void send_control(Connection& connection);
   void note_accepted(const FiltersPtr& filters);

@@ -55,7 +55,7 @@ TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
   const auto resolver = [&](const std::string& host) -> std::vector<std::string> {
     EXPECT_EQ(host, "broker.test");
     if (++lookups == 1) throw std::runtime_error("not yet");
-    return {"127.0.0.2", "127.0.0.1"};
+    return {"::1", "127.0.0.1"};
   };
   AnyClient client(GetParam(), kClient, {.resolver = resolver});
   EXPECT_FALSE(client.connect({"broker.test", cluster.address().second}));
@@ -65,35 +65,29 @@ TEST_P(Connecting, ANameIsResolvedOnEveryAttemptAndEachAddressIsTried) {
   EXPECT_EQ(count_logged("the name does not resolve: not yet"), 1U);
 }
 
-TEST_P(Connecting, APlainNameWithSeveralAddressesOfOneFamilyIsWarnedOfOnce) {
-  Cluster cluster(kRules);
-  const auto resolver = [](const std::string& host) {
-    return std::vector<std::string>{"127.0.0.1", "127.0.0.1", host == "several.test" ? "127.0.0.2" : "::1"};
-  };
-  AnyClient one(GetParam(), kClient, {.resolver = resolver});
-  ASSERT_TRUE(one.connect({"one.test", cluster.address().second}));
-  AnyClient several(GetParam(), kClient, {.resolver = resolver});
-  ASSERT_TRUE(several.connect({"several.test", cluster.address().second}));
-  one->shutdown();
-  cluster.restart(0);
-  several.await(several.welcomes, 2);
-  several->shutdown();
-  EXPECT_EQ(count_logged("dns+several.test"), 1U);
-  EXPECT_EQ(count_logged("dns+one.test"), 0U);
+std::unique_ptr<Process> start_beside(const Cluster& port_holder, const std::string& host) {
+  const char* const mxd = std::getenv("MXD");
+  auto broker = std::make_unique<Process>(
+      std::vector<std::string>{mxd != nullptr ? mxd : "mxd", "--rules", port_holder.rules_file(), "--address",
+                               format_endpoint(host, port_holder.address().second)});
+  EXPECT_TRUE(broker->wait_for_log("is serving"));
+  return broker;
+}
+
+TEST_P(Connecting, APlainNameGivesEachOfItsBrokers) {
+  const Cluster cluster(kRules);
+  const auto other = start_beside(cluster, "127.0.0.2");
+  const auto resolver = [](const std::string&) { return std::vector<std::string>{"127.0.0.1", "::1", "127.0.0.2"}; };
+  AnyClient client(GetParam(), kClient, {.resolver = resolver});
+  ASSERT_TRUE(client.connect({"several.test", cluster.address().second}));
+  EXPECT_TRUE(client.until([&] { return client->connections_count() == 2; }));
 }
 
 TEST_P(Connecting, AFollowedNameLosesNothingWhileItsBrokerIsReplaced) {
   const Cluster port_holder(kRules);
   const std::uint16_t port = port_holder.address().second;
-  const auto start_broker = [&](const std::string& host) {
-    const char* const mxd = std::getenv("MXD");
-    auto broker = std::make_unique<Process>(std::vector<std::string>{
-        mxd != nullptr ? mxd : "mxd", "--rules", port_holder.rules_file(), "--address", format_endpoint(host, port)});
-    EXPECT_TRUE(broker->wait_for_log("is serving"));
-    return broker;
-  };
-  const auto old_broker = start_broker("127.0.0.2");
-  const auto new_broker = start_broker("127.0.0.3");
+  const auto old_broker = start_beside(port_holder, "127.0.0.2");
+  const auto new_broker = start_beside(port_holder, "127.0.0.3");
   std::atomic<bool> is_replaced = false;
   const ClientOptions options{.resolver = [&](const std::string&) {
     return std::vector<std::string>{is_replaced ? "127.0.0.3" : "127.0.0.2"};

@@ -249,14 +249,15 @@ void LoopDriver::connect(std::span<const core::HostAndPort> targets, float timeo
   const Time deadline = detail::deadline_in(timeout);
   std::vector<ConnectionWrapper> attempts;
   for (const core::HostAndPort& target : targets) attempts.push_back(Locked(*this)->connect(target));
-  const auto is_decided = [](const ConnectionWrapper& attempt) { return attempt.connected() || !attempt; };
-  for (Time now; (now = clock_.now()) < deadline && !std::ranges::all_of(attempts, is_decided);) {
+  const auto is_decided = [&](const ConnectionWrapper& attempt) { return core_.is_decided(attempt); };
+  bool decided = attempts.empty();
+  for (Time now; !decided && (now = clock_.now()) < deadline;) {
     {
       const Time until = std::min({deadline, embedder_.load()->pause(now), now + kIdleGrace});
       std::unique_lock lock(mutex_);
       ++off_loop_open_;
       announce();
-      turned_.wait_until(lock, until, [&] { return std::ranges::all_of(attempts, is_decided); });
+      decided = turned_.wait_until(lock, until, [&] { return std::ranges::all_of(attempts, is_decided); });
       --off_loop_open_;
     }
     embedder_.load()->check();

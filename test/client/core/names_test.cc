@@ -1,4 +1,4 @@
-// A client that follows a name, as brokers come and go behind it.
+// A client that was given a name, as brokers come and go behind it.
 #include <map>
 
 #include "test/client/core/support.h"
@@ -16,12 +16,12 @@ class Followed : public ::testing::Test {
   }
 
   // `answer` is what this peer's name server says, whenever it is asked.
-  Peer& follow(std::uint32_t type, const Answer& answer) {
+  Peer& follow(std::uint32_t type, const Answer& answer, const std::string& host = kName) {
     Peer& peer = site.add(type, {.resolver = [&answer](const std::string& name) {
                             EXPECT_EQ(name, "mxd.test");
                             return answer;
                           }});
-    handle = peer->connect(kName, Site::kSharedPort);
+    handle = peer->connect(host, Site::kSharedPort);
     site.settle();
     return peer;
   }
@@ -141,6 +141,75 @@ TEST_F(Followed, ABrokerWithBothFamiliesGetsOneConnectionAndDisconnectEndsAll) {
   site.advance(5s);
   EXPECT_EQ(peer->connections_count(), 0U);
   EXPECT_FALSE(handle);
+}
+
+class PlainName : public Followed {
+ protected:
+  Peer& connect(std::uint32_t type, const Answer& answer) { return follow(type, answer, kPlain); }
+
+  static inline const std::string kPlain = "mxd.test";
+};
+
+TEST_F(PlainName, AConsumerGetsWhatGoesThroughAnyOfItsBrokers) {
+  std::ranges::reverse(late);
+  Peer& consumer = connect(kListener, late);
+  send_for(connect(kClient, early), 1s);
+  expect_all_in_order(consumer);
+  EXPECT_EQ(handle.target().first, kPlain);
+  EXPECT_TRUE(consumer->disconnect(kPlain, Site::kSharedPort));
+  site.advance(5s);
+  EXPECT_EQ(consumer->connections_count(), 0U);
+}
+
+TEST_F(PlainName, AProducerKeepsToTheFirstAddressAsAConsumerOnAnotherLibraryDoes) {
+  Peer& consumer = site.add(kListener);
+  consumer->connect(Site::host_of(0), Site::kSharedPort);
+  send_for(connect(kClient, early), 5s);
+  expect_all_in_order(consumer);
+}
+
+TEST_F(PlainName, ItsBrokersRestartInTurnAndNothingIsLost) {
+  Peer &consumer = connect(kListener, early), &producer = connect(kClient, early);
+  for (const std::size_t broker : {0, 1, 0}) {
+    send_for(producer, 1s);
+    site.stop(broker);
+    send_for(producer, 6s);
+    EXPECT_EQ(producer->connection_error(kPlain, Site::kSharedPort), "");
+    EXPECT_TRUE(producer->connect(kPlain, Site::kSharedPort).connected());
+    site.start(broker);
+    send_for(producer, 7s);
+    EXPECT_EQ(consumer->connections_count(), 2U);
+  }
+  expect_all_in_order(consumer);
+}
+
+TEST_F(PlainName, ABrokerThatHasMovedIsFoundAndItsOldAddressIsLeftAlone) {
+  Peer& consumer = connect(kListener, early);
+  site.kill(1);
+  site.start(2);
+  early.back() = Site::host_of(2);
+  site.advance(5s);
+  site.start(1);
+  site.advance(5s);
+  EXPECT_EQ(consumer->connections_count(), 2U);
+  EXPECT_EQ(consumer->connection_error(Site::host_of(2), Site::kSharedPort), "");
+  ASSERT_THAT(losses_of(consumer), SizeIs(2));
+  EXPECT_TRUE(losses_of(consumer).back().has_until_us());
+}
+
+// A broker drops a connection when its peer makes another.
+TEST_F(PlainName, ABrokerWithSeveralAddressesKeepsItsOneConnection) {
+  early.insert(early.end(), {"10.0.1.1", "10.0.1.2"});
+  Peer& consumer = connect(kListener, early);
+  send_for(connect(kClient, late), 5s);
+  expect_all_in_order(consumer);
+  EXPECT_THAT(consumer.all(Event::CONNECTED), SizeIs(2));
+  site.kill(0);
+  site.advance(10s);
+  site.start(0);
+  site.advance(10s);
+  EXPECT_THAT(consumer.all(Event::DISCONNECTED), SizeIs(1));
+  EXPECT_EQ(consumer->connections_count(), 2U);
 }
 
 }  // namespace
