@@ -28,6 +28,7 @@ enum Topic : unsigned {
   kUnwantedTopic,
   kLossTopic,
   kLateTopic,
+  kReportTopic,
   kFirstDriverTopic,
 };
 

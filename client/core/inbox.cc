@@ -232,7 +232,7 @@ bool Inbox::take_answer(const InputBlockPtr& block, const MessageView& message) 
 bool Inbox::take_unattended_report(const MessageView& report) {
   if (!flow_.unattended() || refusing_) return false;
   const bool drops = to_.backlog.size() >= MAX_UNREAD_MESSAGES || overflows_;
-  context_.log(LogLevel::kWarning, kUnwantedTopic, [&] {
+  context_.log(LogLevel::kWarning, drops ? kUnwantedTopic : kReportTopic, [&] {
     return drops ? describe_discard(report, "too many messages are unread") : describe_report(report);
   });
   return drops;

@@ -149,9 +149,7 @@ TEST_F(Sync, WhatFollowsTheReplyInOneReadIsReceived) {
   ASSERT_TRUE(backend.connect("127.0.0.1", cluster.address(0).second, kPatience));
   for (int round = 0; round < 20; ++round) {
     client.query("", kRequest, kPatience);
-    if (round != 0) {  // once it has received, it keeps what comes during a query
-      ASSERT_EQ(client.receive_message(kPatience).first->message(), "first");
-    }
+    ASSERT_EQ(client.receive_message(kPatience).first->message(), "first");
     ASSERT_EQ(client.receive_message(kPatience).first->message(), "follow-up");
   }
 }

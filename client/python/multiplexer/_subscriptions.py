@@ -129,6 +129,13 @@ class Dispatcher:
         if not self.unread_of_snapshot and not self._loop.is_closed():
             self._loop.call_soon(callback)
 
+    def stop(self) -> None:
+        """Takes no more messages, so that the close can tell their senders. Any thread."""
+        self.calls_handlers = self._paused = False  # so that no release resumes
+        self._opened = True
+        if not self._native.orphaned():
+            self._native.set_paused(True)
+
     def end(self, spared: "asyncio.Future[Any] | None") -> None:
         self._ended = True
         self._subscriptions.clear()

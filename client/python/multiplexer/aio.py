@@ -241,7 +241,7 @@ class AsyncClient(ClientBase[_native.LoopClient]):
 
     async def aclose(self, timeout: float = CLOSE_FLUSH_SECONDS) -> None:
         """Gives the handlers' tasks `timeout` to end, then closes without blocking the loop."""
-        self._dispatcher.calls_handlers = False
+        self._dispatcher.stop()
         caller, left = asyncio.current_task(), TimeoutTicker(timeout)
         try:
             while (left.permit() and not self.orphaned() and not self._loop.is_closed()
@@ -325,9 +325,13 @@ class AsyncClient(ClientBase[_native.LoopClient]):
             self._loop.call_later(_FIRST_SUBSCRIPTION_SECONDS, self._dispatcher.open)
 
     def _close(self, timeout: float, caller: "asyncio.Future[Any] | None") -> None:
-        self._dispatcher.calls_handlers = False
+        self._dispatcher.stop()
         running.discard(self)
         try:
+            if timeout and not self.orphaned() and _running_loop() is not self._loop:
+                left = TimeoutTicker(CLOSE_FLUSH_SECONDS)
+                while self._native.stepping() and left.permit():  # it may yet have a message to refuse
+                    time.sleep(0.001)
             self._native.shutdown(timeout)
         finally:
             if not self.orphaned():  # a child shares the loop's selector with its parent
