@@ -13,7 +13,7 @@ namespace {
 
 using Phase = Connection::Phase;
 
-// A client that has had no message for this long is idle, and its shutdown waits for none.
+// A shutdown waits no longer for more of what was routed to this client.
 constexpr Duration kConsumersPause = std::chrono::seconds(1);
 
 const ClientOptions& checked(const ClientOptions& options) {
@@ -46,7 +46,9 @@ void Core::turn(std::span<const Readiness> ready) {
     for (const Readiness& readiness : ready) {
       if (readiness.link == connection.id()) connection.note_ready(readiness);
     }
-    if (connection.phase() < Phase::kGreeting && connection.establish()) subscription_.send_welcome(connection);
+    if (connection.phase() >= Phase::kGreeting) continue;
+    if (const Lookup::Result* found = connection.found()) brokers_.take_addresses(connection, *found);
+    if (connection.establish()) subscription_.send_welcome(connection);
   }
   update_flow();
   for (Connection& connection : brokers_.connections()) read(connection);
@@ -93,6 +95,11 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
       !parse_payload(envelope.message, welcome) || welcome.type() != mx::proto::peer_type::kMultiplexer) {
     return connection.fail("its first frame is not a broker's welcome");
   }
+  if (connection.probe == Connection::Probe::kDue) {
+    connection.probe = Connection::Probe::kAnswered;
+    connection.probed_id = welcome.id();
+    return connection.fail("this client has that broker under another address");  // or else take_failure() goes on
+  }
   connection.take_welcome(welcome);
   if (welcome.has_freshness()) {
     snapshots_.take_freshness(connection, welcome.freshness());
@@ -104,6 +111,7 @@ void Core::take_welcome(Connection& connection, std::string_view body) {
   }
   subscription_.connection_up(connection);
   brokers_.connection_up(connection);
+  if (brokers_.several_given()) slots_.note_several();
   follow_choice();
   outbox_.refill(connection);
   queries_.connection_up(connection);
@@ -168,6 +176,10 @@ void Core::take_failure(Connection& connection) {
   const Connection::Failure failure = *connection.failure();
   if (connection.phase() > Phase::kGreeting) {
     return end(connection, failure.of_write && connection.live() ? Phase::kBroken : Phase::kEnded, failure.why);
+  }
+  if (connection.probe == Connection::Probe::kAnswered && !brokers_.has(connection.probed_id)) {
+    connection.probe = Connection::Probe::kPassed;
+    return connection.try_same_address();
   }
   connection.greets_cautiously = subscription_.suspects_filters(connection);
   if (connection.greets_cautiously) {
@@ -245,7 +257,10 @@ ConnectionWrapper Core::connect(const HostAndPort& target) {
 bool Core::disconnect(const HostAndPort& target) {
   context_.read_clock();
   const std::optional<std::vector<HostAndPort>> addresses = names_.forget(target);
-  if (!addresses) return forget_broker(target);
+  if (!addresses) {
+    for (const HostAndPort& spare : brokers_.spares_of(target)) forget_broker(spare);
+    return forget_broker(target);
+  }
   for (const HostAndPort& address : *addresses) forget_broker(address);
   return true;
 }
@@ -324,10 +339,6 @@ void Core::refuse_backlog() {
   for (; !backlog_.empty(); consume(1)) inbox_.refuse(backlog_.front().front());
 }
 
-void Core::discard_backlog(const char* why) {
-  for (; !backlog_.empty(); consume(1)) inbox_.discard(backlog_.front().front(), why);
-}
-
 void Core::begin_shutdown(Duration timeout) {
   if (stopping()) return;
   shutdown_deadline_ = after(context_.read_clock(), timeout);
@@ -347,8 +358,9 @@ void Core::begin_shutdown(Duration timeout) {
 bool Core::withdraw() {
   if (!stopping() || withdrawn_ || closed() || shutdown_overdue()) return false;
   note_backlog();
-  if (context_.now >= consuming_until_) return false;
+  if (context_.arrived == 0 && context_.now >= consuming_until_) return false;
   withdrawn_ = true;
+  consuming_until_ = context_.now + kConsumersPause;
   if (!context_.options.legacy_checksum) subscription_.withdraw();
   context_.due_by(context_.now);
   return true;
@@ -361,6 +373,16 @@ bool Core::stop_taking(Duration grace) {
   shutdown_deadline_ = std::max(shutdown_deadline_.value_or(context_.now), context_.now + grace);
   context_.due_by(context_.now);
   return true;
+}
+
+void Core::take_no_more() {
+  withdraw();
+  if (!stop_taking(Duration::zero()) && !inbox_.refusing()) inbox_.give_up_arrivals();
+  flow_.set_paused(false);
+}
+
+void Core::give_up_from(std::uint64_t position) {
+  backlog_.for_each_from(position, [this](const MessageView& message, std::uint64_t) { inbox_.give_up(message); });
 }
 
 void Core::drop_backlog() {

@@ -17,7 +17,7 @@ class Core {
   // Throws std::invalid_argument for a bad option.
   Core(const Clock& clock, Network& network, std::uint32_t peer_type, const ClientOptions& options, std::uint64_t seed)
       : context_(clock, peer_type, options, seed),
-        brokers_(context_, network, blocks_),
+        brokers_(context_, network, blocks_, gaps_),
         names_(context_, network, brokers_, gaps_),
         subscription_(context_, brokers_, network.process()) {}
 
@@ -52,6 +52,11 @@ class Core {
   // Connections.
 
   ConnectionWrapper connect(const HostAndPort& target);
+  // Whether a connect() that waits is over.
+  bool is_decided(const ConnectionWrapper& attempt) const {
+    const Connection* const live = Access::live(attempt);
+    return live != nullptr ? !brokers_.awaits_spares(*live) : attempt.connected() || !attempt;
+  }
   bool disconnect(const HostAndPort& target);
   std::string connection_error(const HostAndPort& target) const { return names_.error(target); }
   // Whether no connection can ever come up without another connect().
@@ -149,19 +154,22 @@ class Core {
     subscription_.tell_acknowledged(backlog_.consumed());
   }
   void refuse_backlog();
-  void discard_backlog(const char* why);
 
   // Ending.
 
   // Fails the queries, and lets everything go that waited to.
   void begin_shutdown(Duration timeout);
-  // In a shutdown that has time left, and of a client that is consuming: has the brokers route nothing more to it. True
-  // for the one call that does.
+  // In a shutdown that has time left, and of a client that has had a message: has the brokers route nothing more to it.
+  // True for the one call that does.
   bool withdraw();
   // Whether more of what they routed before is to come. The close waits for that.
   bool withdrawing() const { return withdrawn_ && context_.now < consuming_until_ && subscription_.awaits_status(); }
   // After withdraw(): refuses what still comes, and leaves at least `grace` for it. True for the one call that does.
   bool stop_taking(Duration grace);
+  // Both at once, in a shutdown whose program is to get nothing more.
+  void take_no_more();
+  // As the next, for the unread messages from that position on. They stay in the backlog.
+  void give_up_from(std::uint64_t position);
   // Gives up on what is unread. Its senders hear, unless the connections are closed.
   void drop_backlog();
   // Once all is written or the time is up: drops what is left, and closes the connections.
@@ -218,8 +226,8 @@ class Core {
   OutputBlocks blocks_;
   SpareBatches spare_batches_;
   Backlog backlog_;
-  Brokers brokers_;
   Gaps gaps_{context_};
+  Brokers brokers_;
   FollowedNames names_;
   Ledger ledger_{context_};
   KeySlots slots_{context_.instance_id};

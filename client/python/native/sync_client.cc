@@ -6,10 +6,10 @@
 namespace multiplexer::python {
 namespace {
 
-class SyncClient final : public Client {
+class SyncClient final : public WaitingClient {
  public:
   SyncClient(std::uint32_t peer_type, nb::handle options)
-      : Client(std::make_shared<detail::SyncDriver>(peer_type, options_of(options)), false) {}
+      : WaitingClient(std::make_shared<detail::SyncDriver>(peer_type, options_of(options)), false) {}
 
   detail::SyncDriver& driver() const { return static_cast<detail::SyncDriver&>(*driver_); }
 
@@ -19,21 +19,6 @@ class SyncClient final : public Client {
       driver().wait_for_connection(attempt, timeout);
       const core::Connection* const live = detail::Access::live(attempt);  // never for a dns+ name
       return live != nullptr ? live->wrapper() : attempt;
-    });
-  }
-
-  std::uint64_t send_message(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
-                             bool flush, nb::handle callback, const Receipt* request) {
-    const Outgoing outgoing(message, fields, request);
-    const Way way(multiplexer, request);
-    const detail::FollowerPtr ticket = ticket_for(callback);
-    return call([&] {
-      if (!flush || ticket != nullptr) return send(outgoing, way, timeout, ticket);
-      core::Draft draft = outgoing.draft();
-      core::Sending sending = way.sending(timeout);
-      sending.may_batch = false;
-      driver().send_and_wait(draft, sending, timeout);
-      return draft.fields().id;
     });
   }
 
@@ -47,19 +32,16 @@ class SyncClient final : public Client {
     });
   }
 
-  // What comes before the reply goes to `on_other`. With `may_keep`, a client that receives keeps it for that.
+  // What comes before the reply goes to `on_other`, or with None is kept for a receive.
   nb::object query(nb::handle message, const nb::dict& fields, nb::handle multiplexer, Timeout timeout,
                    bool with_connection, bool at_most_once, nb::handle on_received, bool raises_backend_error,
-                   nb::handle on_other, bool may_keep) {
+                   nb::handle on_other) {
     const Outgoing outgoing(message, fields, nullptr);
     const Way way(multiplexer, nullptr);
     PlacedEnd end(received_for(on_received));
     call([&] {
-      const std::unique_ptr<SyncClient, void (*)(SyncClient*)> attended(
-          this, [](SyncClient* self) { self->driver().look()->flow().set_unattended(!self->receives()); });
-      driver().expect_receives();
       driver().query(outgoing.draft(), way.asking(timeout, at_most_once), end);
-      while (!(may_keep && receives()) && driver().look()->backlog().consumed() < end.arrivals_before) {
+      while (!on_other.is_none() && driver().look()->backlog().consumed() < end.arrivals_before) {
         const std::optional<detail::Arrival> other = driver().take_unread();
         if (!other) break;
         on_other(protobuf_of(other->view), ConnectionWrapper(*other->view.connection));
@@ -68,14 +50,8 @@ class SyncClient final : public Client {
     return returned_or_raised(result_of(end, with_connection, raises_backend_error));
   }
 
-  void expect_receives() {
-    receives_ = true;
-    driver().expect_receives();
-  }
-
   // None at the timeout.
   nb::object receive(Timeout timeout, bool end_on_acknowledgement) {
-    receives_ = true;
     const auto arrival = call([&] { return driver().receive(timeout, end_on_acknowledgement); });
     if (!arrival) return nb::none();
     return nb::make_tuple(protobuf_of(arrival->view), Receipt(arrival->view));
@@ -83,7 +59,6 @@ class SyncClient final : public Client {
 
   nb::list receive_many(std::size_t most, Timeout timeout) {
     if (most == 0) throw nb::value_error("`max_messages` must be at least 1");
-    receives_ = true;
     nb::list messages;
     call([&] {
       std::optional<detail::Arrival> arrival = driver().receive(timeout, false);
@@ -109,6 +84,10 @@ class SyncClient final : public Client {
   }
 
  private:
+  void send_and_wait(core::Draft& draft, const core::Sending& sending, float timeout) override {
+    driver().send_and_wait(draft, sending, timeout);
+  }
+
   struct PlacedEnd final : detail::QueryEnd {
     using QueryEnd::QueryEnd;
     void take(detail::Driver& driver, core::Notice& notice) override {
@@ -118,11 +97,6 @@ class SyncClient final : public Client {
 
     std::uint64_t arrivals_before = 0;
   };
-
-  // A snapshot comes before the program can have asked for a message.
-  bool receives() const { return receives_ || driver().look()->snapshots().has_types(); }
-
-  bool receives_ = false;
 };
 
 }  // namespace
@@ -135,13 +109,11 @@ void bind_sync_client(nb::module_& module) {
   type.def("async_connect", [](SyncClient& client, const core::HostAndPort& target) {
     return client.call([&] { return client.driver().connect(target); });
   });
-  type.def("send_message", &SyncClient::send_message, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "flush"_a, any("callback"), any("request"));
+  WaitingClient::bind_send_message(type);
   type.def("send_many", &SyncClient::send_many);
   type.def("query", &SyncClient::query, any("message"), "fields"_a, any("multiplexer"), "timeout"_a,
-           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, "on_other"_a,
-           "may_keep"_a);
-  type.def("expect_receives", &SyncClient::expect_receives);
+           "with_connection"_a, "at_most_once"_a, any("on_received"), "raises_backend_error"_a, any("on_other"));
+  type.def("expect_receives", [](SyncClient& client) { client.driver().expect_receives(); });
   type.def("receive", &SyncClient::receive);
   type.def("receive_many", &SyncClient::receive_many);
   type.def("answer_probe", &SyncClient::answer_probe);
