@@ -1,7 +1,9 @@
 // A Link whose connections are sessions with a Zenoh router. It packs whole network messages into numbered batches, as
 // Zenoh's own clients do, and unpacks the router's. Generator thread only.
 #include <array>
+#include <optional>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "bench/drivers/zenoh_wire.h"

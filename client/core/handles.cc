@@ -3,6 +3,7 @@
 
 #include "client/core/handles.h"
 #include "lib/fork.h"
+#include "multiplexer/errors.h"
 
 namespace multiplexer {
 

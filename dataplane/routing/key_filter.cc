@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <span>
 
 #include "proto/reserved.h"
 #include "proto/text.h"
