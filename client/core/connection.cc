@@ -121,7 +121,7 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
   offers_flow_control_ = welcome.offers_flow_control();
   takes_markers_ = welcome.takes_markers();
   names_recipients_ = welcome.names_recipients();
-  health.is_alone = health.is_alone && welcome.returns_alone();
+  health.is_alone = health.is_alone && welcome.returns();
   if (welcome.has_ring_socket()) link_->take_offer(welcome.ring_socket(), welcome.ring_secret(), welcome.ring_proof());
   if (welcome.has_age_ms()) {
     health.started_at = context_.now - std::chrono::milliseconds(welcome.age_ms());

@@ -110,7 +110,7 @@ void Subscription::send_welcome(Connection& connection) {
   welcome.set_wants_freshness(true);
   if (!connection.health.first) {
     connection.health.is_alone = brokers_.is_alone(connection);
-    welcome.set_returns_alone(true);  // even with other brokers, since it may lose them before the consumers are back
+    welcome.set_returns(true);  // even with other brokers, since it may lose them before the consumers are back
   }
   welcome.set_names_recipients(true);
   if (context_.options.shared_memory) welcome.set_ring_layout(mx::proto::kRingLayoutVersion);

@@ -74,12 +74,8 @@ void Admission::admit(Member& member, const Member* dead) {
   note_identity(member, 1);
   observer_(PeerEvent::CONNECTED, member);
   const std::uint16_t heartbeat_ms = welcome.has_heartbeat_ms() ? std::clamp(welcome.heartbeat_ms(), 100U, 3000U) : 0;
-  using enum dataplane::Arrival;
-  const dataplane::Arrival arrival = welcome.returns_alone()       ? kReturnsAlone
-                                     : welcome.has_returns_alone() ? kReturns
-                                                                   : kNew;
   context_.shards.change(dataplane::AddPeer{member.peer, welcome.understands_leaving(), welcome.wants_loss_notices(),
-                                            heartbeat_ms, arrival});
+                                            heartbeat_ms, welcome.returns()});
   member.open_request.reset();
 }
 

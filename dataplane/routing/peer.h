@@ -28,13 +28,6 @@ struct Paths {
   bool last_resort = false;
 };
 
-// What a peer's welcome says of an earlier connection to this broker's address.
-enum class Arrival : std::uint8_t {
-  kNew,
-  kReturns,       // it has another broker, and uses that for now
-  kReturnsAlone,  // it has none
-};
-
 // What the control thread says about a peer.
 struct PeerDescription {
   std::uint64_t id = 0;

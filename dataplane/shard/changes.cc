@@ -97,7 +97,7 @@ bool Changes::apply(AddPeer& change) {
   connection->understands_leaving = change.understands_leaving;
   connection->wants_loss_notices = change.wants_loss_notices;
   connection->heartbeat_ms = change.heartbeat_ms;
-  connection->arrival = change.arrival;
+  connection->returns = change.returns;
   returns_.note_newcomer(*connection->peer);
   return true;
 }

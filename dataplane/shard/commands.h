@@ -28,7 +28,7 @@ struct AddPeer {
   bool understands_leaving = false;
   bool wants_loss_notices = false;
   std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
-  Arrival arrival = Arrival::kNew;
+  bool returns = false;            // it has tried this broker's address before
 };
 struct UpdatePeer {
   PeerDescription peer;

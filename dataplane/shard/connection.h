@@ -56,7 +56,7 @@ struct Connection {
   bool wants_loss_notices = false;
   bool wants_freshness = false;
   bool uses_rings = false;
-  Arrival arrival = Arrival::kNew;
+  bool returns = false;            // it has tried this broker's address before
   std::uint16_t heartbeat_ms = 0;  // 0 when it did not ask
   std::uint32_t holds = 0;         // its input is routed only while this is 0
   PeerTypeIndex peer_type = kNoPeerType;

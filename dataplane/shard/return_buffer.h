@@ -24,9 +24,7 @@ class ReturnBuffer {
   ~ReturnBuffer() { release_memory(); }
 
   // Whether its messages must pass the next two calls.
-  bool concerns(const Connection& sender) const {
-    return sender.arrival == Arrival::kReturnsAlone && stage_ == Stage::kOpen;
-  }
+  bool concerns(const Connection& sender) const { return sender.returns && stage_ == Stage::kOpen; }
   // Holds the sender while a newcomer has not had what was kept of it, or no more can be kept.
   bool holds(Connection& sender);
   // Returns what is to be done with the message now.

@@ -28,7 +28,7 @@ void Screening::take_welcome(Connection& connection, const proto::Envelope& welc
   at = proto::write_number_field(at, WelcomeMessage::kClockUsFieldNumber, clock_us(context_));
   at = proto::write_number_field(at, WelcomeMessage::kTakesMarkersFieldNumber, 1);
   at = proto::write_number_field(at, WelcomeMessage::kNamesRecipientsFieldNumber, 1);
-  at = proto::write_number_field(at, WelcomeMessage::kReturnsAloneFieldNumber, 1);
+  at = proto::write_number_field(at, WelcomeMessage::kReturnsFieldNumber, 1);
   if (const Duration age = context_.now - started_at_; age < std::chrono::minutes(1))
     at = proto::write_number_field(at, WelcomeMessage::kAgeMsFieldNumber, age / std::chrono::milliseconds(1));
   if (context_.shared.has_served_new_peers)
@@ -111,7 +111,7 @@ bool Screening::is_permitted(Connection& connection, const Incoming& incoming) {
       return false;
     }
     connection.sent_types.insert(incoming.type.index);
-    if (connection.arrival == Arrival::kNew) context_.shared.has_served_new_peers = true;
+    if (!connection.returns) context_.shared.has_served_new_peers = true;
   }
   return true;
 }

@@ -209,7 +209,7 @@ TEST_P(Retain, ValuesOutlastAReloadButNotOneThatEndsRetain) {
 }
 
 TEST_P(Retain, ABrokerThatHasJustRestartedGivesTheSnapshotAndNoReplay) {
-  Client& returner = rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"});
+  Client& returner = rig.join(kClient, {.shard = GetParam(), .welcome = "returns: true"});
   send_values(returner, kState, {"a1", "a2"});
   EXPECT_EQ(snapshot(), Texts{"a2"});
   rig.advance(4s);

@@ -15,7 +15,7 @@ class Returning : public testing::TestWithParam<unsigned> {
   }
 
   Rig rig{kRules, {.shards = 2, .max_memory_bytes = 64 * kMiB}};
-  Client& producer = rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"});
+  Client& producer = rig.join(kClient, {.shard = GetParam(), .welcome = "returns: true"});
   Client* last = nullptr;
 };
 
@@ -91,7 +91,7 @@ TEST_P(Returning, AConfirmedBatchThatFoundNobodyIsLeftToItsProducer) {
 
 // The peers in these two take nothing of their replays for now.
 TEST_P(Returning, AReplayThatWaitsHoldsUpNoOtherReplayAndNoOtherSender) {
-  Client& other = rig.join(kClient, {.shard = GetParam(), .welcome = "returns_alone: true"});
+  Client& other = rig.join(kClient, {.shard = GetParam(), .welcome = "returns: true"});
   producer.send_many(kToAllWaiters, 100, 10'000);
   const Ids feed = other.send_many(kToAllReaders, 3);
   rig.settle();

@@ -28,7 +28,7 @@ void hide_flow_control(std::string& output) {
   welcome.clear_offers_flow_control();
   welcome.clear_clock_us();
   welcome.clear_takes_markers();
-  welcome.clear_returns_alone();
+  welcome.clear_returns();
   welcome.clear_age_ms();
   welcome.clear_has_served_others();
   welcome.clear_names_recipients();
