@@ -20,7 +20,8 @@ namespace mx::control {
 using HostAndPort = std::pair<std::string, std::uint16_t>;
 
 struct ListenOptions {
-  HostAndPort plain;  // port 0 picks one
+  // One of these at least. Port 0 picks one.
+  std::optional<HostAndPort> plain;
   std::optional<HostAndPort> tls;
   unsigned shards = 1;
 };
@@ -52,8 +53,8 @@ class Backend {
 
   // For the log, such as "io_uring".
   virtual std::string description() const = 0;
-  // With the port that was picked.
-  virtual proto::SocketAddress address(dataplane::Listener listener) const = 0;
+  // With the port that was picked. Nothing for a listener that it does not have.
+  virtual std::optional<proto::SocketAddress> address(dataplane::Listener listener) const = 0;
   // Once for each shard, counting from 0, before any of them starts.
   virtual std::unique_ptr<dataplane::Source> make_source(unsigned shard) = 0;
   // Control thread, while the shards run.

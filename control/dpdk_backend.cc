@@ -37,9 +37,9 @@ dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address 
     return xdp ? xdp->reserve_port(port) : given_or_picked(port, taken);
   };
   dpdk::ListeningPorts ports;
-  ports.plain = choose(listen.plain.second, listen.tls ? listen.tls->second : 0);
+  if (listen.plain) ports.plain = choose(listen.plain->second, listen.tls ? listen.tls->second : 0);
   if (listen.tls) {
-    ports.tls = choose(listen.tls->second, *ports.plain);
+    ports.tls = choose(listen.tls->second, ports.plain.value_or(0));
     if (dpdk::parse_host_address(listen.tls->first, "--tls-address") != address || ports.tls == ports.plain) {
       throw std::runtime_error(
           "the DPDK transport owns one address: give --tls-address the host of --address and another port");
@@ -49,10 +49,11 @@ dpdk::ListeningPorts choose_ports(const ListenOptions& listen, tcp::Ipv4Address 
 }
 
 tcp::Config stack_config(const ListenOptions& listen, const DpdkOptions& options) {
-  if (!options.interface)
-    return dpdk::make_stack_config(listen.plain.first, "--address", options.prefix_length, options.gateway);
+  const std::string& host = listen.plain ? listen.plain->first : listen.tls.value().first;
+  const char* const flag = listen.plain ? "--address" : "--tls-address";
+  if (!options.interface) return dpdk::make_stack_config(host, flag, options.prefix_length, options.gateway);
   // ARP stays with the kernel. With no network and no gateway, answers go to the MAC address that a SYN came from.
-  tcp::Config config = dpdk::make_stack_config(listen.plain.first, "--address", 32, "");
+  tcp::Config config = dpdk::make_stack_config(host, flag, 32, "");
   config.speaks_for_address = false;
   return config;
 }
@@ -88,9 +89,11 @@ class DpdkBackend final : public Backend {
 
   std::string description() const override { return port_.describe(); }
 
-  proto::SocketAddress address(dataplane::Listener listener) const override {
-    return {proto::IpAddress::from_v4(htobe32(config_.address)),
-            listener == dataplane::Listener::kPlain ? listening_.plain.value() : listening_.tls.value()};
+  std::optional<proto::SocketAddress> address(dataplane::Listener listener) const override {
+    const std::optional<std::uint16_t> port =
+        listener == dataplane::Listener::kPlain ? listening_.plain : listening_.tls;
+    if (!port) return std::nullopt;
+    return proto::SocketAddress{proto::IpAddress::from_v4(htobe32(config_.address)), *port};
   }
 
   std::unique_ptr<dataplane::Source> make_source(unsigned shard) override {

@@ -38,10 +38,10 @@ class KernelBackend final : public Backend {
  public:
   KernelBackend(const ListenOptions& listen, KernelTransport choice, dataplane::SharedState& shared) {
     dataplane::SocketTransport::Listeners listeners;
-    listeners[0] = dataplane::listen_on(listen.plain.first, listen.plain.second);
+    if (listen.plain) listeners[0] = dataplane::listen_on(listen.plain->first, listen.plain->second);
     if (listen.tls) listeners[1] = dataplane::listen_on(listen.tls->first, listen.tls->second);
     for (const auto& listener : listeners) {
-      if (listener) addresses_.push_back(dataplane::local_address(listener.get()));
+      addresses_.push_back(listener ? std::optional(dataplane::local_address(listener.get())) : std::nullopt);
     }
 
     const auto make_uring = [&](unsigned shard) {
@@ -67,7 +67,7 @@ class KernelBackend final : public Backend {
   }
 
   std::string description() const override { return name_; }
-  proto::SocketAddress address(dataplane::Listener listener) const override {
+  std::optional<proto::SocketAddress> address(dataplane::Listener listener) const override {
     return addresses_.at(static_cast<std::size_t>(listener));
   }
   std::unique_ptr<dataplane::Source> make_source(unsigned shard) override { return std::move(transports_.at(shard)); }
@@ -107,7 +107,7 @@ class KernelBackend final : public Backend {
   }
 
   std::string name_;
-  std::vector<proto::SocketAddress> addresses_;  // by Listener
+  std::vector<std::optional<proto::SocketAddress>> addresses_;  // by Listener
   std::vector<std::unique_ptr<dataplane::SocketTransport>> transports_;
   std::vector<std::shared_ptr<const dataplane::ZeroCopyCounters>> zero_copy_counters_;
 };

@@ -164,19 +164,22 @@ class Broker {
 
   void announce() {
     for (const auto& backend : network_.backends()) {
-      const proto::SocketAddress address = backend->address(Listener::kPlain);
-      log::info("listening on {} with {}", address.to_string(), backend->description());
-      warn_if_open(address);
+      if (const std::optional<proto::SocketAddress> address = backend->address(Listener::kPlain)) {
+        log::info("listening on {} with {}", address->to_string(), backend->description());
+        warn_if_open(*address);
+      } else {
+        log::info("taking only TLS with {}", backend->description());
+      }
     }
     if (network_.tls() != nullptr) announce_tls();
     log::info("mxd {} is serving as id={}, shards: {}", MX_VERSION, shared_.settings.broker_id, shards_.size());
-    const std::string address = network_.backends().front()->address(Listener::kPlain).to_string();
-    write_port_file(options_.port_file, address);
+    const Listener first = options_.listen.plain ? Listener::kPlain : Listener::kTls;
+    write_port_file(options_.port_file, network_.backends().front()->address(first).value().to_string());
     loop_.offload(Lane::kFiles, []() -> Task { return [] { sd_notify(0, "READY=1"); }; });
   }
 
   void announce_tls() {
-    const proto::SocketAddress address = network_.backends().front()->address(Listener::kTls);
+    const proto::SocketAddress address = network_.backends().front()->address(Listener::kTls).value();
     log::info("listening on {} for TLS", address.to_string());
     if (options_.tls_files.client_ca.empty()) warn_if_open(address);
     write_port_file(options_.tls_port_file, address.to_string());

@@ -128,8 +128,8 @@ class Parser {
     seconds("--rules-check-interval", "How often to look for a changed file; 0 never",
             options_.policy.rules_check_interval);
     address("-M,--address,address",
-            fmt::format("Where to listen ({}:{}); port 0 picks one", default_host(), kDefaultPort), plain_address_,
-            kDefaultPort);
+            fmt::format("Where to listen ({}:{}); port 0 picks one", default_host(), kDefaultPort),
+            options_.listen.plain, kDefaultPort);
     text("--port-file", "PATH", "Write HOST:PORT here once serving", options_.port_file);
     seconds("--silence-timeout", "Close a peer that is silent this long, unless it is passive",
             options_.settings.silence_timeout);
@@ -262,7 +262,9 @@ class Parser {
 
   void complete() {
     log::check(options_.log);
-    options_.listen.plain = plain_address_.value_or(default_address());
+    // DPDK has no loopback on which a plain port that nobody asked for would be safe.
+    const bool takes_only_tls = options_.listen.tls && (uses_dpdk_ || uses_xdp_);
+    if (!options_.listen.plain && !takes_only_tls) options_.listen.plain = default_address();
     if (options_.settings.silence_timeout == dataplane::Duration::zero()) {
       throw std::runtime_error("--silence-timeout must be above 0; `is_passive` in the rules exempts a peer type");
     }
@@ -300,7 +302,6 @@ class Parser {
   CLI::App app_{"A message broker that speaks the Multiplexer protocol.", "mxd"};
   const char* group_ = "";
   Options options_;
-  std::optional<HostAndPort> plain_address_;
   unsigned threads_ = 0;
   bool uses_dpdk_ = false;
   bool uses_xdp_ = false;

@@ -87,13 +87,13 @@ class BrokerTest(unittest.TestCase):
         self.rules.write_text(shell(shlex.join([str(BIN / "mxbench"), "rules"])) + RULES)
         self.peers = 0
 
-    def start(self, *flags, device=FLAGS, prefix=()):
+    def start(self, *flags, device=FLAGS, prefix=(), plain=("--address", f"{HOST}:0")):
         self.log = self.folder / "log"
         port, monitor = self.folder / "port", self.folder / "monitor"
         port.unlink(missing_ok=True)
         with self.log.open("wb") as log:
             self.broker = subprocess.Popen(
-                [*prefix, MXD, *device, "--rules", self.rules, "--address", f"{HOST}:0", "--port-file", port,
+                [*prefix, MXD, *device, "--rules", self.rules, *plain, "--port-file", port,
                  "--monitor-address", "127.0.0.1:0", "--monitor-port-file", monitor, *flags], stderr=log)
         self.addCleanup(self.broker.wait)
         self.addCleanup(self.broker.kill)
@@ -104,13 +104,13 @@ class BrokerTest(unittest.TestCase):
         if device is FLAGS:
             shell(os.environ["MXD_AFTER_START"])
 
-    def start_with_tls(self):
+    def start_with_tls(self, **options):
         """Returns the TLS address and the certificate."""
         key, certificate, port = (self.folder / name for name in ("key.pem", "cert.pem", "tls-port"))
         shell(f"openssl req -x509 -newkey ed25519 -noenc -keyout {key} -out {certificate} -subj /CN=mxd"
               f" -addext subjectAltName=IP:{HOST} 2>&1")
         self.start("--tls-address", f"{HOST}:0", "--tls-port-file", port, "--tls-certificate", certificate,
-                   "--tls-key", key)
+                   "--tls-key", key, **options)
         return address_in(port), certificate
 
     def join(self, address=None):

@@ -117,6 +117,13 @@ class LinuxPeer(BrokerTest):
         self.address = tls_address
         self.bench("stream --size 20000 --consumers 4", "--tls-ca", certificate)
 
+    def test_tls_alone_leaves_no_plain_port(self):
+        tls_address, certificate = self.start_with_tls(plain=())
+        self.assertEqual(tls_address, self.address)
+        self.bench("round-trip", "--tls-ca", certificate)
+        with self.assertRaises(ConnectionRefusedError):
+            self.join((tls_address[0], 1980))
+
     def test_a_stop_ends_each_stream_and_exits_cleanly(self):
         self.start()
         peers = [self.join() for _ in range(4)]
