@@ -24,6 +24,8 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  // For a new owner.
+  int release() { return std::exchange(number_, -1); }
   explicit operator bool() const { return number_ >= 0; }
 
  private:

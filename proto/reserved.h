@@ -39,7 +39,6 @@ inline constexpr std::uint32_t kMarker = 96;
 inline constexpr std::uint32_t kMarkerStatus = 97;
 inline constexpr std::uint32_t kRecipients = 98;
 inline constexpr std::uint32_t kLastReserved = 99;
-inline constexpr std::uint32_t kPickleResponse = 112;
 inline constexpr std::uint32_t kRequestReceived = 113;
 inline constexpr std::uint32_t kBackendError = 114;
 inline constexpr std::uint32_t kLogsStream = 115;

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <system_error>
 
+#include "proto/descriptor.h"
 #include "proto/text.h"
 
 namespace mx::cli {
@@ -21,12 +22,11 @@ FilePointer open_file(const std::string& path, const std::string& mode, std::FIL
   if (mode == "w") flags |= O_TRUNC;
   if (mode == "wx") flags |= O_EXCL;
   if (mode == "a") flags |= O_APPEND;
-  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, permissions);
-  if (descriptor < 0) throw_errno("cannot open " + path);
-  FilePointer file(::fdopen(descriptor, mode.substr(0, 1).c_str()), &std::fclose);
-  if (file) return file;
-  ::close(descriptor);
-  throw_errno("cannot open " + path);
+  Descriptor descriptor(::open(path.c_str(), flags | O_CLOEXEC, permissions));
+  FilePointer file(descriptor ? ::fdopen(descriptor.get(), mode.substr(0, 1).c_str()) : nullptr, &std::fclose);
+  if (!file) throw_errno("cannot open " + path);
+  descriptor.release();
+  return file;
 }
 
 std::size_t count_characters(const std::string& utf8) {

@@ -52,9 +52,10 @@ Block* BlockPool::copy_of(std::string_view bytes) {
 
 void BlockPool::release(Block* block) {
   // The only holder needs no locked instruction: nobody else can add a reference.
-  if (block->is_shared() && block->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
-    return;
-  }
+  const std::uint32_t references = block->is_shared() ? block->references.fetch_sub(1, std::memory_order_acq_rel) : 1;
+  MX_INVARIANT(references > 0);
+  if (references > 1) return;
+  block->references.store(0, std::memory_order_relaxed);
   balance_bytes_ -= block->capacity;
   if (block->home == this || block->size_class >= kClasses) {
     keep(block);

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "dataplane/mpsc_queue.h"
+#include "proto/invariant.h"
 
 namespace mx::dataplane {
 
@@ -27,7 +28,10 @@ struct Block {
   char* end() { return data() + size; }
   std::string_view bytes() { return {data(), size}; }
   std::size_t spare() const { return capacity - size; }
-  void append(std::string_view more) { size += more.copy(end(), more.size()); }
+  void append(std::string_view more) {
+    MX_INVARIANT(more.size() <= spare());
+    size += more.copy(end(), more.size());
+  }
 
   bool contains(const char* byte) {
     return !std::less()(byte, static_cast<const char*>(data())) &&

@@ -32,7 +32,7 @@ class Throttle {
 
  private:
   // What may be read now; negative after a large batch.
-  struct Credit {
+  struct Bucket {
     std::uint32_t generation = 0;
     double messages = 0;
     double bytes = 0;
@@ -45,13 +45,13 @@ class Throttle {
     bool operator>(const Held& other) const { return until > other.until; }
   };
 
-  Credit& credit_of(const Connection& sender);
-  bool hold_if_spent(Connection& sender, const Credit& credit);
+  Bucket& bucket_of(const Connection& sender);
+  bool hold_if_spent(Connection& sender, const Bucket& bucket);
   void release_until(Instant time);
 
   ShardContext& context_;
   Connections& connections_;
-  std::vector<Credit> credits_;  // by stream, up to the highest that has had a rate
+  std::vector<Bucket> buckets_;  // by stream, up to the highest that has had a rate
   std::priority_queue<Held, std::vector<Held>, std::greater<>> held_;
 };
 
