@@ -53,7 +53,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=31'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=32'],  # two units build sooner than four
 )
 
 multiplexer_dep = declare_dependency(
