@@ -28,6 +28,7 @@ client_lib = static_library(
   'core/spare_brokers.cc',
   'core/subscription.cc',
   'core/trailer.cc',
+  'core/twin_brokers.cc',
   'core/unconfirmed.cc',
   'links/poller.cc',
   'links/ring_link.cc',
@@ -53,7 +54,7 @@ client_lib = static_library(
   dependencies: [wire_dep, asio_dep, openssl_dep],
   # Vector loads of fields that were just stored one by one stall the processor, several times for each message.
   cpp_args: ['-DMULTIPLEXER_LEAN_HEADERS', '-fno-tree-slp-vectorize'] + hot_path_arguments,
-  override_options: ['unity_size=31'],  # the core and its links are one unit, and the API another
+  override_options: ['unity_size=32'],  # the core and its links are one unit, and the API another
 )
 
 multiplexer_dep = declare_dependency(

@@ -48,6 +48,7 @@ Connection& Brokers::connect(const HostAndPort& target) {
     rank();
   }
   if (Connection* const spare = live_spare_of(target); spare != nullptr && !is_live(broker.connection)) return *spare;
+  if (Connection* const twin = twin_of(broker)) return *twin;
   return broker.connection != nullptr ? *broker.connection : attempt(broker);
 }
 
@@ -90,7 +91,7 @@ Connection& Brokers::attempt(Broker& broker) {
   broker.connection = &connections_.emplace_back(context_, network_, blocks_, broker.target, host, ++last_link_,
                                                  is_spare && broker.tried);
   broker.connection->health.spare = is_spare;
-  if (is_spare) broker.connection->probe = Connection::Probe::kDue;
+  if (is_spare || (broker.has_twin && may_probe())) broker.connection->probe = Connection::Probe::kDue;
   broker.connection->health.first = !std::exchange(broker.tried, true);
   return *broker.connection;
 }
@@ -113,7 +114,11 @@ void Brokers::check_time() {
   for (auto& [address, broker] : brokers_) {
     if (broker.retry_at <= context_.now) {
       broker.retry_at = kNever;
-      if (may_attempt(broker)) attempt(broker);
+      if (twin_of(broker) != nullptr) {
+        gaps_.end_outage(address);
+      } else if (may_attempt(broker)) {
+        attempt(broker);
+      }
     }
     context_.due_by(broker.retry_at);
   }
@@ -141,7 +146,7 @@ std::string Brokers::error(const HostAndPort& target) const {
   const auto found = brokers_.find(canonical(target));
   if (found == brokers_.end()) return "the client was not given this broker";
   const Broker& broker = found->second;
-  if (is_live(broker.connection) || live_spare_of(target) != nullptr) return {};
+  if (is_live(broker.connection) || live_spare_of(target) != nullptr || twin_of(broker) != nullptr) return {};
   return broker.error.empty() ? "it has not answered yet" : broker.error;
 }
 
@@ -167,21 +172,24 @@ void Brokers::connection_up(Connection& connection) {
   }
   follow_listing(broker);
   context_.log(LogLevel::kInfo, "connected to " + connection.name());
+  note_id(broker, connection.state().multiplexer_id, connection.address());
   renew_spares(broker);
   if (!broker.others.empty()) {
     health.awaits_spares_until = now + kPatienceForAll;
-    wake_spares();
+    wake_resting();
   }
   rank();
 }
 
 void Brokers::connection_down(Connection& connection, const std::string& why) {
+  const Connection::Health& health = connection.health;
+  const bool was_live = health.welcomed_at != kNever;
   if (Broker* broker = broker_of(connection)) {
-    const Connection::Health& health = connection.health;
-    const bool was_live = health.welcomed_at != kNever;
     const bool is_twin = connection.probe == Connection::Probe::kAnswered;
     if (is_twin) {
       context_.log(LogLevel::kInfo, connection.name() + ": " + why);
+      Connection* const kept = live_to(connection.probed_id);
+      if (kept != nullptr && health.first && !health.spare) kept->stand_in_for(connection);
     } else if (health.leaving) {
       broker->left_at = context_.now;
       context_.log(LogLevel::kInfo, connection.name() + " has left");
@@ -196,8 +204,8 @@ void Brokers::connection_down(Connection& connection, const std::string& why) {
     broker->connection = nullptr;
     broker->error = why;
     if (!is_twin || !broker->spare_of) schedule_retry(*broker);
-    if (was_live) wake_spares();
   }
+  if (was_live) wake_resting();
   rank();
 }
 

@@ -37,8 +37,14 @@ class Brokers {
   void take_addresses(Connection& connection, const Lookup::Result& found);
   std::vector<HostAndPort> spares_of(const HostAndPort& name) const;
   bool awaits_spares(const Connection& connection) const;
+
+  // One broker may be given under two names; see twin_brokers.cc.
   // Whether a connection to that broker is live, or has passed its probe.
   bool has(std::uint64_t multiplexer_id) const;
+  // False while another at its address waits for a welcome. It may make a probe due.
+  bool clear_to_greet(Connection& connection);
+  // For one whose probe has found a broker that the client has. True if no other address of its name is worth a try.
+  bool take_twin(Connection& connection);
 
   bool none_given() const { return brokers_.empty(); }
   bool several_given() const { return brokers_.size() > 1; }
@@ -112,6 +118,9 @@ class Brokers {
     std::vector<SocketAddress> addresses;
     std::set<HostAndPort> others;
     std::optional<HostAndPort> spare_of;
+    std::uint64_t id = 0;        // of the broker that it last led to
+    bool leads_further = false;  // it then had other addresses of that family
+    bool has_twin = false;       // another name has led to the same broker
   };
 
   Connection& attempt(Broker& broker);
@@ -119,10 +128,17 @@ class Brokers {
   Broker* broker_of(const Connection& connection);
   void follow_listing(Broker& broker);
   void renew_spares(Broker& named);
-  void wake_spares();
+  static std::set<HostAndPort> addresses_beside(const Broker& named, const SocketAddress& used);
+  void wake_resting();
   void remove_old_spares();
   bool may_attempt(const Broker& broker) const;
   Connection* live_spare_of(const HostAndPort& name) const;
+  // A broker of the legacy dialect may not know of routing, and would give a probe messages.
+  bool may_probe() const { return !context_.options.legacy_checksum; }
+  void note_id(Broker& broker, std::uint64_t multiplexer_id, const SocketAddress& address);
+  Connection* live_to(std::uint64_t multiplexer_id) const;
+  // The live connection under another name that makes one of its own needless; else null.
+  Connection* twin_of(const Broker& broker) const;
   void rank();
   void note_silence(Connection& connection);
 

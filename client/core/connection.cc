@@ -132,11 +132,16 @@ void Connection::take_welcome(const WelcomeMessage& welcome) {
     state_->speaking = true;
     context_.due_by(quiet_check_at_ = context_.now + kQuietWaits.front());
   }
-  if (!SocketAddress::parse(state_->target)) state_->address = addresses_[next_address_ - 1];
+  if (!SocketAddress::parse(state_->target)) state_->address = address();
   wrapper_ = resolved_wrapper_;
   state_->multiplexer_id = welcome.id();
   state_->connection = this;
   state_->status = ConnectionState::kLive;
+}
+
+void Connection::stand_in_for(const Connection& twin) {
+  twin.state_->multiplexer_id = state_->multiplexer_id.load();
+  twins_.emplace_back(twin.state_)->status = ConnectionState::kLive;
 }
 
 void Connection::note_progress() {
@@ -391,6 +396,7 @@ void Connection::enter(Phase phase) {
   failure_.reset();
   state_->status = ConnectionState::kOver;
   state_->connection = nullptr;
+  for (const auto& twin : std::exchange(twins_, {})) twin->status = ConnectionState::kOver;
   attempt_deadline_ = kNever;
   if (phase == Phase::kBroken) {
     readable_ = hung_up_ = true;

@@ -46,6 +46,8 @@ class Connection {
   const ConnectionWrapper& wrapper() const { return wrapper_; }
   ConnectionState& state() const { return *state_; }
   std::string name() const;
+  // The one that it uses or tries, once its name has resolved.
+  const SocketAddress& address() const { return addresses_[next_address_ - 1]; }
   std::uint64_t name_hash() const { return name_hash_; }
   Time heard_at() const { return heard_at_; }
   // When it last moved bytes, or its broker last showed that it holds them back for a consumer that is consuming.
@@ -68,6 +70,8 @@ class Connection {
   bool try_next_address();
   void try_same_address();
   void take_welcome(const WelcomeMessage& welcome);
+  // The wrappers of one that has ended, since it led to this broker too, are connected while this one is live.
+  void stand_in_for(const Connection& twin);
   void check_time();
 
   // Reading.
@@ -133,6 +137,7 @@ class Connection {
 
   Probe probe = Probe::kNotNeeded;
   std::uint64_t probed_id = 0;  // the broker's, once it is answered
+  bool awaits_other = false;    // at its address, which is being greeted
 
   // The outbox's.
   FrameArena arena;
@@ -197,6 +202,7 @@ class Connection {
   const LinkId id_;
   const std::string host_;
   std::shared_ptr<ConnectionState> state_;
+  std::vector<std::shared_ptr<ConnectionState>> twins_;
   ConnectionWrapper wrapper_;
   ConnectionWrapper resolved_wrapper_;  // for received messages; the same as wrapper_ from the welcome on
   Phase phase_ = Phase::kResolving;

@@ -48,7 +48,7 @@ void Core::turn(std::span<const Readiness> ready) {
     }
     if (connection.phase() >= Phase::kGreeting) continue;
     if (const Lookup::Result* found = connection.found()) brokers_.take_addresses(connection, *found);
-    if (connection.establish()) subscription_.send_welcome(connection);
+    if (brokers_.clear_to_greet(connection) && connection.establish()) subscription_.send_welcome(connection);
   }
   update_flow();
   for (Connection& connection : brokers_.connections()) read(connection);
@@ -62,8 +62,9 @@ void Core::turn(std::span<const Readiness> ready) {
   update_flow();
   write();
   brokers_.remove_ended();
-  for (const Connection& connection : brokers_.connections()) {
+  for (Connection& connection : brokers_.connections()) {
     if (connection.readable() && flow_.may_read(connection)) context_.due_by(context_.now);
+    if (connection.awaits_other && brokers_.clear_to_greet(connection)) context_.due_by(context_.now);
   }
 }
 
@@ -177,9 +178,12 @@ void Core::take_failure(Connection& connection) {
   if (connection.phase() > Phase::kGreeting) {
     return end(connection, failure.of_write && connection.live() ? Phase::kBroken : Phase::kEnded, failure.why);
   }
-  if (connection.probe == Connection::Probe::kAnswered && !brokers_.has(connection.probed_id)) {
-    connection.probe = Connection::Probe::kPassed;
-    return connection.try_same_address();
+  if (connection.probe == Connection::Probe::kAnswered) {
+    if (!brokers_.has(connection.probed_id)) {
+      connection.probe = Connection::Probe::kPassed;
+      return connection.try_same_address();
+    }
+    if (brokers_.take_twin(connection)) return end(connection, Phase::kEnded, failure.why);
   }
   connection.greets_cautiously = subscription_.suspects_filters(connection);
   if (connection.greets_cautiously) {

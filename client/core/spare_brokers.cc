@@ -37,16 +37,19 @@ void Brokers::take_addresses(Connection& connection, const Lookup::Result& found
   connection.try_addresses(std::move(addresses), "each of its addresses has a connection");
 }
 
-void Brokers::renew_spares(Broker& named) {
-  if (named.connection == nullptr || !named.connection->live()) return;
-  const SocketAddress& used = named.connection->state().address;
-  named.others.clear();
+std::set<HostAndPort> Brokers::addresses_beside(const Broker& named, const SocketAddress& used) {
+  std::set<HostAndPort> others;
   for (const SocketAddress& address : named.addresses) {
     if (address.any.sa_family == used.any.sa_family && address.to_target() != used.to_target())
-      named.others.insert(address.to_target());
+      others.insert(address.to_target());
   }
-  // Such a broker may not know of routing, and would give a probe messages.
-  if (context_.options.legacy_checksum && !std::exchange(named.others, {}).empty()) {
+  return others;
+}
+
+void Brokers::renew_spares(Broker& named) {
+  if (named.connection == nullptr || !named.connection->live()) return;
+  named.others = addresses_beside(named, named.connection->address());
+  if (!may_probe() && !std::exchange(named.others, {}).empty()) {
     context_.log(LogLevel::kWarning, named.target.first +
                                          " has several addresses, and only one is used. If each is a " +
                                          "broker, connect to " + std::string(FOLLOW_PREFIX) + named.target.first);
@@ -58,10 +61,9 @@ void Brokers::renew_spares(Broker& named) {
 }
 
 // Those that wait for their name's connection, or led to a broker that the client had.
-void Brokers::wake_spares() {
+void Brokers::wake_resting() {
   for (auto& [address, broker] : brokers_) {
-    if (broker.spare_of && broker.connection == nullptr && broker.retry_at == kNever)
-      context_.due_by(broker.retry_at = context_.now);
+    if (broker.connection == nullptr && broker.retry_at == kNever) context_.due_by(broker.retry_at = context_.now);
   }
 }
 
@@ -102,13 +104,6 @@ bool Brokers::awaits_spares(const Connection& connection) const {
          std::ranges::any_of(connections_, [](const Connection& one) {
            return one.health.spare && one.health.first && one.phase() < Connection::Phase::kLive;
          });
-}
-
-bool Brokers::has(std::uint64_t multiplexer_id) const {
-  return std::ranges::any_of(connections_, [&](const Connection& one) {
-    if (one.phase() >= Connection::Phase::kLive) return one.live() && one.state().multiplexer_id == multiplexer_id;
-    return one.probe == Connection::Probe::kPassed && one.probed_id == multiplexer_id;
-  });
 }
 
 }  // namespace multiplexer::core

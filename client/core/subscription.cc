@@ -199,6 +199,7 @@ void Subscription::end_all() {
 void Subscription::note_confirmations() {
   std::uint64_t everywhere = version_;
   for (const Connection& connection : brokers_.connections()) {
+    if (connection.probe == Connection::Probe::kDue || connection.probe == Connection::Probe::kAnswered) continue;
     // From our welcome until nothing more is read, a broker may be sending under an older setting.
     if (connection.phase() >= Connection::Phase::kGreeting && connection.phase() <= Connection::Phase::kBroken) {
       everywhere = std::min(everywhere, connection.subscription_confirmed);

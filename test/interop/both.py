@@ -21,8 +21,8 @@ def endpoints(brokers):
 
 
 class SdkPeer(Background):
-    def __init__(self, test, role, brokers, pattern=".*"):
-        command = [BUILD / "test/interop/interop_peer", role, pattern, *(broker.address for broker in brokers)]
+    def __init__(self, test, role, brokers, pattern=".*", names=()):
+        command = [BUILD / "test/interop/interop_peer", role, pattern, *(broker.address for broker in brokers), *names]
         super().__init__(test, command, stdin=subprocess.PIPE, bufsize=0)
         self.await_that(lambda: "ready" in self.out, "its connections")
 

@@ -3,6 +3,7 @@
 // client obeys lines of its input, and prints one for each:
 //   query TEXT KEY
 //   send FIRST COUNT plain|batched|confirmed   with the numbers as payloads
+// The host `both.test` is 127.0.0.1 and 127.0.0.2, and any other name is the first of these.
 #include <algorithm>
 #include <iostream>
 #include <string_view>
@@ -22,6 +23,11 @@ constexpr std::uint32_t kEvent = 302;
 constexpr float kPatienceSeconds = 60;
 
 void say(std::string_view line) { std::cout << std::string(line) + '\n' << std::flush; }
+
+std::vector<std::string> resolve(const std::string& host) {
+  if (host == "both.test") return {"127.0.0.1", "127.0.0.2"};
+  return {"127.0.0.1"};
+}
 
 void serve(ThreadedClient& worker, const std::string& pattern) {
   worker.set_search_policy([] { return true; });
@@ -63,7 +69,7 @@ void send_events(ThreadedClient& client) {
 
 int main(int count, char** arguments) {
   const bool is_worker = std::string_view(arguments[1]) == "worker";
-  ThreadedClient peer(is_worker ? kWorker : kClient);
+  ThreadedClient peer(is_worker ? kWorker : kClient, nullptr, {.resolver = resolve});
   if (is_worker) serve(peer, arguments[2]);
   for (int at = 3; at < count; ++at) {
     const auto [host, port] = multiplexer::parse_endpoint(arguments[at]);

@@ -194,6 +194,36 @@ class ThroughBoth(Peers, InteropTest):
         self.assertEqual(0, self.brokers[1].wait())
 
 
+class ProbesAtTheirBroker(InteropTest):
+    def setUp(self):
+        super().setUp()
+        self.first = self.broker(THEIRS)
+        (_, self.port), = endpoints([self.first])
+
+    def test_our_worker_reads_from_each_broker_of_a_name(self):
+        second = self.broker(THEIRS, address=f"127.0.0.2:{self.port}")
+        worker = SdkPeer(self, "worker", [], names=[f"both.test:{self.port}"])
+        for broker in (second, self.first):
+            client = SdkPeer(self, "client", [broker])
+            eventually(lambda: client.tell("query q k")() == "Q", "a reply")  # noqa: B023
+        self.assertNotIn("WARNING", worker.err)
+
+    def test_probes_take_no_event_and_two_names_keep_one_connection(self):
+        names = [f"name{number}.test:{self.port}" for number in range(20)]
+        steady, client = SdkPeer(self, "worker", [self.first]), SdkPeer(self, "client", [self.first])
+        sent = client.tell("send 0 30000 plain")
+        worker = SdkPeer(self, "worker", [self.first], names=names)
+        self.assertEqual("sent", sent())
+        self.assertEqual("sent", client.tell("send 30000 100 plain")())
+
+        def events():  # some come ahead of `ready`
+            return [line for peer in (steady, worker) for line in peer.out.split("\n")[:-1] if line != "ready"]
+
+        eventually(lambda: len(events()) >= 30100, "the events")
+        self.assertEqual(sorted(numbers(0, 30100)), sorted(events()))
+        self.assertNotIn("lost the connection", worker.err)
+
+
 class TheirHarness(InteropTest):
     def setUp(self):
         super().setUp()

@@ -212,5 +212,99 @@ TEST_F(PlainName, ABrokerWithSeveralAddressesKeepsItsOneConnection) {
   EXPECT_EQ(consumer->connections_count(), 2U);
 }
 
+TEST_F(PlainName, AProbeHoldsUpNoAcknowledgement) {
+  site.set_frozen(1, true);
+  Peer& consumer = connect(kListener, early);
+  consumer->set_key_filters({{kQuote, {"a"}}}, 7);
+  site.advance(100ms);
+  site.set_frozen(1, false);
+  site.advance(1s);
+  EXPECT_EQ(consumer->connections_count(), 2U);
+  EXPECT_THAT(consumer.ends_of(7), ElementsAre(Event::ACKNOWLEDGED));
+}
+
+// The name and `other` lead to broker 0.
+class TwoNames : public PlainName {
+ protected:
+  TwoNames() { producer->connect(Site::host_of(0), Site::kSharedPort); }
+
+  Peer& connect_both(const std::string& other) {
+    Peer& peer = site.add(kListener, {.resolver = [this](const std::string&) { return ++look_ups, named; }});
+    handle = peer->connect(kPlain, Site::kSharedPort);
+    second = peer->connect(other, Site::kSharedPort);
+    site.settle();
+    return peer;
+  }
+
+  void expect_one_steady_connection(Peer& consumer) {
+    consumer.records.clear();
+    sent.clear();
+    look_ups = 0;
+    send_for(producer, 10s);
+    expect_all_in_order(consumer);
+    EXPECT_THAT(consumer.all(Event::DISCONNECTED), IsEmpty());
+    EXPECT_EQ(consumer->connections_count(), 1U);
+    EXPECT_EQ(look_ups, 0);
+  }
+
+  Answer named{Site::host_of(0)};
+  int look_ups = 0;
+  ConnectionWrapper second;
+  Peer& producer = site.add(kClient);
+};
+
+TEST_F(TwoNames, OfOneAddressNeverCostAConnection) {
+  named.emplace_back("fd00::1");
+  Peer& consumer = connect_both(Site::host_of(0));
+  EXPECT_TRUE(handle.connected());
+  EXPECT_TRUE(second.connected());
+  send_for(producer, 10s);
+  expect_all_in_order(consumer);
+  EXPECT_THAT(consumer.all(Event::CONNECTED), SizeIs(1));
+  for (const std::string& host : {kPlain, Site::host_of(0)}) {
+    EXPECT_EQ(consumer->connection_error(host, Site::kSharedPort), "");
+    EXPECT_TRUE(consumer->connect(host, Site::kSharedPort).connected());
+  }
+  named.pop_back();  // the rig has no IPv6 to fall back on
+  site.kill(0);
+  site.settle();
+  EXPECT_FALSE(handle);
+  EXPECT_FALSE(second);
+}
+
+TEST_F(TwoNames, OfTwoAddressesSettleOnOneAndKeepToThatAfterARestart) {
+  Peer& consumer = connect_both("10.0.1.1");
+  site.advance(1s);
+  const std::vector<LossNotice> losses = losses_of(consumer);
+  EXPECT_TRUE(losses.empty() || losses.back().has_until_us());
+  expect_one_steady_connection(consumer);
+  site.kill(0);
+  site.advance(1s);
+  site.start(0);
+  site.advance(10s);
+  EXPECT_THAT(consumer.all(Event::CONNECTED), SizeIs(1));
+  expect_one_steady_connection(consumer);
+}
+
+TEST_F(TwoNames, EitherStandsInWhenTheOtherIsDisconnected) {
+  for (const std::string& host : {kPlain, Site::host_of(0)}) {
+    Peer& consumer = connect_both(Site::host_of(0));
+    site.advance(5s);
+    EXPECT_TRUE(consumer->disconnect(host, Site::kSharedPort));
+    site.advance(1s);
+    expect_one_steady_connection(consumer);
+  }
+}
+
+TEST_F(TwoNames, AreTwoBrokersOnceTheyLeadApart) {
+  Peer& consumer = connect_both(Site::host_of(0));
+  site.advance(5s);
+  named = {Site::host_of(1)};
+  site.kill(0);
+  site.start(0);
+  site.advance(5s);
+  EXPECT_EQ(consumer->connections_count(), 2U);
+}
+
 }  // namespace
 }  // namespace core_test
