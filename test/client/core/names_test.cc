@@ -228,8 +228,10 @@ class TwoNames : public PlainName {
  protected:
   TwoNames() { producer->connect(Site::host_of(0), Site::kSharedPort); }
 
-  Peer& connect_both(const std::string& other) {
-    Peer& peer = site.add(kListener, {.resolver = [this](const std::string&) { return ++look_ups, named; }});
+  Peer& connect_both(const std::string& other, bool is_legacy = false) {
+    ClientOptions options{.resolver = [this](const std::string&) { return ++look_ups, named; }};
+    options.legacy_checksum = is_legacy;
+    Peer& peer = site.add(kListener, options);
     handle = peer->connect(kPlain, Site::kSharedPort);
     second = peer->connect(other, Site::kSharedPort);
     site.settle();
@@ -283,6 +285,12 @@ TEST_F(TwoNames, OfTwoAddressesSettleOnOneAndKeepToThatAfterARestart) {
   site.start(0);
   site.advance(10s);
   EXPECT_THAT(consumer.all(Event::CONNECTED), SizeIs(1));
+  expect_one_steady_connection(consumer);
+}
+
+TEST_F(TwoNames, SettleWithoutAProbeInTheLegacyDialect) {
+  Peer& consumer = connect_both(Site::host_of(0), true);
+  site.advance(1s);
   expect_one_steady_connection(consumer);
 }
 
