@@ -18,19 +18,18 @@ class KnownValues {
   static constexpr std::size_t kRememberedKeys = 2 << 20;
   static constexpr unsigned kSnapshotBits = 14;
 
-  // Ids are only compared, so a hash of each will do.
   struct Value {
     std::uint64_t subject;  // the hash of type and key
     Time at;
-    std::uint32_t id;
-    std::uint32_t sender;
-    std::uint32_t broker;
+    std::uint64_t id;
+    std::uint64_t sender;
+    std::uint32_t broker;  // the low half of its id
     Epoch epoch;
     std::uint16_t snapshot : kSnapshotBits;
     std::uint16_t has_epoch : 1;
     std::uint16_t is_cleared : 1;
   };
-  static_assert(sizeof(Value) == 32);
+  static_assert(sizeof(Value) == 40);
 
   // Null for a key that is not known.
   const Value* find(std::uint64_t subject) const {

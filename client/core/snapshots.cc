@@ -58,12 +58,11 @@ void Snapshots::end_if_all_have_come() {
 
 Snapshots::Value Snapshots::value_of(const Connection& connection, const mx::proto::Envelope& message,
                                      std::optional<Epoch> epoch, Time at) const {
-  const auto hash = [](std::uint64_t id) { return static_cast<std::uint32_t>(id_for(id)); };
   return {.subject = subject_of(message),
           .at = at,
-          .id = hash(message.id),
-          .sender = hash(message.sender),
-          .broker = hash(connection.state().multiplexer_id),
+          .id = message.id,
+          .sender = message.sender,
+          .broker = static_cast<std::uint32_t>(connection.state().multiplexer_id),
           .epoch = epoch.value_or(0),
           .snapshot = snapshot_,
           .has_epoch = epoch.has_value(),
