@@ -97,6 +97,17 @@ TEST(EnvelopeShape, TakesOtherLengthsButNoIdThatALaterOneOverrides) {
   }
 }
 
+TEST(EnvelopeShape, TakesAnIdOfUpToTenBytesAndAPayloadThatEndsWithTheBody) {
+  const auto body = [](std::size_t id_bytes, char declared_bytes) {
+    return "\x08" + repeated("\x81", id_bytes - 1) + "\x01" + kType + '\x2A' + declared_bytes + "payload";
+  };
+  for (std::size_t id_bytes = 1; id_bytes <= 11; ++id_bytes) {
+    EXPECT_EQ(compare_shape(body(9, 7), body(id_bytes, 7)), id_bytes <= 10) << id_bytes;
+  }
+  EXPECT_FALSE(compare_shape(body(9, 7), body(9, 6)));
+  EXPECT_FALSE(compare_shape(body(9, 7), body(9, 8)));
+}
+
 TEST(Batch, AgreesWithLibprotobufOnGeneratedAndMutatedBatches) {
   auto valid = compare_on_seeds(&Inputs::batch, compare_batch);
   EXPECT_GT(std::min(valid[true], valid[false]), kSeeds / 10);
