@@ -13,6 +13,7 @@
 #include <wordexp.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
