@@ -25,7 +25,9 @@ class Twin {
   [[gnu::always_inline]] bool match(std::string_view body, mx::proto::Envelope& envelope) const {
     if (body.size() != body_.size() || body.empty()) return false;
     const char* const at = body.data();
-    const auto differs = [&](std::size_t offset) { return word_at(at + offset) ^ word_at(body_.data() + offset); };
+    const auto differs = [&](std::size_t offset) {
+      return mx::proto::word_at(at + offset) ^ mx::proto::word_at(body_.data() + offset);
+    };
     const std::size_t last = payload_at_ - kWord;
     if ((differs(kIdFieldBytes) | differs((kIdFieldBytes + last) / 2) | differs(last)) != 0) return false;
     const std::size_t tail_at = payload_at_ + payload_bytes_;
@@ -40,16 +42,10 @@ class Twin {
  private:
   static constexpr std::size_t kWord = 8;
 
-  static std::uint64_t word_at(const char* at) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, at, kWord);
-    return word;
-  }
-
   // False unless field 1 comes first and has nine bytes, as write_id() gives it.
   [[gnu::always_inline]] static bool read_id(const char* at, std::uint64_t& id) {
     constexpr std::uint64_t kGoesOn = 0x8080808080808080;
-    std::uint64_t word = word_at(at + 1) ^ kGoesOn;
+    std::uint64_t word = mx::proto::word_at(at + 1) ^ kGoesOn;
     const std::uint64_t top = static_cast<unsigned char>(at[kIdFieldBytes - 1]);
     if (at[0] != static_cast<char>(mx::proto::number_tag(1)) || ((word | top) & kGoesOn) != 0) return false;
     word = (word & 0x007F007F007F007F) | (word & 0x7F007F007F007F00) >> 1;

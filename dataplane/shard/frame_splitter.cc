@@ -154,9 +154,10 @@ const char* FrameSplitter::take_followers(Connection& connection, const Incoming
     if (frame_end == nullptr) break;
     if (repeatable && (proto::same_text(varying.key, message.key) || router_.routes_alike(varying.key))) {
       const std::uint32_t frames = 1 + skip_routed_alike(followers, message, frame_end);
-      forwarder_.extend_run(at = frame_end, frames);
+      at = frame_end;
+      forwarder_.extend_run(at, frames);
       taken += frames;
-      repeatable = false;
+      repeatable = false;  // the next frame is known not to be alike
       continue;
     }
     proto::read_varint(varying.id, frame_end, message.id);
